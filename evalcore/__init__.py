@@ -1,0 +1,26 @@
+"""Model evaluation at warehouse scale."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from evalcore.errors import EvalcoreError
+
+if TYPE_CHECKING:
+    from evalcore.api import evaluate
+    from evalcore.result import Result
+    from evalcore.store.reading import connect
+
+__all__ = ["EvalcoreError", "Result", "connect", "evaluate"]
+
+# Imported on first use, so that `evalcore --help` does not wait for the engines.
+_HOMES = {
+    "Result": "evalcore.result",
+    "connect": "evalcore.store.reading",
+    "evaluate": "evalcore.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evalcore' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Classifiers: rows become tallies, tallies merge, and SQL turns them into metrics."""

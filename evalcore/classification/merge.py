@@ -1,0 +1,118 @@
+"""Adding tallies up. Chunks, cached files and a cluster's results all meet here."""
+
+import threading
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import polars as pl
+
+from evalcore.classification.bins import Bins
+from evalcore.classification.outcomes import OUTCOME_SUMS
+from evalcore.classification.plan import Plan
+from evalcore.classification.tally import CELL_KEYS, MOST_CLASSES, Tally
+from evalcore.slices import MOST_SLICES, refuse_too_many
+from evalcore.spill import Pile
+
+
+def merge_bins(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
+    """One row for each bin within `keys`: the score range widens, and all else adds up."""
+    grouped = [*keys, *(name for name in ("bin", "sub_bin") if name in rows.collect_schema())]
+    return rows.group_by(grouped).agg(
+        pl.col("score_min").min(),
+        pl.col("score_max").max(),
+        pl.exclude(*grouped, "score_min", "score_max").sum(),
+    )
+
+
+def with_bins(rows: pl.DataFrame, bins: Bins) -> pl.DataFrame:
+    return rows.drop("bin", "sub_bin", strict=False).with_columns(**bins.keys(rows["score_min"].to_numpy()))
+
+
+class Merged:
+    """The sum of any number of tallies. Threads may add to it at the same time."""
+
+    def __init__(self, plan: Plan, bins: Sequence[Bins]) -> None:
+        self.plan, self.bins = plan, bins
+        self.cells = pl.DataFrame()
+        self.scores = [self._new_pile() for _ in plan.models]
+        self.ranges = [(float("inf"), float("-inf")) for _ in plan.models]
+        self._outcomes = Pile(
+            lambda rows: rows.group_by("model", "cell", "predicted").agg(pl.col(OUTCOME_SUMS).sum()),
+            lambda rows: rows["cell"],
+        )
+        self._left_out: list[pl.DataFrame] = []
+        self._lock = threading.Lock()
+
+    def add(self, tally: Tally, pieces: Collection[int] | None = None) -> None:
+        """Add a tally, or only what it holds of `pieces`."""
+        is_wanted = pl.lit(True) if pieces is None else pl.col("piece").is_in(list(pieces))
+        self._left_out.append(tally.left_out.filter(is_wanted))
+        if tally.cells.is_empty():
+            return
+        numbers = self._number(tally.cells.with_columns(is_wanted=is_wanted))
+        self._outcomes.add(_renumbered(tally.outcomes, numbers))
+        for model, rows in tally.scores:
+            rows = with_bins(_renumbered(rows, numbers), self.bins[model])
+            if rows.height:
+                self.scores[model].add(rows)
+                least, most = rows.select(pl.col("score_min").min(), pl.col("score_max").max()).row(0)
+                with self._lock:
+                    self.ranges[model] = (min(self.ranges[model][0], least), max(self.ranges[model][1], most))
+
+    def finish(self) -> None:
+        """Add the cells of the whole input, as the sum of the first slicing's."""
+        if not self.plan.slicings or self.cells.is_empty():
+            self.overall, self.scores = self.scores, []
+            return
+        whole = self.cells.with_columns(
+            is_wanted=pl.col("slicing") == 1,
+            slicing=pl.lit(0, pl.UInt32),
+            slice=pl.lit(None, pl.String),
+            slice_parts=pl.lit([], pl.List(pl.String)),
+        )
+        numbers = self._number(whole)
+        self._outcomes.add(_renumbered(pl.concat(self._outcomes.parts()), numbers))
+        self.overall = [self._new_pile() for _ in self.plan.models]
+        for sliced, overall in zip(self.scores, self.overall, strict=True):
+            for part in sliced.parts():
+                overall.add(_renumbered(part, numbers))
+
+    @cached_property
+    def outcomes(self) -> pl.DataFrame:
+        return pl.concat(self._outcomes.parts())
+
+    @cached_property
+    def left_out(self) -> pl.DataFrame:
+        counts = pl.concat(self._left_out).group_by("period", "reason").agg(pl.col("rows").sum())
+        return counts.sort("period", "reason")
+
+    def _new_pile(self) -> Pile:
+        return Pile(lambda rows: merge_bins(rows, "column", "cell"), self._series_of)
+
+    def _series_of(self, rows: pl.DataFrame) -> pl.Series:
+        slices = self.cells.select("slicing", "slice").hash_rows()
+        return slices.gather(rows["cell"]) ^ rows["column"].cast(pl.UInt64)
+
+    def _number(self, cells: pl.DataFrame) -> pl.Series:
+        """The position of each wanted cell in `self.cells`, to which new ones are added."""
+        with self._lock:
+            wanted = cells.filter("is_wanted").select(*CELL_KEYS, "slice_parts")
+            known = pl.concat([self.cells, wanted]) if self.cells.width else wanted
+            self.cells = known.unique(CELL_KEYS, keep="first", maintain_order=True)
+            self._check_limits()
+            positions = self.cells.select(CELL_KEYS).with_row_index("cell")
+        numbered = cells.join(positions, CELL_KEYS, "left", nulls_equal=True, maintain_order="left")
+        return numbered.select(pl.when("is_wanted").then("cell")).to_series()
+
+    def _check_limits(self) -> None:
+        if self.cells.height <= min(MOST_CLASSES, MOST_SLICES):
+            return
+        refuse_too_many(self.cells["label"], self.plan.columns["label"].name, "classes", MOST_CLASSES)
+        for slicing, names in enumerate(self.plan.slicings, 1):
+            by = ",".join(self.plan.columns[name].name for name in names)
+            refuse_too_many(self.cells.filter(slicing=slicing)["slice"], by, "slices", MOST_SLICES)
+
+
+def _renumbered(rows: pl.DataFrame, numbers: pl.Series) -> pl.DataFrame:
+    rows = rows.with_columns(cell=numbers.gather(rows["cell"]))
+    return rows.drop_nulls("cell") if numbers.has_nulls() else rows

@@ -1,0 +1,97 @@
+"""One model's rows of the result tables."""
+
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import polars as pl
+
+from evalcore.classification.plan import ModelPlan
+from evalcore.classification.scoring import MICRO, Scored, Scorer
+
+NEEDS_THRESHOLD = (
+    "accuracy",
+    "balanced_accuracy",
+    "precision",
+    "recall",
+    "specificity",
+    "f1",
+    "mcc",
+    "kappa",
+)
+NEEDS_RANKING = ("roc_auc", "roc_auc_ovo", "average_precision", "ks")
+NEEDS_PROBABILITIES = ("log_loss", "brier", "ece")
+METRICS = (*NEEDS_THRESHOLD, *NEEDS_RANKING, *NEEDS_PROBABILITIES)
+
+_NO_SERIES = pl.DataFrame(
+    schema={"view": pl.Int32, "class": pl.Int32, "positive_rows": pl.Int64}
+    | dict.fromkeys(
+        ["positive_weight", "negative_weight", "auc_standard_error", "positive_log_loss"], pl.Float64
+    )
+    | {
+        f"{name}{suffix}": pl.Float64
+        for name in ("auc", "ovo", "average_precision", "ks", *NEEDS_PROBABILITIES)
+        for suffix in ("", "_bound")
+    }
+)
+
+
+def normal_quantile(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def model_tables(
+    scorer: Scorer, model: ModelPlan, outcomes: pl.DataFrame, scored: Scored
+) -> Iterator[tuple[str, pl.LazyFrame]]:
+    """Parts of the tables, in which views and classes are still numbers."""
+    confusion = scorer.views.confusion(outcomes)
+    unavailable = unavailable_metrics(model, scorer.are_probabilities)
+    yield "metrics", _metrics(scorer, confusion, scored, unavailable).lazy()
+    if "accuracy" not in unavailable:
+        yield "confusion", confusion.lazy()
+    is_micro = pl.col("class") == MICRO
+    named = {"class": pl.when(~is_micro).then("class"), "average": pl.when(is_micro).then(pl.lit("micro"))}
+    for table, shelf in scored.tables.items():
+        for part in shelf.parts:
+            yield table, part.with_columns(**named)
+    if model.scores and scorer.classes.positive is None:
+        for curve in _macro_curves(scorer, pl.concat(scored.tables["curves"].parts).filter(~is_micro)):
+            yield "curves", curve.lazy().with_columns(average=pl.lit("macro"))
+
+
+def unavailable_metrics(model: ModelPlan, are_probabilities: bool) -> dict[str, str]:
+    if not model.scores:
+        return dict.fromkeys(NEEDS_RANKING + NEEDS_PROBABILITIES, "the model has no scores")
+    if are_probabilities:
+        return {}
+    reasons = dict.fromkeys(NEEDS_PROBABILITIES, "the scores are not probabilities: some lie outside [0, 1]")
+    if model.predicts_by_threshold and model.threshold is None:
+        reasons |= dict.fromkeys(NEEDS_THRESHOLD, "needs a threshold, since some scores lie outside [0, 1]")
+    return reasons
+
+
+def _metrics(
+    scorer: Scorer, confusion: pl.DataFrame, scored: Scored, unavailable: dict[str, str]
+) -> pl.DataFrame:
+    engine, classes = scorer.engine, scorer.classes
+    z = normal_quantile(scorer.spec.level)
+    engine.register(
+        confusion=confusion,
+        classes=pl.DataFrame({"name": classes.names}).with_row_index("class").cast({"class": pl.Int32}),
+        series=pl.concat(scored.series) if scored.series else _NO_SERIES,
+        unavailable=pl.DataFrame(
+            list(unavailable.items()), {"metric": pl.String, "reason": pl.String}, orient="row"
+        ),
+    )
+    engine.create("classification/class_counts")
+    engine.create("classification/class_metrics", positive=classes.positive, z=z)
+    engine.create("classification/matrix_metrics", z=z)
+    metrics = engine.query("classification/metrics", multiclass=classes.positive is None)
+    return metrics.sort("view", pl.col("metric").cast(pl.Enum(METRICS)), "class", "average", nulls_last=True)
+
+
+def _macro_curves(scorer: Scorer, class_curves: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    for cells in scorer.views.members.partition_by("periods", "is_sliced"):
+        curves = class_curves.filter(pl.col("view").is_between(cells["view"].min(), cells["view"].max()))
+        scorer.engine.register(class_curves=curves.select("view", "class", "fpr", "tpr").collect())
+        macro = scorer.engine.query("classification/macro_curve", steps=scorer.curve_steps(cells))
+        yield macro.sort("view", "fpr", "tpr")

@@ -1,0 +1,51 @@
+"""Choosing bins that keep the accuracy promise.
+
+The bins that results are computed on follow from the merged tally alone, so they do not depend on how the
+input is split, cached or ordered.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from evalcore.classification.bins import FINEST_BITS, Bins
+from evalcore.classification.plan import ModelPlan
+from evalcore.classification.scoring import Scored, Scorer, TooCoarse
+from evalcore.spec import ClassificationSpec
+from evalcore.spill import Pile
+
+EXACT_UP_TO = 1_000_000
+WIDESPREAD_DOUBT = 1_000
+LEAST_EXTRA_BITS = 2
+SPARE_BITS = 2
+
+
+def starting_bins(spec: ClassificationSpec, model: ModelPlan, rows: int) -> Bins:
+    bins = Bins.cut_at([] if model.threshold is None else [model.threshold])
+    return bins.exact() if spec.tolerance == 0 or rows * len(model.scores) <= EXACT_UP_TO else bins
+
+
+def settle(scorer: Scorer, overall: Pile, sliced: Pile | None, bins: Bins) -> tuple[Bins, Scored | None]:
+    """Refine `bins` until no doubt is left. Without a result, the input must be read again on finer ones."""
+    while True:
+        scored = Scored()
+        try:
+            scorer.score(overall, bins, scored, sliced=False)
+            if sliced and not scored.doubts:
+                scorer.score(sliced, bins, scored, sliced=True)
+        except TooCoarse:
+            return bins, None
+        if not scored.doubts:
+            return bins, scored
+        bins = _refined(bins, pl.concat(scored.doubts))
+
+
+def _refined(bins: Bins, doubts: pl.DataFrame) -> Bins:
+    excess = float(doubts["excess"].to_numpy().max())
+    more_bits = max(1, math.ceil(math.log2(max(excess, 1))))
+    if doubts.height > WIDESPREAD_DOUBT and bins.bits + more_bits <= FINEST_BITS and not bins.has_zones:
+        return replace(bins, bits=bins.bits + more_bits)
+    extra_bits = np.ceil(np.log2(doubts["parts"].to_numpy())).clip(LEAST_EXTRA_BITS, 64).astype(np.int64)
+    return bins.split(doubts["score_min"].to_numpy(), doubts["score_max"].to_numpy(), extra_bits + 1)

@@ -1,0 +1,159 @@
+"""From one model's merged score tallies to its score metrics and curves, a part at a time."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from evalcore.classification.bins import Bins
+from evalcore.classification.classes import Classes
+from evalcore.classification.merge import merge_bins, with_bins
+from evalcore.classification.views import Views
+from evalcore.engine import Engine
+from evalcore.spec import ClassificationSpec
+from evalcore.spill import Pile, Shelf
+
+MICRO = -1
+CURVE_STEPS_IN_ALL = 200_000
+
+
+class TooCoarse(Exception):
+    """The input was read on bins that cannot be merged into the ones now wanted."""
+
+
+@dataclass
+class Scored:
+    """What the scores of some views gave. It is complete only if no doubts remain."""
+
+    doubts: list[pl.DataFrame] = field(default_factory=list)
+    series: list[pl.DataFrame] = field(default_factory=list)
+    tables: defaultdict[str, Shelf] = field(default_factory=lambda: defaultdict(Shelf))
+
+
+@dataclass(frozen=True)
+class Scorer:
+    engine: Engine
+    spec: ClassificationSpec
+    classes: Classes
+    views: Views
+    read_on: Bins
+    are_probabilities: bool
+
+    def score(self, pile: Pile, bins: Bins, scored: Scored, *, sliced: bool) -> None:
+        members = self.views.members.filter(is_sliced=sliced)
+        spans = members.partition_by("periods", as_dict=True)
+        pooled = {
+            span: Pile(lambda rows: merge_bins(rows, "series"), lambda rows: rows["series"]) for span in spans
+        }
+        for part in pile.parts():
+            part = self._rebinned(part, bins)
+            for span, cells in spans.items():
+                tally = self._one_vs_rest(part, cells)
+                self._summarise(tally, cells, scored, is_exact=bins.is_exact)
+                if scored.doubts:
+                    continue
+                if span in ((None,), (1,)):
+                    whole_bins = {} if bins.has_zones else {"sub_bin": pl.lit(0)}
+                    scored.tables["tallies"].add(self._unpacked(tally).with_columns(**whole_bins))
+                if self.classes.positive is None:
+                    pooled[span].add(tally.with_columns(pl.col("series") // self._stride * self._stride))
+        if self.classes.positive is None and not scored.doubts:
+            for span, cells in spans.items():
+                for tally in pooled[span].parts():
+                    self._summarise(tally, cells, scored, is_exact=True)
+
+    @property
+    def _stride(self) -> int:
+        """A series is numbered `view * stride + class + 1`, which leaves 0 for the pool of all classes."""
+        return len(self.classes.names) + 1
+
+    def _unpacked(self, rows: pl.DataFrame) -> pl.DataFrame:
+        series = pl.col("series")
+        unpacked = {"view": series // self._stride, "class": (series % self._stride).cast(pl.Int32) - 1}
+        return rows.with_columns(**unpacked).drop("series")
+
+    def _rebinned(self, part: pl.DataFrame, bins: Bins) -> pl.DataFrame:
+        if bins == self.read_on:
+            return part
+        part = with_bins(part, bins)
+        if any(
+            (part[name].to_numpy() != key).any()
+            for name, key in bins.keys(part["score_max"].to_numpy()).items()
+        ):
+            raise TooCoarse
+        return part
+
+    def _one_vs_rest(self, part: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+        positive = self.classes.positive
+        scored_class = pl.col("column").cast(pl.Int32) if positive is None else pl.lit(positive, pl.Int32)
+        is_positive = pl.col("actual") == scored_class
+        is_weighted = "weight" in part.columns
+        sums = {"s": "count", "_margin": "margin"}
+        if is_weighted:
+            sums |= {"_weight": "weight", "_weight_squares": "weight_squares"}
+        sides = {
+            f"{side}{suffix}": pl.when(is_side).then(column).otherwise(0)
+            for side, is_side in (("positive", is_positive), ("negative", ~is_positive))
+            for suffix, column in sums.items()
+        }
+        if positive is None:
+            sides["balanced_weight"] = sides["negative_weight" if is_weighted else "negatives"] * pl.col(
+                "balance"
+            )
+        rows = (
+            part.lazy()
+            .join(cells.lazy(), "cell")
+            .select(
+                pl.col("^(sub_)?bin$"),
+                pl.col("score_min", "score_max").cast(pl.Float64),
+                series=pl.col("view").cast(pl.Int32) * self._stride + scored_class + 1,
+                **sides,
+            )
+        )
+        tally = merge_bins(rows, "series").collect()
+        if not is_weighted:  # the new columns share their memory
+            for side in ("positive", "negative"):
+                weight = tally[f"{side}s"].cast(pl.Float64)
+                tally = tally.with_columns(
+                    weight.alias(f"{side}_weight"), weight.alias(f"{side}_weight_squares")
+                )
+        return tally if positive is None else tally.with_columns(balanced_weight="negative_weight")
+
+    def _summarise(self, tally: pl.DataFrame, cells: pl.DataFrame, scored: Scored, *, is_exact: bool) -> None:
+        engine = self.engine
+        is_overall = cells["periods"][0] is None and not cells["is_sliced"][0]
+        engine.register(tally=tally.drop("bin", "sub_bin", strict=False))
+        engine.create("classification/ranked")
+        summary = engine.query("classification/summary")
+        if not is_exact:
+            engine.register(summary=summary)
+            doubts = engine.query(
+                "classification/doubts",
+                tolerance=self.spec.tolerance,
+                overall=is_overall,
+                probabilities=self.are_probabilities,
+            )
+            if doubts.height:
+                scored.doubts.append(doubts)
+        if scored.doubts:
+            return
+
+        calibration = engine.query("classification/calibration")
+        gap = (pl.col("positive_rate") - pl.col("mean_score")).abs()
+        total = pl.col("weight").sum()
+        ece = calibration.group_by("series").agg(
+            ece=(gap * pl.col("weight")).sum() / total, ece_bound=pl.col("doubt").sum() / total
+        )
+        scored.series.append(self._unpacked(summary.join(ece, "series")))
+        if self.are_probabilities:
+            scored.tables["calibration"].add(self._unpacked(calibration.sort("series", "score_low")))
+        curves = engine.query("classification/curves", steps=self.curve_steps(cells))
+        scored.tables["curves"].add(
+            self._unpacked(curves.sort("series", "threshold", descending=[False, True]))
+        )
+
+    def curve_steps(self, cells: pl.DataFrame) -> int:
+        """The more curves there are, the fewer points each keeps."""
+        curves = cells["view"].n_unique() * (len(self.classes.names) if self.classes.positive is None else 1)
+        return int(np.clip(CURVE_STEPS_IN_ALL // curves, 25, 500 if cells["view"].max() == 0 else 100))

@@ -1,0 +1,208 @@
+"""One pass over a chunk of the input, which reduces its rows to tallies.
+
+A *cell* is the rows that share a slice, a period and a true label. Everything is counted by cell.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from evalcore.classification.bins import Bins, Floats
+from evalcore.classification.grouping import group_rows
+from evalcore.classification.outcomes import OUTCOME_SUMS, count_by_label, count_by_threshold, top_classes
+from evalcore.classification.plan import Plan
+from evalcore.classification.rows import Rows, usable_rows
+from evalcore.classification.runs import tally_segments
+from evalcore.labels import label_text
+from evalcore.slices import MOST_SLICES, refuse_too_many, slice_keys
+from evalcore.sources import Piece, Reading
+
+MOST_CLASSES = 50_000
+BYTES_PER_BATCH = 88 << 20
+BYTES_PER_SEGMENT = 300
+BYTES_PER_CELL = 8 << 20
+"""With this much to sort in each cell, waiting for more rows would hardly shrink the tally."""
+CELL_KEYS = ["slicing", "slice", "period", "label"]
+
+
+class Tally(NamedTuple):
+    cells: pl.DataFrame
+    """`piece` and the `CELL_KEYS`. The other frames refer to a cell by its position here."""
+    outcomes: pl.DataFrame
+    """Rows by `model`, `cell` and `predicted` label."""
+    left_out: pl.DataFrame
+    """Rows by `piece`, `reason` and `period`."""
+    scores: Iterable[tuple[int, pl.DataFrame]]
+    """A model's number, and its rows by `column`, `cell` and score range. Ranges may repeat."""
+
+
+@dataclass(frozen=True)
+class TallyJob:
+    pieces: Sequence[Piece]
+    reading: Reading
+    plan: Plan
+    bins: Sequence[Bins]
+    """For each model."""
+    keeps_pieces_apart: bool = False
+
+    def tallies(self) -> Iterator[Tally]:
+        batch = _Batch(self.plan, self.bins)
+        for number, piece in enumerate(self.pieces):
+            blocks = self.reading.blocks(piece, self.plan.columns)
+            for rows in usable_rows(blocks, self.plan, piece.file):
+                if batch.is_full:
+                    yield batch.finish()
+                    batch = _Batch(self.plan, self.bins)
+                batch.add(rows, number if self.keeps_pieces_apart else 0)
+        yield batch.finish()
+
+
+class _Segments(NamedTuple):
+    """A *segment* is one cell's share of one block. These are a block's segments under one slicing."""
+
+    piece: int
+    slicing: int
+    keys: pl.DataFrame
+    edges: NDArray[np.intp]
+    outcomes: list[pl.DataFrame]
+
+
+class _Batch:
+    """Collects blocks, each rearranged so that a cell's rows lie side by side."""
+
+    def __init__(self, plan: Plan, bins: Sequence[Bins]) -> None:
+        self.plan, self.bins = plan, bins
+        self.bytes = 0
+        self.blocks: list[_Segments] = []
+        self.weights: list[Floats] = []
+        self.scores: list[list[Floats]] = [[] for _ in plan.models]
+        self.left_out: Counter[tuple[Any, ...]] = Counter()
+
+    @property
+    def is_full(self) -> bool:
+        cells = sum(block.keys.height for block in self.blocks[-len(self.plan.slicings) or -1 :])
+        return self.bytes > min(BYTES_PER_BATCH, cells * BYTES_PER_CELL)
+
+    def add(self, rows: Rows, piece: int) -> None:
+        self.left_out.update({(piece, *key): count for key, count in rows.left_out.items() if count})
+        if rows.frame.height:
+            columns = rows.frame.to_dict()
+            # The whole input is the sum of any slicing, so it is tallied only when there is none.
+            for slicing, names in list(enumerate(self.plan.slicings, 1)) or [(0, ())]:
+                keys = [columns[name] for name in ("label", "period", *names) if name in columns]
+                order, edges = group_rows(keys)
+                firsts = rows.frame[[key.name for key in keys]][order[edges[:-1]]]
+                self._refuse_identifiers(firsts, names)
+                self.blocks.append(
+                    _Segments(piece, slicing, firsts, edges, self._keep(columns, order, edges))
+                )
+
+    def _keep(
+        self, columns: dict[str, pl.Series], order: NDArray[np.intp], edges: NDArray[np.intp]
+    ) -> list[pl.DataFrame]:
+        """Store a block's scores and weights in `order`, and return each model's outcomes by segment."""
+        weights = None
+        if self.plan.is_weighted:
+            weights = columns["weight"].cast(pl.Float64).to_numpy().take(order)
+            self.weights.append(weights)
+            self.bytes += weights.nbytes
+        outcomes = []
+        for model, kept in zip(self.plan.models, self.scores, strict=True):
+            kept.append(scores := _matrix([columns[name] for name in model.scores], order))
+            if model.predicts_by_threshold:
+                counts = count_by_threshold(scores[0], model.threshold, weights, edges)
+            elif model.prediction:
+                counts = count_by_label(columns[model.prediction].gather(order), weights, edges)
+                refuse_too_many(
+                    counts["predicted"], self.plan.columns[model.prediction].name, "classes", MOST_CLASSES
+                )
+            else:
+                counts = count_by_label(top_classes(scores, self.plan.scored_classes), weights, edges)
+            outcomes.append(counts)
+            self.bytes += scores.nbytes + int(counts.estimated_size())
+        self.bytes += BYTES_PER_SEGMENT * len(edges)
+        return outcomes
+
+    def _refuse_identifiers(self, keys: pl.DataFrame, slice_names: Sequence[str]) -> None:
+        refuse_too_many(keys["label"], self.plan.columns["label"].name, "classes", MOST_CLASSES)
+        for name in slice_names:
+            refuse_too_many(keys[name], self.plan.columns[name].name, "slices", MOST_SLICES)
+
+    def finish(self) -> Tally:
+        left_out = pl.DataFrame(
+            [(*key, count) for key, count in self.left_out.items()],
+            {"piece": pl.UInt32, "reason": pl.String, "period": pl.Datetime("us"), "rows": pl.Int64},
+            orient="row",
+        )
+        if not self.blocks:
+            return Tally(pl.DataFrame(), pl.DataFrame(), left_out, [])
+        keys = ["piece", *CELL_KEYS]
+        segments = self._named_segments()
+        cells = segments.select(*keys, "slice_parts").unique(keys).with_row_index("cell")
+        segments = segments.join(cells.select("cell", *keys), keys, nulls_equal=True).sort("block", "start")
+        outcomes = self._outcomes(segments["cell"])
+        return Tally(cells.drop("cell"), outcomes, left_out, self._tally_scores(segments.sort("cell")))
+
+    def _named_segments(self) -> pl.DataFrame:
+        """Every segment with its keys as text. Blocks whose keys have the same types are converted together."""
+        alike: defaultdict[tuple[int, str], list[tuple[int, _Segments]]] = defaultdict(list)
+        for number, block in enumerate(self.blocks):
+            plain = block.keys.cast({pl.selectors.categorical(): pl.String})
+            alike[block.slicing, str(plain.dtypes)].append((number, block._replace(keys=plain)))
+        frames = []
+        for (slicing, _), numbered in alike.items():
+            numbers, blocks = zip(*numbered, strict=True)
+            keys = pl.concat(block.keys for block in blocks)
+            sizes = [block.keys.height for block in blocks]
+            places = {
+                "block": np.repeat(numbers, sizes),
+                "piece": np.repeat([block.piece for block in blocks], sizes).astype(np.uint32),
+                "start": np.concatenate([block.edges[:-1] for block in blocks]),
+                "end": np.concatenate([block.edges[1:] for block in blocks]),
+            }
+            frames.append(
+                pl.DataFrame(places).with_columns(
+                    slicing=pl.lit(slicing, pl.UInt32),
+                    label=label_text(keys["label"]),
+                    period=keys["period"] if "period" in keys else pl.lit(None, pl.Datetime("us")),
+                    **slice_keys(keys.drop("label", "period", strict=False).get_columns()),
+                )
+            )
+        return pl.concat(frames)
+
+    def _outcomes(self, cell_of_segment: pl.Series) -> pl.DataFrame:
+        firsts = np.cumsum([0, *(block.keys.height for block in self.blocks[:-1])])
+        frames = []
+        for model in range(len(self.plan.models)):
+            counts = [block.outcomes[model] for block in self.blocks]
+            joined = pl.concat(counts)
+            segment = joined["segment"].to_numpy() + np.repeat(firsts, list(map(len, counts)))
+            frames.append(
+                joined.with_columns(cell=cell_of_segment.gather(segment), model=pl.lit(model, pl.UInt32))
+            )
+        return (
+            pl.concat(frames)
+            .filter(pl.col("count") > 0)
+            .group_by("model", "cell", "predicted")
+            .agg(pl.col(OUTCOME_SUMS).sum())
+        )
+
+    def _tally_scores(self, segments: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
+        for number in range(len(self.plan.models)):
+            blocks, self.scores[number] = self.scores[number], []
+            for frame in tally_segments(blocks, self.weights, segments, self.bins[number]):
+                yield number, frame
+
+
+def _matrix(columns: Sequence[pl.Series], order: NDArray[np.intp]) -> Floats:
+    is_narrow = all(column.dtype == pl.Float32 for column in columns)
+    matrix = np.empty((len(columns), len(order)), np.float32 if is_narrow else np.float64)
+    for row, column in zip(matrix, columns, strict=True):
+        # Any mode but the default writes straight into `out`.
+        column.to_numpy().astype(matrix.dtype, copy=False).take(order, out=row, mode="wrap")
+    return matrix

@@ -1,0 +1,82 @@
+"""The views that results are reported for. A view is a slice over all time, one period or a rolling window."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from evalcore.classification.classes import Classes
+from evalcore.classification.merge import Merged
+from evalcore.classification.outcomes import OUTCOME_SUMS
+from evalcore.classification.periods import period_number
+from evalcore.errors import EvalcoreError
+from evalcore.slices import name_slices
+from evalcore.spec import ClassificationSpec
+
+MOST_CLASS_VIEWS = 5_000_000
+VIEW_KEYS = ["periods", "slicing", "slice", "period"]
+
+
+class Views:
+    def __init__(self, spec: ClassificationSpec, merged: Merged, classes: Classes) -> None:
+        self._classes = classes
+        cells = merged.cells.with_row_index("cell").with_columns(actual=classes.number(pl.col("label")))
+        members = pl.concat(_spans(cells, spec))
+        views = members.select(*VIEW_KEYS, "slice_parts").unique(VIEW_KEYS)
+        if views.height * len(classes.names) > MOST_CLASS_VIEWS:
+            raise EvalcoreError(
+                f"{len(classes.names):,} classes in each of {views.height:,} slices and periods are more than the "
+                f"limit of {MOST_CLASS_VIEWS:,} combinations. Use fewer entries in `by`, or a longer `period`."
+            )
+        by_number = pl.col("slice").cast(pl.Float64, strict=False)
+        views = views.sort("periods", "slicing", by_number, "slice", "period").with_row_index("view")
+        self.keys = name_slices(views.drop("view"), spec.by)
+        """The public keys of each view, at the view's position."""
+
+        weights = merged.outcomes.filter(model=0).group_by("cell").agg(pl.col("weight").sum())
+        self.members = (
+            members.join(views.select("view", *VIEW_KEYS), VIEW_KEYS, nulls_equal=True)
+            .join(weights, "cell")
+            .select(
+                "cell",
+                "view",
+                "actual",
+                "periods",
+                is_sliced=pl.col("slicing") > 0,
+                balance=1 / pl.col("weight").sum().over("view", "actual"),
+            )
+        )
+        """The views that each cell is part of. `balance` gives every class of a view the same weight."""
+
+    def confusion(self, outcomes: pl.DataFrame) -> pl.DataFrame:
+        return (
+            outcomes.lazy()
+            .join(self.members.lazy(), "cell")
+            .group_by("view", "actual", self._classes.number(pl.col("predicted")))
+            .agg(pl.col(OUTCOME_SUMS).sum())
+            .sort("view", "actual", "predicted")
+            .collect()
+        )
+
+    def named(self, rows: pl.LazyFrame, model: str) -> pl.LazyFrame:
+        """Replace the numbers of views and classes by the keys that users see."""
+        numbered = [name for name in ("class", "actual", "predicted") if name in rows.collect_schema()]
+        return rows.with_columns(
+            *(pl.lit(column).gather(pl.col("view")) for column in self.keys),
+            *(self._classes.name(pl.col(name)).alias(name) for name in numbered),
+            model=pl.lit(model),
+        )
+
+
+def _spans(cells: pl.DataFrame, spec: ClassificationSpec) -> Iterator[pl.DataFrame]:
+    """Each cell once for every view that it is part of, with `period` set to that view's."""
+    yield cells.with_columns(period=pl.lit(None, pl.Datetime("us")), periods=pl.lit(None, pl.Int32))
+    if not spec.time:
+        return
+    number = period_number(pl.col("period"), spec.period)
+    periods = cells.select(pl.col("period").unique()).with_columns(number=number)
+    for length in sorted({1, *spec.windows}):
+        covered = periods.with_columns(
+            number=pl.int_ranges(pl.col("number") - length + 1, pl.col("number") + 1)
+        )
+        joined = cells.with_columns(number=number).drop("period").join(covered.explode("number"), "number")
+        yield joined.select(cells.columns).with_columns(periods=pl.lit(length, pl.Int32))

@@ -1,0 +1,145 @@
+"""The `evalcore` command. Each subcommand imports what it needs, so that `--help` answers at once."""
+
+import os
+import sys
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from evalcore.cli import options
+from evalcore.errors import EvalcoreError, GateFailed, StorageError, without_credentials
+
+if TYPE_CHECKING:
+    from evalcore.spec import Spec
+
+GATE_FAILED, BAD_INPUT, OTHER_FAILURE = 1, 2, 3
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="evalcore")
+def commands() -> None:
+    """Model evaluation at warehouse scale.
+
+    Exit status: 0 done, 1 a gate failed, 2 bad spec or input, 3 anything else.
+    """
+
+
+@commands.command()
+@click.option("--output", type=Path, default="results", show_default=True, help="Where to publish.")
+def demo(output: Path) -> None:
+    """Make a sample log and run the flow on it."""
+    from evalcore.demo import write_demo
+
+    _run_flow(write_demo(output))
+    click.echo(f'Next: evalcore query {output} "select model, metric, value from metrics limit 15"', err=True)
+
+
+@commands.command()
+@click.argument("spec", type=Path)
+def run(spec: Path) -> None:
+    """Run a spec file as a Prefect flow."""
+    _run_flow(spec)
+
+
+@commands.command()
+@click.argument("source", nargs=-1, required=True)
+@options.classification
+@options.common
+def evaluate(**given: Any) -> None:
+    """Evaluate classifiers on files, folders, globs or URLs."""
+    _limit_threads(given["threads"])
+    from evalcore.spec import ClassificationSpec, parse_spec
+
+    _run_here(parse_spec(ClassificationSpec, options.spec_keys(given)))
+
+
+@commands.command()
+@click.argument("output", type=Path)
+@click.argument("sql")
+@click.option("--format", "style", type=click.Choice(["table", "csv", "json"]), default="table")
+def query(output: Path, sql: str, style: str) -> None:
+    """Run SQL over the results in a folder."""
+    from evalcore.cli.printing import print_query
+
+    print_query(output, sql, style)
+
+
+@commands.command()
+@click.argument("specs", type=Path, nargs=-1, required=True)
+def serve(specs: tuple[Path, ...]) -> None:
+    """Run spec files on their schedules, until stopped."""
+    from evalcore.flows.scheduling import serve_specs
+
+    serve_specs(specs)
+
+
+@commands.command()
+@click.argument("specs", type=Path, nargs=-1, required=True)
+@click.option("--work-pool", required=True, help="An existing Prefect work pool.")
+def deploy(specs: tuple[Path, ...], work_pool: str) -> None:
+    """Deploy spec files to a Prefect work pool."""
+    from evalcore.flows.scheduling import deploy_specs
+
+    for name in deploy_specs(specs, work_pool):
+        click.echo(f"Deployed {name}")
+
+
+@commands.command()
+@click.argument("output", type=Path)
+@click.option("--keep", type=click.IntRange(1), help="Keep this many of each evaluation's latest runs.")
+@click.option("--days", type=click.FloatRange(0, 36_500), help="Keep the runs of this many days.")
+@click.option("--dry-run", is_flag=True, help="List what would be removed.")
+def prune(output: Path, keep: int | None, days: float | None, dry_run: bool) -> None:
+    """Remove unused cache entries and, with --keep or --days, old runs."""
+    from evalcore.store import pruning
+
+    runs, entries = pruning.prune(output, keep=keep, days=days, dry_run=dry_run)
+    for folder in runs:
+        click.echo(folder)
+    click.echo(
+        f"{'Would remove' if dry_run else 'Removed'} {len(runs)} runs and {len(entries)} cache entries."
+    )
+
+
+def _limit_threads(threads: int | None) -> None:
+    if threads:  # Polars reads this once, as it starts
+        os.environ["POLARS_MAX_THREADS"] = str(threads)
+
+
+def _run_here(spec: "Spec") -> None:
+    from evalcore.pipeline import run_evaluation
+
+    result = run_evaluation(spec)
+    if not result.passed:
+        raise GateFailed(repr(result))
+    click.echo(repr(result))
+
+
+def _run_flow(spec_file: Path) -> None:
+    from evalcore.spec import load_spec
+
+    _limit_threads(load_spec(spec_file).threads)  # and a bad spec is refused before Prefect starts
+    from evalcore.flows.evaluation import run_spec_file
+
+    click.echo(run_spec_file(spec_file))
+
+
+def main() -> None:
+    try:
+        commands.main(prog_name="evalcore", standalone_mode=False)
+    except GateFailed as failure:
+        click.echo(failure)
+        sys.exit(GATE_FAILED)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(BAD_INPUT)
+    except EvalcoreError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(OTHER_FAILURE if isinstance(error, StorageError) else BAD_INPUT)
+    except click.Abort:
+        sys.exit(OTHER_FAILURE)
+    except Exception:
+        click.echo(without_credentials(traceback.format_exc()), err=True)
+        sys.exit(OTHER_FAILURE)

@@ -1,0 +1,111 @@
+"""Command-line options, and the spec keys that they stand for."""
+
+import csv
+import os
+import tomllib
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _all_of(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _option(name: str, metavar: str, help: str, **settings: Any) -> Decorator:
+    return click.option(name, metavar=metavar, help=help, **settings)
+
+
+common = _all_of(
+    _option("--by", "COLUMN[,COLUMN]", "Slice by a column, or by a cross. May repeat.", multiple=True),
+    _option("--output", "DIR", "Publish tables, plots and a report here."),
+    _option("--name", "NAME", "The evaluation's name in the results."),
+    _option("--baseline", "MODEL", "Compare the other models with this one."),
+    _option("--where", "SQL", "Use only the rows where this is true."),
+    _option("--derive", "NAME=SQL", "Add a column. May repeat.", multiple=True),
+    _option("--encoding", "NAME", "Of text files, such as cp1252. Default: UTF-8."),
+    _option("--sheet", "NAME", "Of a workbook. Default: the first."),
+    _option("--memory-limit", "SIZE", "Such as 4GB."),
+    _option("--threads", "N", "How many cores to use.", type=click.IntRange(1)),
+    _option("--set", "TOML", "Any key of a spec file, as a line of TOML. May repeat.", multiple=True),
+)
+
+classification = _all_of(
+    _option("--label", "COLUMN", "The true class."),
+    _option("--score", "COLUMN", "A binary model's score for the positive class. May repeat.", multiple=True),
+    _option(
+        "--scores",
+        "[MODEL=]COLUMNS",
+        "A multiclass model's columns (a,b,c), a pattern (p_{class}) or a list column. May repeat.",
+        multiple=True,
+    ),
+    _option("--prediction", "COLUMN", "A model's predicted labels. May repeat.", multiple=True),
+    _option("--classes", "A,B,C", "The classes, in the order of the score columns."),
+    _option("--positive", "LABEL", "The positive class of a binary task."),
+    _option("--threshold", "SCORE", "Predict positive from this score up.", type=float),
+    _option("--weight", "COLUMN", "Row weights."),
+    _option("--tolerance", "ERROR", "The largest error allowed in ROC AUC; 0 means exact.", type=float),
+    _option("--on-invalid", "error|skip", "What to do with a row whose score or weight is invalid."),
+    _option("--level", "SHARE", "Of confidence intervals. Default: 0.95.", type=float),
+    _option("--time", "COLUMN", "Also report by period."),
+    _option("--period", "hour|day|week|month", "Default: day."),
+    _option("--timezone", "ZONE", "Such as Asia/Tokyo. Default: UTC."),
+    _option("--windows", "N,N", "Rolling windows, in periods."),
+)
+
+
+def spec_keys(given: dict[str, Any]) -> dict[str, Any]:
+    keys = {key: value for key, value in given.items() if value not in (None, ())}
+    models = [
+        *((column, {"score": column}) for column in keys.pop("score", ())),
+        *map(_multiclass_model, keys.pop("scores", ())),
+        *((column, {"prediction": column}) for column in keys.pop("prediction", ())),
+    ]
+    if len(dict(models)) < len(models):
+        raise click.UsageError(
+            "Two models have the same name. Give each column once, and name --scores as MODEL=..."
+        )
+    if models:
+        keys["models"] = dict(models)
+    if "by" in keys:
+        keys["by"] = list(map(_items, keys["by"]))
+    if "derive" in keys:
+        keys["derive"] = dict(_assignment(text, "--derive") for text in keys["derive"])
+    keys |= {key: _items(keys[key]) for key in ("classes", "windows") if key in keys}
+    try:
+        extra = tomllib.loads("\n".join(keys.pop("set", ())))
+    except tomllib.TOMLDecodeError as error:
+        raise click.UsageError(f"--set takes a line of TOML, such as 'baseline = \"v1\"': {error}") from None
+    for key, value in extra.items():
+        keys[key] = (
+            keys[key] | value if isinstance(keys.get(key), dict) and isinstance(value, dict) else value
+        )
+    return keys
+
+
+def _items(text: str) -> list[str]:
+    """Split at commas. As in CSV, a name that holds one goes in double quotes."""
+    return next(csv.reader([text], skipinitialspace=True), [])
+
+
+def _assignment(text: str, option: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise click.UsageError(f"{option} takes NAME=VALUE, but got {text!r}.")
+    return name.strip(), value.strip()
+
+
+def _multiclass_model(text: str) -> tuple[str, dict[str, Any]]:
+    name, listed = _assignment(text, "--scores") if "=" in text else ("", text)
+    columns = _items(listed)
+    stem = os.path.commonprefix(columns).replace("{class}", "")
+    stem = stem.rpartition("_")[0] or stem if len(columns) > 1 else stem
+    return name or stem.strip("_-. ") or "model", {"scores": columns[0] if len(columns) == 1 else columns}

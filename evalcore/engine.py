@@ -1,0 +1,85 @@
+"""The one place that runs SQL."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import duckdb
+import polars as pl
+
+
+@cache
+def read_sql(name: str) -> str:
+    return files("evalcore.sql").joinpath(f"{name}.sql").read_text(encoding="utf-8")
+
+
+@cache
+def read_sql_folder(folder: str) -> str:
+    """All the files of a folder as one script. A macro must follow those it calls, so names set the order."""
+    names = sorted(file.name for file in files("evalcore.sql").joinpath(folder).iterdir())
+    return "\n".join(read_sql(f"{folder}/{name[:-4]}") for name in names if name.endswith(".sql"))
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def open_duckdb(**config: Any) -> duckdb.DuckDBPyConnection:
+    """An in-memory database that behaves the same on every machine and downloads nothing."""
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, **config})
+    connection.execute("set global TimeZone = 'UTC'; set enable_progress_bar = false")
+    return connection
+
+
+class ArrowStream:
+    """Hands a frame to DuckDB by Arrow's C interface, which spares the import of pyarrow."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self._frame = frame
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._frame.__arrow_c_stream__(requested_schema)
+
+
+class Engine:
+    """Runs the files of `sql/` over named frames."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.connection = connection
+
+    def register(self, **frames: pl.DataFrame) -> None:
+        for name, frame in frames.items():
+            self.connection.register(name, ArrowStream(frame))
+
+    def query(self, name: str, **parameters: Any) -> pl.DataFrame:
+        with _naming(name):
+            return pl.DataFrame(self.connection.sql(read_sql(name), params=parameters or None))
+
+    def create(self, name: str, **parameters: Any) -> None:
+        """Keep a query's rows as a table that is named after its file."""
+        table = name.rpartition("/")[2]
+        with _naming(name):
+            self.connection.execute(f"create or replace table {table} as {read_sql(name)}", parameters)
+
+
+@contextmanager
+def open_engine(threads: int | None = None, memory_limit: int | None = None) -> Iterator[Engine]:
+    limits = {"threads": threads, "memory_limit": memory_limit and f"{memory_limit // 2}B"}
+    with (
+        tempfile.TemporaryDirectory(prefix="evalcore-") as spill,
+        open_duckdb(temp_directory=spill, **{key: value for key, value in limits.items() if value}) as db,
+    ):
+        db.execute(read_sql_folder("formulas"))
+        yield Engine(db)
+
+
+@contextmanager
+def _naming(step: str) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        error.add_note(f"while running sql/{step}.sql")
+        raise

@@ -1,0 +1,20 @@
+"""What an evaluation of any task hands over for publishing."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+
+@dataclass
+class Findings:
+    tables: dict[str, list[pl.LazyFrame]]
+    """Parts of the result tables, without the run's keys."""
+    task: str
+    classes: list[str]
+    rows_used: int
+    files_read: int
+    files_reused: int = 0
+    passes: int = 1
+    positive: str | None = None
+    cache_entries: list[Path] = field(default_factory=list)

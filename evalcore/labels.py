@@ -1,0 +1,38 @@
+"""One spelling for each label, whatever type a file gave it."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from evalcore.errors import EvalcoreError, listing
+from evalcore.slices import value_text
+
+BOOLEAN_AS_NUMBER = {"false": "0", "true": "1"}
+
+
+def label_text(values: pl.Series) -> pl.Series:
+    """1, 1.0 and "1" are one label, and so are true and TRUE. 007, 1.1 and 1.10 stay as they are."""
+    text = value_text(values).str.strip_chars().str.replace(r"^(-?(?:0|[1-9]\d*))[.,]0{1,2}$", "$1")
+    return text.str.replace(r"(?i)^true$", "true").str.replace(r"(?i)^false$", "false")
+
+
+def label_texts(values: Iterable[str]) -> list[str]:
+    return label_text(pl.Series(list(values), dtype=pl.String)).to_list()
+
+
+def in_natural_order(labels: Iterable[str]) -> list[str]:
+    frame = pl.DataFrame({"label": list(labels)}, schema={"label": pl.String})
+    number = pl.col("label").cast(pl.Float64, strict=False)
+    return frame.sort(number, "label", nulls_last=True)["label"].to_list()
+
+
+def refuse_lookalikes(labels: Iterable[str], place: str) -> None:
+    spellings: dict[str, list[str]] = {}
+    for label in labels:
+        spellings.setdefault(" ".join(label.casefold().split()), []).append(label)
+    for alike in spellings.values():
+        if len(alike) > 1:
+            raise EvalcoreError(
+                f"The labels {listing(sorted(alike))} in {place} differ only by case or spaces. If they are one "
+                "class, unify them with `derive`, as in lower(label). If not, list them all in `classes`."
+            )

@@ -1,0 +1,62 @@
+"""The look that all figures share."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B4C9A", "#8C6D31")
+DASHES = ("-", "--", "-.", ":")
+FAINT = "#BBBBBB"
+CJK_FONTS = (
+    *(
+        "Noto Sans CJK JP",
+        "Noto Sans JP",
+        "IPAexGothic",
+        "IPAGothic",
+        "IPAPGothic",
+        "TakaoGothic",
+        "VL Gothic",
+    ),
+    *("Hiragino Sans", "Yu Gothic", "Meiryo", "Source Han Sans", "WenQuanYi Zen Hei", "Arial Unicode MS"),
+)
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    settings: dict[Any, Any] = {
+        "font.family": ["DejaVu Sans", *(name for name in CJK_FONTS if name in installed)],
+        "font.size": 10,
+        "text.parse_math": False,  # a class may be called "$5 to $10"
+        "text.usetex": False,
+        "figure.constrained_layout.use": True,
+        "savefig.dpi": 200,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.titlesize": 11,
+        "grid.color": "#EBEBEB",
+        "legend.fontsize": 9,
+        "legend.frameon": False,
+        "lines.linewidth": 1.6,
+    }
+    with matplotlib.rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def line_style(number: int) -> dict[str, Any]:
+    return {
+        "color": COLOURS[number % len(COLOURS)],
+        "linestyle": DASHES[number // len(COLOURS) % len(DASHES)],
+    }
+
+
+def shortened(name: str, most: int = 30) -> str:
+    """Cut from the middle, since long names tend to differ at one of their ends."""
+    name = " ".join(name.split())
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[-(most // 2 - 1) :]}"

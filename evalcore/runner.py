@@ -1,0 +1,68 @@
+"""How the chunks of an evaluation get worked on. The flows supply a runner of their own."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Protocol, TypeVar
+
+import polars as pl
+from tqdm import tqdm
+
+from evalcore.engine import open_duckdb
+from evalcore.spec import Spec
+
+Job = TypeVar("Job")
+Outcome = TypeVar("Outcome")
+
+WORKER_BYTES = 400_000_000
+
+
+class Runner(Protocol):
+    shares_memory: bool
+    """Whether a step may touch the caller's objects. If not, jobs and outcomes are paths and small values."""
+
+    def map(self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
+        """Yield `step(job)` for each job, in order."""
+
+
+def worker_count(spec: Spec) -> int:
+    threads = spec.threads or pl.thread_pool_size()
+    return min(threads, max(1, (spec.memory_limit or _machine_memory()) // WORKER_BYTES - 1))
+
+
+@cache
+def _machine_memory() -> int:
+    # DuckDB's default is a share of the machine's memory, or of its container's.
+    with open_duckdb() as connection:
+        query = "select parse_formatted_bytes(current_setting('memory_limit'))"
+        return int(connection.sql(query).fetchall()[0][0])
+
+
+def in_order(
+    start: Callable[[Job], Callable[[], Outcome]], jobs: Sequence[Job], ahead: int
+) -> Iterator[Outcome]:
+    """Start jobs a few ahead of the consumer, so that waiting outcomes do not fill memory.
+
+    `start` returns the function that waits for a job's outcome.
+    """
+    started = deque(map(start, jobs[:ahead]))
+    # The bar shows only on a terminal, and only when the work turns out long.
+    for number in tqdm(range(len(jobs)), unit="chunk", delay=1, leave=False, disable=None):
+        outcome = started.popleft()()
+        started.extend(map(start, jobs[number + ahead : number + ahead + 1]))
+        yield outcome
+
+
+class ThreadRunner:
+    shares_memory = True
+
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+
+    def map(self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
+        pool = ThreadPoolExecutor(self.workers)
+        try:
+            yield from in_order(lambda job: pool.submit(step, job).result, jobs, 2 * self.workers)
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,7 @@
+"""Every kind of input becomes the same checked columns here. Nothing after this knows the format."""
+
+from evalcore.sources.columns import Column, Kind
+from evalcore.sources.files import DataFile
+from evalcore.sources.source import Block, Piece, Reading, Source, pack_chunks
+
+__all__ = ["Block", "Column", "DataFile", "Kind", "Piece", "Reading", "Source", "pack_chunks"]

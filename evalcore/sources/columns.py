@@ -1,0 +1,189 @@
+"""Finding a column by its name, and giving it the type that its role needs."""
+
+import re
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+import polars as pl
+
+from evalcore.errors import EvalcoreError, listing, suggestion
+
+CLASS_PLACEHOLDER = "{class}"
+MISSING_NUMBERS = ["", "na", "n/a", "#n/a", "null", "none", "\\n"]
+
+
+class Kind(Enum):
+    NUMBER = auto()
+    """Float32 or Float64."""
+    VECTOR = auto()
+    """A list of numbers."""
+    KEY = auto()
+    """Something to group by. Text arrives as a Categorical."""
+    RAW = auto()
+    """Whatever the source holds."""
+
+
+class Column(NamedTuple):
+    name: str
+    kind: Kind
+
+
+class BadValue(Exception):
+    """A value that cannot play its role. The source knows where that row is, and says so."""
+
+    def __init__(self, row: int | None, problem: str) -> None:
+        self.row, self.problem = row, problem
+
+
+def name_pattern(name: str) -> re.Pattern[str]:
+    """Matches `name` in any letter case, and captures what stands for `{class}`."""
+    return re.compile("(.+)".join(map(re.escape, name.strip().split(CLASS_PLACEHOLDER))), re.IGNORECASE)
+
+
+def matching_names(name: str, available: Sequence[str]) -> list[str]:
+    if name in available:
+        return [name] * available.count(name)
+    return [other for other in available if other.strip().casefold() == name.strip().casefold()]
+
+
+def find_column(name: str, available: Sequence[str], place: object) -> str:
+    matches = matching_names(name, available)
+    if not matches:
+        raise EvalcoreError(
+            f"There is no column {name!r} in {place}.{suggestion(name, available)} "
+            f"Its columns are {listing(filter(None, available), 30)}."
+        )
+    if len(matches) > 1:
+        raise EvalcoreError(f"The column {name!r} is in {place} more than once. Rename or remove one.")
+    return matches[0]
+
+
+def categorical() -> pl.DataType:
+    """A type with categories of its own, so that its codes stay small."""
+    return pl.Categorical(pl.Categories.random())
+
+
+def conform(values: pl.Series, kind: Kind, *, decimal_comma: bool) -> pl.Series:
+    if kind is Kind.NUMBER:
+        return _as_numbers(values, decimal_comma)
+    if kind is Kind.VECTOR:
+        return _as_vectors(values)
+    if kind is Kind.KEY:
+        return _as_keys(values)
+    return values
+
+
+def _as_numbers(values: pl.Series, decimal_comma: bool) -> pl.Series:
+    dtype = values.dtype
+    if dtype in (pl.Float16, pl.Float32):
+        return values.cast(pl.Float32)
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        return values.cast(pl.Float64)
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        numbers, unreadable = parse_numbers(values.cast(pl.String), decimal_comma)
+        if unreadable.any():
+            row = unreadable.arg_true()[0]
+            raise BadValue(
+                row,
+                f"holds {values[row]!r}, which is not a plain number. Write numbers without units or "
+                "thousands separators and with one kind of decimal mark, or leave the cell empty",
+            )
+        return numbers
+    raise BadValue(None, f"holds {dtype}, not numbers. For a list of class scores, use `scores`")
+
+
+def parse_numbers(text: pl.Series, decimal_comma: bool) -> tuple[pl.Series, pl.Series]:
+    """Return the numbers, and which values are neither a number nor a usual word for a missing one."""
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.null_count() == text.null_count():
+        return numbers, pl.Series([False])
+    text = text.str.strip_chars().str.replace("−", "-", literal=True)
+    numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    unreadable = numbers.is_null() & ~text.str.to_lowercase().is_in(MISSING_NUMBERS)
+    # 1,234 and 1.234 can each mean 1234. Only the file's own decimal mark is safe in that position.
+    has_comma = text.str.contains(",", literal=True)
+    if decimal_comma or (has_comma & ~text.str.contains(r"^-?[1-9]\d{0,2},\d{3}$")).any():
+        unreadable |= text.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$") & has_comma.any()
+    else:
+        unreadable |= has_comma
+    return numbers, unreadable.fill_null(False)
+
+
+def _as_vectors(values: pl.Series) -> pl.Series:
+    if isinstance(values.dtype, pl.Struct) and {"indices", "values"} <= set(values.struct.fields):
+        values = _from_spark_vectors(values)
+    if values.dtype == pl.String:
+        try:
+            values = values.str.json_decode(pl.List(pl.Float64))
+        except pl.exceptions.PolarsError:
+            raise BadValue(None, "must hold lists of numbers, written as [0.2, 0.8]") from None
+    if not isinstance(values.dtype, pl.List | pl.Array) or not values.dtype.inner.is_numeric():
+        raise BadValue(
+            None,
+            f"holds {values.dtype}, not lists of numbers. For one score a row, use `score`; for one "
+            "column a class, list the columns or give a pattern such as 'p_{class}'",
+        )
+    narrow = values.dtype.inner in (pl.Float16, pl.Float32)
+    return values.cast(pl.List(pl.Float32 if narrow else pl.Float64))
+
+
+def _from_spark_vectors(vectors: pl.Series) -> pl.Series:
+    """Spark ML stores a vector as a struct, and a sparse one as its non-zero entries alone."""
+    fields = vectors.struct.unnest()
+    if fields["indices"].null_count() == len(fields):
+        return fields["values"].alias(vectors.name)
+    sizes = fields["size"].drop_nulls().to_list()
+    entries = [
+        pl.col("values").list.get(pl.col("indices").list.eval(pl.element().index_of(index)).list.first())
+        for index in range(max(sizes))
+    ]
+    dense = pl.concat_list(entry.fill_null(0.0) for entry in entries)
+    chosen = pl.when(pl.col("indices").is_null()).then("values").otherwise(dense)
+    return fields.select(chosen.alias(vectors.name)).to_series()
+
+
+def _as_keys(values: pl.Series) -> pl.Series:
+    if values.dtype.is_nested() or values.dtype == pl.Object:
+        raise BadValue(None, f"holds {values.dtype}. Make one value a row from it with `derive`")
+    if values.dtype.is_float():
+        return values.fill_nan(None)
+    if values.dtype in (pl.String, pl.Binary, pl.Null):
+        return values.cast(pl.String).cast(categorical())
+    return values
+
+
+def narrowest_type(blocks: Iterable[pl.Series], decimal_comma: bool) -> pl.DataType:
+    """The type that holds a whole text column without loss, for use in an expression."""
+    candidates: list[pl.DataType] = [pl.Int64(), pl.Float64(), pl.Boolean(), pl.Date(), pl.Datetime("us")]
+    is_empty = True
+    for text in blocks:
+        distinct = text.drop_nulls().unique()
+        is_empty &= distinct.is_empty()
+        candidates = [dtype for dtype in candidates if _fits(distinct, dtype, decimal_comma)]
+    if is_empty:
+        return pl.Null()
+    return candidates[0] if candidates else pl.String()
+
+
+def _fits(text: pl.Series, dtype: pl.DataType, decimal_comma: bool) -> bool:
+    if dtype.is_numeric() and text.str.contains(r"^-?0\d|^\d{19,}$").any():
+        return False  # a code such as 007
+    if dtype == pl.Float64:
+        numbers, unreadable = parse_numbers(text, decimal_comma)
+        return not unreadable.any() and (text.is_empty() or numbers.count() > 0)
+    return from_text(text, dtype, decimal_comma).null_count() == 0
+
+
+def from_text(text: pl.Series, dtype: pl.DataType, decimal_comma: bool) -> pl.Series:
+    if dtype == pl.Float64:
+        return parse_numbers(text, decimal_comma)[0]
+    if dtype == pl.Boolean:
+        return text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
+    if dtype == pl.Date:
+        return text.str.extract(r"^(\d{4}-\d\d-\d\d)$").str.to_date("%Y-%m-%d", strict=False)
+    if dtype == pl.Datetime:
+        return text.str.replace("T", " ").str.to_datetime(
+            "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False
+        )
+    return text.cast(dtype, strict=False)

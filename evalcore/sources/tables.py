@@ -1,0 +1,116 @@
+"""What a format must offer, and the formats that Polars scans by itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from evalcore.errors import EvalcoreError
+from evalcore.sources.columns import Column, Kind, categorical
+from evalcore.sources.files import DataFile
+
+
+class Table(ABC):
+    is_text = False
+    """Whether every column arrives as text, because the format has no types."""
+    decimal_comma = False
+    names: list[str]
+
+    @abstractmethod
+    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+        """Yield the columns about `size` rows at a time. Only a table that counts its rows gets `rows`."""
+
+    def count_rows(self) -> int | None:
+        """The number of rows, if the format knows it without reading them."""
+        return None
+
+    def locate(self, row: int) -> str:
+        """Where a person finds the row of this index."""
+        return f"row {row + 1:,}"
+
+
+class ScannedTable(Table):
+    def __init__(self, scan: pl.LazyFrame, *, knows_length: bool) -> None:
+        self._scan = scan
+        self._knows_length = knows_length
+        self._schema = scan.collect_schema()
+        self.names = self._schema.names()
+
+    @cached_property
+    def _length(self) -> int:
+        return int(self._scan.select(pl.len()).collect().item())
+
+    def count_rows(self) -> int | None:
+        return self._length if self._knows_length else None
+
+    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+        scan = self._scan if rows is None else self._scan.slice(rows.start, len(rows))
+        position = {name: index for index, name in enumerate(self.names)}
+        selected = []
+        for name, kind in columns:
+            column = pl.nth(position[name])  # by name, `*` or `^a$` would be a pattern
+            is_text_key = kind is Kind.KEY and self._schema[name] == pl.String
+            selected.append(column.cast(categorical()) if is_text_key else column)
+        yield from scan.select(selected).collect_batches(chunk_size=size)
+
+
+class PandasTable(Table):
+    """Converts only the columns in use, since others may hold objects that Arrow has no type for."""
+
+    def __init__(self, frame: Any) -> None:
+        indexed = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        self._frame = frame.reset_index(indexed) if indexed else frame
+        self.names = [
+            "_".join(str(level) for level in name if level != "") if isinstance(name, tuple) else str(name)
+            for name in self._frame.columns
+        ]
+
+    def count_rows(self) -> int:
+        return len(self._frame)
+
+    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+        rows = rows or range(len(self._frame))
+        for start in rows[::size]:
+            block = self._frame.iloc[start : min(start + size, rows.stop)]
+            yield pl.DataFrame(
+                {name: _converted(block.iloc[:, self.names.index(name)]) for name, _ in columns}
+            )
+
+
+def _converted(column: Any) -> pl.Series:
+    try:
+        return pl.Series(pl.from_pandas(column))
+    except (TypeError, ValueError):  # objects of several types, such as 1 and "1"
+        return pl.Series(pl.from_pandas(column.astype("string")))
+
+
+def scan_file(file: DataFile) -> Table:
+    if file.format == "parquet":
+        scan = pl.scan_parquet(file.location, glob=False, hive_partitioning=False)
+    elif file.format == "delta":
+        scan = pl.scan_delta(file.location, version=int(str(file.stamp).rpartition("@")[2]))
+    elif file.is_remote:
+        scan = pl.scan_ndjson(file.location, infer_schema_length=None)
+    else:
+        with file.open() as stream:  # given a name, Polars would take it for a glob
+            scan = pl.scan_ndjson(stream, infer_schema_length=None) if file.size else pl.LazyFrame()
+    return ScannedTable(scan, knows_length=file.format == "parquet")
+
+
+def scan_frame(frame: Any) -> Table:
+    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
+        return PandasTable(frame)
+    if isinstance(frame, pl.LazyFrame):
+        return ScannedTable(frame, knows_length=False)
+    if hasattr(frame, "sql_query"):  # a DuckDB relation
+        return ScannedTable(frame.pl(lazy=True), knows_length=False)
+    if hasattr(frame, "read_next_batch"):
+        raise EvalcoreError("An Arrow stream can be read only once. Pass the table from its `read_all()`.")
+    if hasattr(frame, "__arrow_c_stream__"):
+        return ScannedTable(pl.DataFrame(frame).lazy(), knows_length=True)
+    raise EvalcoreError(
+        f"A {type(frame).__name__} is not a source. Give a path, a URL, a Polars or pandas frame, "
+        "an Arrow table or a DuckDB relation."
+    )

@@ -1,0 +1,84 @@
+"""The keys of a classifier's evaluation."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from evalcore.spec.common import Locations, Name, Names, Number, Section, Spec, as_list
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's arrays and scalars, such as an estimator's `classes_`, as Python's own."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _label_text(value: Any) -> Any:
+    value = _plain(value)
+    return str(value) if isinstance(value, bool | int | float) else value
+
+
+Label = Annotated[Name, BeforeValidator(_label_text)]
+
+
+class Model(Section):
+    score: Name | None = None
+    scores: Name | Annotated[list[Name], Field(min_length=2)] | None = None
+    prediction: Name | None = None
+    threshold: Number | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple) or (isinstance(value, str) and "{class}" in value):
+            return {"scores": value}
+        return {"score": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if not (self.score or self.scores or self.prediction):
+            raise ValueError("give `score`, `scores` or `prediction`.")
+        if self.score and self.scores:
+            raise ValueError("give `score` for a binary task or `scores` for a multiclass one, not both.")
+        if self.threshold is not None and (self.prediction or not self.score):
+            raise ValueError("`threshold` turns a `score` into a prediction, so it goes with `score` alone.")
+        return self
+
+
+class LabelTable(Section):
+    source: Locations
+    on: Names
+    missing: Label | None = None
+
+
+class ClassificationSpec(Spec):
+    task: Literal["classification"] = "classification"
+    source: Locations
+    label: Name
+    models: Annotated[dict[Name, Model], Field(min_length=1)]
+    classes: Annotated[list[Label], BeforeValidator(_plain), Field(min_length=2)] | None = None
+    positive: Label | None = None
+    threshold: Number | None = None
+    weight: Name | None = None
+    tolerance: Annotated[float, Field(ge=0, le=0.1)] = 1e-4
+    on_invalid: Literal["error", "skip"] = "error"
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    time: Name | None = None
+    period: Literal["hour", "day", "week", "month"] = "day"
+    windows: Annotated[list[Annotated[int, Field(ge=2, le=1000)]], BeforeValidator(as_list)] = []
+    labels: LabelTable | None = None
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        models = self.models.values()
+        binary = self.positive is not None or self.threshold is not None or any(m.score for m in models)
+        if binary and any(model.scores for model in models):
+            raise ValueError(
+                "`scores` makes the task multiclass, while `score`, `positive` and `threshold` make it "
+                "binary. For a binary task, give each model the positive class's column as its `score`."
+            )
+        if self.time is None and (self.windows or self.period != "day"):
+            raise ValueError("`period` and `windows` need `time`, the column that says when a row happened.")
+        return self
+
+    def threshold_of(self, model: Model) -> float | None:
+        return self.threshold if model.threshold is None else model.threshold

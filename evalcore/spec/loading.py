@@ -1,0 +1,43 @@
+"""From keys or a TOML file to a spec, or to a message that says what is wrong."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from evalcore.errors import EvalcoreError
+from evalcore.spec.classification import ClassificationSpec
+from evalcore.spec.common import Spec
+
+AnySpec = TypeVar("AnySpec", bound=Spec)
+
+
+def parse_spec(kind: type[AnySpec], keys: Mapping[str, Any], file: Path | None = None) -> AnySpec:
+    """Validate `keys`. Their paths are relative to `file`, when they came from one."""
+    given = {key: value for key, value in keys.items() if value is not None or key not in kind.model_fields}
+    try:
+        return kind.model_validate(given, context={"folder": file.absolute().parent} if file else None)
+    except ValidationError as error:
+        problems = "\n".join(dict.fromkeys(f"  {_describe(problem)}" for problem in error.errors()))
+        raise EvalcoreError(f"{file or 'The spec'} is not valid:\n{problems}") from None
+
+
+def load_spec(file: Path) -> Spec:
+    try:
+        keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise EvalcoreError(f"Cannot read the spec {file}: {error.strerror}. Check the path.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise EvalcoreError(f"{file} is not valid TOML in UTF-8: {error}.") from None
+    return parse_spec(ClassificationSpec, {"name": file.stem, **keys}, file)
+
+
+def _describe(problem: ErrorDetails) -> str:
+    # Pydantic puts the branch of a union, such as "list[str]", in the path too.
+    key = ".".join(str(part) for part in problem["loc"] if not any(sign in str(part) for sign in "[-"))
+    message = "this key is required." if problem["type"] == "missing" else problem["msg"]
+    message = message.removeprefix("Value error, ")
+    return f"{key}: {message}" if key else message

@@ -1,0 +1,126 @@
+"""Frames that move to disk when they outgrow memory.
+
+They go to an unnamed temporary file, which the system removes however the process ends.
+"""
+
+import io
+import tempfile
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import IO
+
+import polars as pl
+
+ROWS_IN_MEMORY = 2_000_000
+ROWS_PER_PART = 1_500_000
+PARTITIONS = 256
+
+Fetch = Callable[[], pl.DataFrame]
+
+
+class Scratch:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(prefix="evalcore-")  # noqa: SIM115 (it lives as long as this object)
+        weakref.finalize(self, file.close)
+        return file
+
+    def put(self, frame: pl.DataFrame) -> Fetch:
+        encoded = io.BytesIO()
+        frame.write_ipc_stream(encoded, compression="lz4")
+        with self._lock:
+            start = self._file.seek(0, io.SEEK_END)
+            return partial(self._get, start, self._file.write(encoded.getbuffer()))
+
+    def _get(self, start: int, size: int) -> pl.DataFrame:
+        with self._lock:
+            self._file.seek(start)
+            encoded = self._file.read(size)
+        return pl.read_ipc_stream(encoded)
+
+
+class Shelf:
+    """An append-only table."""
+
+    def __init__(self) -> None:
+        self.parts: list[pl.LazyFrame] = []
+        self._scratch = Scratch()
+        self._rows = 0
+
+    def add(self, frame: pl.DataFrame) -> None:
+        self._rows += frame.height
+        if self._rows <= ROWS_IN_MEMORY:
+            self.parts.append(frame.lazy())
+        else:
+            self.parts.append(pl.defer(self._scratch.put(frame), schema=frame.schema))
+
+
+class Pile:
+    """A group-by of any size, fed by any number of threads.
+
+    `merge` must give the same result however its input is split. Rows to which `family` gives the
+    same value come back in the same part.
+    """
+
+    # One for all piles: a merge keeps every core busy, and two at once would only double the memory.
+    _lock = threading.Lock()
+
+    def __init__(
+        self, merge: Callable[[pl.LazyFrame], pl.LazyFrame], family: Callable[[pl.DataFrame], pl.Series]
+    ) -> None:
+        self._merge = merge
+        self._family = family
+        self._frames: list[pl.DataFrame] = []
+        self._unmerged_rows = 0
+        self._spilled: defaultdict[int, list[Fetch]] = defaultdict(list)
+        self._spilled_rows: defaultdict[int, int] = defaultdict(int)
+        self._scratch = Scratch()
+
+    def add(self, frame: pl.DataFrame) -> None:
+        with self._lock:
+            self._frames.append(frame)
+            self._unmerged_rows += frame.height
+            if self._unmerged_rows > ROWS_IN_MEMORY:
+                self._compact()
+
+    def parts(self) -> Iterator[pl.DataFrame]:
+        if self._unmerged_rows:
+            self._compact()
+        if not self._spilled:
+            yield from self._frames
+            return
+        self._spill()
+        waiting: list[Fetch] = []
+        rows = 0
+        for partition, fetches in sorted(self._spilled.items()):
+            if waiting and rows + self._spilled_rows[partition] > ROWS_PER_PART:
+                yield self._merged([fetch() for fetch in waiting])
+                waiting, rows = [], 0
+            waiting += fetches
+            rows += self._spilled_rows[partition]
+        yield self._merged([fetch() for fetch in waiting])
+
+    def _merged(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
+        return self._merge(pl.concat(frames, how="diagonal_relaxed").lazy()).collect()
+
+    def _compact(self) -> None:
+        self._frames = [self._merged(self._frames)]
+        self._unmerged_rows = 0
+        if self._frames[0].height > ROWS_IN_MEMORY:
+            self._spill()
+
+    def _spill(self) -> None:
+        while self._frames:
+            frame = self._frames.pop()
+            keyed = frame.with_columns(partition=self._family(frame).hash() % PARTITIONS)
+            for (partition,), rows in keyed.partition_by(
+                "partition", as_dict=True, include_key=False
+            ).items():
+                self._spilled[partition].append(self._scratch.put(rows))
+                self._spilled_rows[partition] += rows.height

@@ -1,0 +1,1 @@
+"""The formulas, as SQL files that `evalcore.engine` runs."""

@@ -1,0 +1,30 @@
+-- A row is a ranked bin of one class, over all the slices and periods in a selection of rows from `tallies`.
+create or replace macro selected_bins(selection) as table
+
+with checked as (
+    select case
+        when count(distinct (evaluation, run_id, model)) > 1
+            then error('The selection mixes models or evaluations. Filter on one model of one evaluation.')
+        when count(distinct slice_by) > 1
+            then error('The selection counts rows twice, under different slicings. Filter on one slice_by.')
+        when count(distinct period is null) > 1
+            then error('The selection counts rows twice, by period and for all time. Filter on period.')
+        when count(distinct (period, slice, class, bin, sub_bin)) < count(*)
+            then error('The selection holds the same tally row twice. Remove the join or union that repeats it.')
+        else true
+    end as is_sound
+    from query_table(selection)
+),
+
+merged_selection as (
+    select
+        class as series,
+        min(score_min) as score_min,
+        max(score_max) as score_max,
+        sum(columns('^(positive|negative)'))
+    from query_table(selection)
+    group by class, bin, sub_bin
+)
+
+from ranked_bins('merged_selection')
+where (select is_sound from checked);
