@@ -1,6 +1,6 @@
 """ROC, precision-recall, calibration and F1 curves, across models or across one model's classes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -29,23 +29,60 @@ class Chart:
     style: dict[str, Any] = field(default_factory=dict)
 
 
-def _chart(name: str, title: str, table: str, x: tuple[str, str], y: tuple[str, str], **others: Any) -> Chart:
-    return Chart(name, title, table, pl.col(x[0]), pl.col(y[0]), x[1], y[1], **others)
-
-
-ROC = _chart(
-    "roc", "ROC", "curves", ("fpr", "False positive rate"), ("tpr", "True positive rate"),
-    metric="roc_auc", metric_label="AUC", averages=("macro", "micro"), diagonal="Chance",
-)  # fmt: skip
-PRECISION_RECALL = _chart(
-    "precision_recall", "Precision and recall", "curves", ("tpr", "Recall"), ("precision", "Precision"),
-    metric="average_precision", metric_label="AP", averages=("micro",), style={"drawstyle": "steps-pre"},
-)  # fmt: skip
-CALIBRATION = _chart(
-    "calibration", "Calibration", "calibration", ("mean_score", "Mean score"), ("positive_rate", "Share of positives"),
-    metric="ece", metric_label="ECE", averages=("micro",), diagonal="Perfect", style={"marker": "o", "markersize": 3.5},
-)  # fmt: skip
-CHARTS = {"binary": [ROC, PRECISION_RECALL, CALIBRATION], "multiclass": [ROC, PRECISION_RECALL, CALIBRATION]}
+ROC = Chart(
+    name="roc",
+    title="ROC",
+    table="curves",
+    x=pl.col("fpr"),
+    y=pl.col("tpr"),
+    x_label="False positive rate",
+    y_label="True positive rate",
+    metric="roc_auc",
+    metric_label="AUC",
+    averages=("macro", "micro"),
+    diagonal="Chance",
+)
+PRECISION_RECALL = Chart(
+    name="precision_recall",
+    title="Precision and recall",
+    table="curves",
+    x=pl.col("tpr"),
+    y=pl.col("precision"),
+    x_label="Recall",
+    y_label="Precision",
+    metric="average_precision",
+    metric_label="AP",
+    averages=("micro",),
+    style={"drawstyle": "steps-pre"},
+)
+CALIBRATION = Chart(
+    name="calibration",
+    title="Calibration",
+    table="calibration",
+    x=pl.col("mean_score"),
+    y=pl.col("positive_rate"),
+    x_label="Mean score",
+    y_label="Share of positives",
+    metric="ece",
+    metric_label="ECE",
+    averages=("micro",),
+    diagonal="Perfect",
+    style={"marker": "o", "markersize": 3.5},
+)
+BOX_PRECISION_RECALL = replace(
+    PRECISION_RECALL,
+    title="Precision and recall at IoU 0.5",
+    # COCO's AP is the area under the best precision at each recall or beyond.
+    y=pl.col("precision").fill_null(0).cum_max(reverse=True).over("class"),
+    y_label="Interpolated precision",
+    metric="ap_50",
+    averages=("macro",),
+)
+CHARTS = {
+    "binary": [ROC, PRECISION_RECALL, CALIBRATION],
+    "multiclass": [ROC, PRECISION_RECALL, CALIBRATION],
+    "detection": [BOX_PRECISION_RECALL],
+}
 
 
 class Line(NamedTuple):

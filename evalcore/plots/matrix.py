@@ -1,5 +1,7 @@
 """The confusion matrix."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from matplotlib.colors import PowerNorm
@@ -44,9 +46,14 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
     image = axes.imshow(matrix, cmap="Blues", norm=norm, interpolation="nearest")
     is_weighted = (confusion["weight"] != confusion["count"]).any()
     unit = "Share of the true class" if normalized else "Weight" if is_weighted else "Count"
-    figure.colorbar(image, shrink=0.7, aspect=25, label=unit).outline.set_visible(False)  # type: ignore[operator]
+    figure.colorbar(image, shrink=0.7, aspect=25, label=unit).outline.set_visible(False)
     size = 10 if is_annotated else 7
-    slant = {"rotation": 45 if is_annotated else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+    slant: dict[str, Any] = {
+        "rotation": 45 if is_annotated else 90,
+        "ha": "right",
+        "va": "center",
+        "rotation_mode": "anchor",
+    }
     axes.set_xticks(range(len(names)), names, size=size, **(slant if longest > 4 or not is_annotated else {}))
     axes.set_yticks(range(len(names)), names, size=size)
     axes.set(xlabel=columns, ylabel=rows, title=title)

@@ -1,0 +1,62 @@
+"""The `evaluate-detection` command."""
+
+import csv
+from typing import Any
+
+import click
+
+from evalcore.cli import options
+from evalcore.cli.running import run_here
+
+
+def _pairs(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str] | None:
+    pairs = {name: value for name, _, value in (text.partition("=") for text in texts)}
+    if len(pairs) < len(texts) or not all(pairs.values()):
+        raise click.BadParameter("give NAME=VALUE, with each name once.")
+    return pairs or None
+
+
+def _box(_context: click.Context, _option: click.Parameter, text: str | None) -> str | list[str] | None:
+    columns = next(csv.reader([text or ""], skipinitialspace=True), [])
+    return columns[0] if len(columns) == 1 else columns or None
+
+
+@click.command()
+@click.argument("source", nargs=-1)
+@click.option("--truth", metavar="BOXES", multiple=True, help="A box table, COCO JSON or YOLO label folder.")
+@click.option(
+    "--model",
+    "models",
+    metavar="NAME=DETECTIONS",
+    multiple=True,
+    callback=_pairs,
+    help="One of several models, in place of SOURCE. May repeat.",
+)
+@click.option(
+    "--box-format", metavar="xyxy|xywh|cxcywh", help="Of tables whose column names do not state it."
+)
+@click.option("--box", metavar="COLUMNS", callback=_box, help="Four columns (a,b,c,d), or one list column.")
+@click.option(
+    "--column",
+    "columns",
+    metavar="ROLE=COLUMN",
+    multiple=True,
+    callback=_pairs,
+    help="The column for image, class, score, crowd, area, width or height. May repeat.",
+)
+@click.option("--normalized/--pixels", default=None, help="The unit of tables' boxes. Default: pixels.")
+@click.option("--images", metavar="PATH", help="A table of image attributes, or a folder of the pictures.")
+@click.option("--image-key", metavar="id|file_name", help="How detections refer to COCO's images.")
+@click.option("--names", metavar="FILE", help="YOLO's data.yaml, or a file with one class name a line.")
+@click.option("--classes", metavar="A,B,C", help="All the classes, in the order of the matrix.")
+@click.option(
+    "--category-offset", metavar="N", type=int, help="Subtract this from detections' class numbers."
+)
+@click.option("--iou", metavar="SHARE", type=float, help="The matrix pairs boxes above this. Default: 0.45.")
+@click.option("--confidence", metavar="SCORE", type=float, help="The matrix's cut-off. Default: 0.25.")
+@options.common
+def evaluate_detection(**given: Any) -> None:
+    """Evaluate object detectors on box tables, COCO JSON or YOLO folders."""
+    run_here("DetectionSpec", options.spec_keys(given))

@@ -1,0 +1,79 @@
+"""What every reader hands over, and the checks that all boxes pass whatever their source."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NoReturn, Protocol
+
+import numpy as np
+import polars as pl
+
+from evalcore.detection.arrays import Array, Columns
+from evalcore.errors import EvalcoreError
+from evalcore.spec.detection import BoxFormat
+
+COORDINATES = ("first", "second", "third", "fourth")
+LARGEST_SHARE = 2.0
+"""Normalised boxes may stick out of the image, but one that reaches this far is in pixels."""
+
+
+@dataclass(frozen=True)
+class BoxBlock:
+    rows: pl.DataFrame
+    """`image`, `class` and the coordinates; and `score`, `crowd`, `area` and `file` where there are any."""
+    box_format: BoxFormat
+    place: str
+    filtered: int = 0
+
+    def refuse(self, is_bad: Array | pl.Series, problem: str) -> None:
+        """`problem` continues "the box ... on image ...". It may name the row's values in braces."""
+        if is_bad.any():
+            self.blame(int(np.argmax(np.asarray(is_bad))), problem)
+
+    def blame(self, row: int, problem: str) -> NoReturn:
+        values = self.rows.row(row, named=True)
+        box = ", ".join("null" if values[name] is None else f"{values[name]:g}" for name in COORDINATES)
+        raise EvalcoreError(
+            f"In {values.get('file', self.place)}, the box [{box}] on image {values['image']!r} "
+            f"{problem.format_map(values)}."
+        )
+
+
+class BoxPart(Protocol):
+    """As much of a source as one job reads."""
+
+    def blocks(self) -> Iterator[BoxBlock]: ...
+
+
+def checked_boxes(block: BoxBlock) -> Columns:
+    """The boxes as `x`, `y`, `w` and `h`, which is how COCO computes with them."""
+    a, b, c, d = (block.rows[name].to_numpy() for name in COORDINATES)
+    block.refuse(
+        ~(np.isfinite(a) & np.isfinite(b) & np.isfinite(c) & np.isfinite(d)),
+        "has a missing, NaN or infinite coordinate. Mend or remove it",
+    )
+    if block.box_format == "xyxy":
+        c, d = np.subtract(c, a, dtype=np.float64), np.subtract(d, b, dtype=np.float64)
+    elif block.box_format == "cxcywh":
+        a, b = np.subtract(a, c / 2, dtype=np.float64), np.subtract(b, d / 2, dtype=np.float64)
+    block.refuse(
+        (c < 0) | (d < 0),
+        f"is inverted: read as {block.box_format}, its width or height is negative. Mend it, or check `box_format`",
+    )
+    return {"x": a, "y": b, "w": c, "h": d}
+
+
+def reach(boxes: Columns) -> float:
+    """How far from the origin the boxes extend."""
+    return float(max((boxes["x"] + boxes["w"]).max(initial=0), (boxes["y"] + boxes["h"]).max(initial=0)))
+
+
+def in_pixels(block: BoxBlock, boxes: Columns, sizes: Array | None) -> Columns:
+    """Scale normalised boxes by their images' sizes. IoU does not depend on them, so they may be unknown."""
+    block.refuse(
+        (boxes["x"] + boxes["w"] > LARGEST_SHARE) | (boxes["y"] + boxes["h"] > LARGEST_SHARE),
+        "should be in shares of the image's size, but lies far beyond 1. If it is in pixels, set "
+        "`normalized = false`",
+    )
+    if sizes is None:
+        return boxes
+    return {name: boxes[name] * sizes[:, axis] for name, axis in zip("xywh", (0, 1, 0, 1), strict=True)}

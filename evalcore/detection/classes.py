@@ -1,0 +1,132 @@
+"""The classes of an evaluation, and how each source refers to them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from evalcore.detection.arrays import Array
+from evalcore.detection.boxes import BoxBlock
+from evalcore.detection.inputs import BoxInput
+from evalcore.detection.lookup import UNKNOWN, Lookup
+from evalcore.detection.yolo import NAMES_FILE, read_names
+from evalcore.errors import EvalcoreError, listing
+from evalcore.labels import in_natural_order, label_texts, refuse_lookalikes
+from evalcore.spec import DetectionSpec
+from evalcore.tables import BACKGROUND
+
+MOST_CLASSES = 65_535
+
+
+@dataclass(frozen=True)
+class ClassKeys:
+    lookup: Lookup
+    known: str
+    """What to say when a class is unknown."""
+
+    def numbers(self, block: BoxBlock) -> Array:
+        numbers = self.lookup.find(block.rows["class"])
+        known = self.known.replace("{", "{{").replace("}", "}}")
+        block.refuse(numbers == UNKNOWN, f"has the unknown class {{class!r}}. {known}")
+        return numbers.astype(np.uint16)
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: list[str]
+    categories: dict[str, str]
+    """Names by COCO's category ids, if the truth has any."""
+    yolo_names: dict[str, str]
+    """Names by YOLO's class numbers, if known."""
+
+    def keys_of_truth(self, truth: BoxInput) -> ClassKeys:
+        if truth.format == "coco":
+            return self._keys(self.categories, "Add it to 'categories'")
+        by_name = {} if truth.format == "yolo" and self.yolo_names else self._by_name()
+        return self._keys(self.yolo_names, "Check `names` and `classes`", by_name)
+
+    def keys_of_detections(self, found: BoxInput, truth: BoxInput) -> ClassKeys:
+        offset = found.layout.category_offset
+        if found.format == "yolo" and truth.format == "coco" and not self.yolo_names:
+            raise EvalcoreError(
+                f"YOLO's class numbers in {found} are not the category ids of {truth}. Give `names`, the "
+                "model's data.yaml or names file, so that the classes can be matched by name."
+            )
+        is_yolo_numbered = truth.format == "yolo" or (truth.format == "table" and bool(self.yolo_names))
+        if found.format == "coco" and is_yolo_numbered and offset is None:
+            raise EvalcoreError(
+                f"The category ids in {found} may count from 0 or from 1, depending on the version of Ultralytics "
+                "that wrote them, and the wrong choice shifts every class. Set `category_offset` to the id of "
+                "YOLO's class 0."
+            )
+        by_yolo = self.yolo_names and (truth.format != "coco" or found.format == "yolo" or offset is not None)
+        numbering = self.yolo_names if by_yolo else self.categories
+        if offset is None and found.format != "yolo":
+            by_name = {} if found.format == "coco" and numbering else self._by_name()
+        else:
+            numbered = (numbering or self._by_name()).items()
+            numbering = {
+                str(int(n) + (offset or 0)): name for n, name in numbered if n.removeprefix("-").isdecimal()
+            }
+            by_name = {}
+        remedy = "If the truth merely lacks it, list all in `classes`; if it is a number, check `names` and `category_offset`"
+        return self._keys(numbering, remedy, by_name)
+
+    def _by_name(self) -> dict[str, str]:
+        return {name: name for name in self.names}
+
+    def _keys(
+        self, numbering: dict[str, str], remedy: str, by_name: dict[str, str] | None = None
+    ) -> ClassKeys:
+        place = {name: number for number, name in enumerate(self.names)}
+        entries = [entry for entry in (*numbering.items(), *(by_name or {}).items()) if entry[1] in place]
+        keys = pl.Series([key for key, _ in entries], dtype=pl.String)
+        lookup = Lookup(keys, np.array([place[name] for _, name in entries]))
+        shown = [f"{key}: {name}" for key, name in numbering.items() if name in place] or self.names
+        if by_name and any(by_name.get(key, name) != name for key, name in numbering.items()):
+            remedy = (
+                "Some names are also other classes' numbers, so give numbers and set `category_offset = 0`"
+            )
+        return ClassKeys(lookup, f"The classes are {listing(shown)}. {remedy}")
+
+
+def decide_classes(
+    spec: DetectionSpec, truth: BoxInput, categories: pl.DataFrame | None, seen: list[str]
+) -> Classes:
+    """`seen` are the classes that the truth's boxes have, as it spells them."""
+    beside_labels = Path(str(truth.layout.source[0])) / NAMES_FILE if truth.format == "yolo" else None
+    file = spec.names or (beside_labels if beside_labels and beside_labels.is_file() else None)
+    yolo_names = _spelled(read_names(file, spec.encoding)) if file else {}
+    by_id = {}
+    if categories is not None:
+        by_id = _spelled(dict(categories.select("id", pl.coalesce("name", "id")).iter_rows()))
+        by_id = {key: by_id[key] for key in in_natural_order(by_id)}
+        # Roboflow repeats a class's name in an unused parent category.
+        uses, used = Counter(by_id.values()), set(seen)
+        by_id = {
+            key: f"{name} ({key})" if uses[name] > 1 and key not in used else name
+            for key, name in by_id.items()
+        }
+    declared = list((by_id or yolo_names).values())
+    if not (spec.classes or declared):
+        refuse_lookalikes(seen, str(truth))
+    names = label_texts(spec.classes) if spec.classes else declared or in_natural_order(seen)
+    for listed, place in ((declared, truth if by_id else file), (names, "`classes`")):
+        if repeated := [name for name, count in Counter(listed).items() if count > 1]:
+            raise EvalcoreError(f"In {place}, several classes are called {listing(repeated)}. Rename them.")
+    if BACKGROUND in names:
+        raise EvalcoreError(
+            f"The class name {BACKGROUND!r} is kept for the matrix's own use. Rename that class."
+        )
+    if not 0 < len(names) <= MOST_CLASSES:
+        raise EvalcoreError(
+            f"{truth} has {len(names):,} classes, and there must be from 1 to {MOST_CLASSES:,}. Check its class "
+            "column, or list the classes in `classes`."
+        )
+    return Classes(names, by_id, yolo_names)
+
+
+def _spelled(names: dict[str, str]) -> dict[str, str]:
+    return dict(zip(label_texts(names), label_texts(names.values()), strict=True))

@@ -1,0 +1,156 @@
+"""The first step: read a model's detections in any order, check them, and deal them into buckets of images."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from evalcore.detection.arrays import Array, Columns, take
+from evalcore.detection.boxes import LARGEST_SHARE, BoxBlock, BoxPart, checked_boxes, in_pixels, reach
+from evalcore.detection.classes import ClassKeys
+from evalcore.detection.inputs import BoxInput
+from evalcore.detection.lookup import UNKNOWN, Lookup
+from evalcore.detection.stacks import Parcel, Stack
+from evalcore.detection.truth import Truth
+from evalcore.errors import EvalcoreError, listing
+
+BUCKET_BITS = 12
+SURELY_PIXELS = 8
+ULTRALYTICS_RESULTS = "predictions.json"
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Ranges of consecutive images. There are a few thousand, however many images there are."""
+
+    images: int
+
+    @property
+    def shift(self) -> int:
+        return max(0, self.images.bit_length() - BUCKET_BITS)
+
+    def stack(self, boxes: Columns, folder: Path | None) -> Stack:
+        return Stack(boxes, boxes["image"] >> self.shift, (self.images >> self.shift) + 1, folder)
+
+    def images_in(self, buckets: range) -> range:
+        return range(buckets.start << self.shift, buckets.stop << self.shift)
+
+
+@dataclass(frozen=True)
+class Guide:
+    """What is needed of the truth to read one model's detections."""
+
+    images: Lookup
+    known_images: str
+    classes: ClassKeys
+    buckets: Buckets
+    sizes: Array | None
+    is_kept: Array | None
+    is_normalized: bool
+    confidence: float
+
+
+@dataclass(frozen=True)
+class DealingJob:
+    part: BoxPart
+    guide: Parcel[Guide]
+    folder: Path | None
+
+
+@dataclass
+class Dealt:
+    stacks: list[Stack] = field(default_factory=list)
+    filtered: int = 0
+    least_score: float = np.inf
+    most_score: float = -np.inf
+    reach: float = 0
+
+    def add(self, other: "Dealt") -> None:
+        self.stacks += other.stacks
+        self.filtered += other.filtered
+        self.least_score = min(self.least_score, other.least_score)
+        self.most_score = max(self.most_score, other.most_score)
+        self.reach = max(self.reach, other.reach)
+
+
+def make_guide(found: BoxInput, truth: Truth, confidence: float) -> Guide:
+    images = truth.images
+    if found.is_normalized != truth.input.is_normalized and images.sizes is None:
+        shares, pixels = (found, truth.input) if found.is_normalized else (truth.input, found)
+        raise EvalcoreError(
+            f"The boxes of {shares} are normalised and those of {pixels} are in pixels, so the images' sizes are "
+            "needed. Give `images`: the folder of pictures, or a table with image, width and height."
+        )
+    lookup, names, remedy = images.by_id, images.ids, 'If they go by file name, set `image_key = "file_name"`'
+    if images.file_names is not None and _goes_by_file_name(found, truth):
+        lookup, names = Lookup(images.file_names, by_stem=True), images.file_names
+        remedy = "File names must also differ in more than their folders and suffixes"
+    declaring = {
+        "table": "Declare an image without objects by a truth row with a null box",
+        "coco": "Declare an image without objects in the truth's 'images'",
+        "yolo": "Check that `images` has all the pictures",
+    }
+    known = f"{truth.input} has {listing(names.head(3))} and so on. {declaring[truth.input.format]}. {remedy}"
+    classes = truth.classes.keys_of_detections(found, truth.input)
+    buckets = Buckets(len(images.ids))
+    return Guide(
+        lookup, known, classes, buckets, images.sizes, images.is_kept, found.is_normalized, confidence
+    )
+
+
+def _goes_by_file_name(found: BoxInput, truth: Truth) -> bool:
+    if found.layout.image_key or found.format == "yolo":
+        return found.layout.image_key != "id"
+    if found.format != "coco" or not str(found).endswith(ULTRALYTICS_RESULTS):
+        return False
+    # Ultralytics writes file stems, but others use this file name too, and a stem may look like an id.
+    assert truth.images.file_names is not None
+    by_name = Lookup(truth.images.file_names, by_stem=True)
+    for block in found.parts[0].blocks():
+        as_ids, as_names = (keys.find(block.rows["image"]) for keys in (truth.images.by_id, by_name))
+        if (as_ids != UNKNOWN).all() and (as_names != UNKNOWN).all() and (as_ids != as_names).any():
+            raise EvalcoreError(
+                f"The image ids in {found} fit both the ids and the file names of {truth.input}, which are "
+                "different images. Set `image_key` to 'file_name' if Ultralytics wrote it, or else to 'id'."
+            )
+        return bool((as_names != UNKNOWN).sum() > (as_ids != UNKNOWN).sum())
+    return False
+
+
+def read_detections(job: DealingJob) -> Dealt:
+    guide, dealt = job.guide.open(), Dealt()
+    for block in job.part.blocks():
+        boxes = _numbered(block, guide)
+        scores, filtered = boxes["score"], block.filtered + block.rows.height - len(boxes["score"])
+        least, most = float(scores.min(initial=np.inf)), float(scores.max(initial=-np.inf))
+        dealt.add(Dealt([guide.buckets.stack(boxes, job.folder)], filtered, least, most, reach(boxes)))
+    return dealt
+
+
+def _numbered(block: BoxBlock, guide: Guide) -> Columns:
+    image = guide.images.find(block.rows["image"])
+    if (is_unknown := image == UNKNOWN).any():
+        problem = "is on an image that the truth does not declare"
+        if is_unknown.all() and len(image) > 1:
+            problem += ", like all near it: the two sides seem to share no image"
+        block.refuse(is_unknown, f"{problem}. {guide.known_images}".replace("{", "{{").replace("}", "}}"))
+    boxes, score = checked_boxes(block), block.rows["score"].to_numpy()
+    block.refuse(~np.isfinite(score), "has a missing, NaN or infinite score. Mend or remove it")
+    if guide.is_normalized:
+        boxes = in_pixels(block, boxes, None if guide.sizes is None else guide.sizes[image])
+    boxes |= {"image": image, "class": guide.classes.numbers(block), "score": score}
+    boxes["is_confident"] = score > guide.confidence  # in the column's own type, as a user's SQL compares
+    return boxes if guide.is_kept is None else take(boxes, guide.is_kept[image])
+
+
+def refuse_mixed_units(found: BoxInput, dealt: Dealt, truth: Truth) -> None:
+    """Boxes in shares of the image never overlap boxes in pixels, which would pass for a useless model."""
+    sides = [(found, dealt.reach), (truth.input, truth.reach)]
+    for (small, its_reach), (large, other_reach) in (sides, sides[::-1]):
+        is_unstated = small.layout.normalized is None and not small.is_normalized
+        if is_unstated and 0 < its_reach < LARGEST_SHARE and other_reach >= SURELY_PIXELS:
+            raise EvalcoreError(
+                f"The boxes of {small} all end within {its_reach:.3g}, while those of {large} reach "
+                f"{other_reach:.4g}. Set `normalized` for the former: true for shares of the image's size, "
+                "false for pixels."
+            )

@@ -1,0 +1,83 @@
+"""Which of the three formats a source is in, and the parts that it is read in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evalcore.detection.box_tables import open_table, table_parts
+from evalcore.detection.boxes import BoxPart
+from evalcore.detection.coco import BYTES_PER_RESULT, ResultsPart
+from evalcore.detection.yolo import label_files, yolo_parts
+from evalcore.errors import EvalcoreError, without_credentials
+from evalcore.runner import worker_count
+from evalcore.sources import DataFile
+from evalcore.sources.expressions import parse_expressions
+from evalcore.sources.files import FORMATS, find_files
+from evalcore.spec.detection import BoxSource, DetectionSpec, SourceFormat
+
+MOST_BOXES_PER_YOLO_FILE = 300
+
+
+@dataclass(frozen=True)
+class BoxInput:
+    layout: BoxSource
+    format: SourceFormat
+    parts: Sequence[BoxPart]
+    files: Sequence[DataFile | Path]
+    estimated_rows: int | None
+
+    def __str__(self) -> str:
+        first = self.layout.source[0]
+        return without_credentials(first) if isinstance(first, str) else f"the {type(first).__name__}"
+
+    @property
+    def is_normalized(self) -> bool:
+        if self.format == "yolo":
+            return self.layout.normalized is not False
+        return self.layout.normalized is True
+
+    @property
+    def yolo_images(self) -> list[str]:
+        return [file.stem for file in self.files if isinstance(file, Path)]
+
+
+def open_input(spec: DetectionSpec, own: BoxSource, *, is_truth: bool) -> BoxInput:
+    kind = own.format or _format_of(own.source)
+    layout = spec.layout_of(own, kind)
+    if kind == "table":
+        source = open_table(spec, layout, parse_expressions(layout.where, layout.derive, spec.timezone))
+        parts = table_parts(source, layout, worker_count(spec), is_truth=is_truth)
+        return BoxInput(layout, kind, parts, source.files, source.estimate_rows())
+    if own.where or own.derive or own.box or own.box_format or own.columns:
+        raise EvalcoreError(
+            f"{own.source[0]} is in {kind.upper()}'s format, and a source's `where`, `derive`, `box`, `box_format` "
+            "and `columns` are for tables. Remove them."
+        )
+    if not all(isinstance(location, str) for location in layout.source):
+        raise EvalcoreError(f"`format = {kind!r}` is for files, and a frame is a table. Remove `format`.")
+    if kind == "yolo":
+        labels = label_files(layout.source)
+        rows = MOST_BOXES_PER_YOLO_FILE * len(labels)
+        return BoxInput(layout, kind, yolo_parts(labels, spec.encoding, is_truth=is_truth), labels, rows)
+    files = find_files(layout.source)
+    is_size_known = all(file.size and not file.compression for file in files)
+    estimate = sum(file.size for file in files) // BYTES_PER_RESULT if is_size_known else None
+    return BoxInput(layout, kind, list(map(ResultsPart, files)), files, estimate)
+
+
+def _format_of(locations: list[Any]) -> SourceFormat:
+    """By the files' names alone."""
+    if not all(isinstance(location, str) for location in locations):
+        return "table"
+    if all(_holds_only_text_files(Path(location)) for location in locations):
+        return "yolo"
+    is_json = [".json" in Path(repr(file).lower()).suffixes[-2:] for file in find_files(locations)]
+    if any(is_json) and not all(is_json):
+        raise EvalcoreError(f"{locations[0]} has both JSON and other files. Choose one kind with a glob.")
+    return "coco" if all(is_json) else "table"
+
+
+def _holds_only_text_files(folder: Path) -> bool:
+    suffixes = {path.suffix.lower() for path in folder.rglob("*")} if folder.is_dir() else set()
+    return ".txt" in suffixes and not suffixes & (FORMATS.keys() - {"", ".json"})

@@ -1,0 +1,81 @@
+"""From the ways in which files name an image or a class, to its number."""
+
+import numpy as np
+import polars as pl
+
+from evalcore.detection.arrays import Array
+from evalcore.labels import label_text
+
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".avif")
+UNKNOWN = -1
+DENSE_SPAN = 1 << 22
+
+
+def key_text(values: pl.Series) -> pl.Series:
+    return values.cast(pl.String) if values.dtype.is_integer() else label_text(values)
+
+
+def stems(names: pl.Series) -> pl.Series:
+    """File names without their folders and picture suffixes."""
+    suffix = "|".join(suffix[1:] for suffix in PICTURE_SUFFIXES)
+    return names.str.replace(r"^.*[/\\]", "").str.replace(rf"(?i)\.({suffix})$", "")
+
+
+class Lookup:
+    """A key that would stand for two numbers stands for neither."""
+
+    def __init__(self, keys: pl.Series, numbers: Array | None = None, *, by_stem: bool = False) -> None:
+        self._by_stem = by_stem
+        numbers = np.arange(len(keys)) if numbers is None else numbers
+        entries = pl.DataFrame({"key": stems(keys) if by_stem else keys, "number": numbers.astype(np.int32)})
+        if by_stem:  # Ultralytics writes the stem 000139 as the number 139
+            short = entries.with_columns(pl.col("key").str.extract(r"^0+(\d+)$"))
+            entries = pl.concat([entries, short.join(entries, on="key", how="anti")])
+        entries = entries.drop_nulls()
+        if entries["key"].n_unique() < entries.height:
+            entries = entries.unique().unique("key", keep="none")
+        self._entries = entries
+        self._by_integer = _dense_table(entries)
+
+    def find(self, values: pl.Series) -> Array:
+        """Each value's number, or `UNKNOWN`."""
+        integers = self._as_integers(values)
+        if integers is not None and self._by_integer is not None:
+            found: Array = self._by_integer.take(integers.to_numpy(), mode="clip")
+            return found
+        distinct = values.unique().drop_nulls()
+        if distinct.is_empty():
+            return np.full(len(values), UNKNOWN, np.int32)
+        text = stems(key_text(distinct)) if self._by_stem else key_text(distinct)
+        numbers = text.to_frame("key").join(self._entries, on="key", how="left", maintain_order="left")[
+            "number"
+        ]
+        found = (
+            values.to_physical()
+            .replace_strict(distinct.to_physical(), numbers, default=None)
+            .fill_null(UNKNOWN)
+            .to_numpy()
+        )
+        return found
+
+    @staticmethod
+    def _as_integers(values: pl.Series) -> pl.Series | None:
+        """The values as integers from 0 up, if nothing is lost by that."""
+        if values.dtype == pl.String and values.str.contains(r"^(?:0|[1-9][0-9]{0,17})$").all():
+            values = values.cast(pl.Int64)
+        if not values.dtype.is_integer() or values.has_nulls() or (values < 0).any():
+            return None
+        integers = values.cast(pl.Int64, strict=False)
+        return None if integers.has_nulls() else integers
+
+
+def _dense_table(entries: pl.DataFrame) -> Array | None:
+    """Numbers by integer key, ending in `UNKNOWN` for all larger ones. None if the keys are too far apart."""
+    integer = pl.col("key").cast(pl.UInt64, strict=False)
+    whole = entries.filter(integer.cast(pl.String) == pl.col("key")).select(integer, "number")
+    keys = whole["key"].to_numpy()
+    if keys.max(initial=0) > DENSE_SPAN:
+        return None
+    table = np.full(int(keys.max(initial=0)) + 2, UNKNOWN, np.int32)
+    table[keys] = whole["number"].to_numpy()
+    return table

@@ -1,0 +1,185 @@
+"""The ground truth: its images, its classes and its boxes, read once for all models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from evalcore.detection.arrays import Array, Columns, concatenate, take
+from evalcore.detection.boxes import COORDINATES, BoxBlock, checked_boxes, in_pixels, reach
+from evalcore.detection.classes import Classes, ClassKeys, decide_classes
+from evalcore.detection.coco import CocoDataset, read_dataset, read_image_attributes
+from evalcore.detection.images import Images, ImageTable, assign_views, id_order, open_image_table
+from evalcore.detection.inputs import BoxInput, open_input
+from evalcore.detection.lookup import UNKNOWN, Lookup, key_text, stems
+from evalcore.detection.rules import area_bits
+from evalcore.errors import EvalcoreError, listing
+from evalcore.sources import DataFile
+from evalcore.spec import DetectionSpec
+
+CROWD_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+
+
+@dataclass(frozen=True)
+class Truth:
+    input: BoxInput
+    images: Images
+    classes: Classes
+    views: pl.DataFrame
+    """The slice that each view stands for."""
+    boxes: Columns
+    reach: float
+    """How far the boxes extend, in the units that they are matched in."""
+
+    @property
+    def is_in_pixels(self) -> bool:
+        if self.input.is_normalized:
+            return self.images.sizes is not None
+        is_unit_stated = self.input.format != "table" or self.input.layout.normalized is False
+        return is_unit_stated or not 0 < self.reach <= 1.01
+
+
+def read_truth(spec: DetectionSpec, detections: Sequence[BoxInput]) -> Truth:
+    source = open_input(spec, spec.truth, is_truth=True)
+    table = open_image_table(spec)
+    dataset = read_dataset(_only_file(source)) if source.format == "coco" else None
+    blocks = [dataset.annotations] if dataset else [block for part in source.parts for block in part.blocks()]
+    if dataset:
+        images = _coco_images(dataset)
+    elif source.format == "yolo":
+        images = _yolo_images(source, table, detections)
+    else:
+        images = _listed_images(_distinct(blocks, "image"))
+    if images.ids.is_empty():
+        raise EvalcoreError(f"There are no images in {source}. Check `truth`.")
+    if source.is_normalized or any(found.is_normalized for found in detections):
+        _find_sizes(spec, source, table, images)
+    attributes = None
+    if spec.by or spec.where:
+        attributes = (table or _own_image_table(spec, source, images)).attributes(images)
+    if attributes is not None and spec.where:
+        images.is_kept = np.bincount(attributes["number"].to_numpy(), minlength=len(images.ids)) > 0
+
+    if source.format == "table":
+        blocks = list(map(_without_blank_rows, blocks))
+    classes = decide_classes(
+        spec, source, dataset.categories if dataset else None, _distinct(blocks, "class").to_list()
+    )
+    keys = classes.keys_of_truth(source)
+    boxes = concatenate([_numbered(block, source, images, keys) for block in blocks])
+    return Truth(source, images, classes, assign_views(spec, images, attributes), boxes, reach(boxes))
+
+
+def _only_file(source: BoxInput) -> DataFile:
+    if len(source.files) > 1:
+        raise EvalcoreError(
+            f"{source} stands for {len(source.files)} files. COCO ground truth is one; name it."
+        )
+    assert isinstance(source.files[0], DataFile)
+    return source.files[0]
+
+
+def _distinct(blocks: Sequence[BoxBlock], column: str) -> pl.Series:
+    texts = [key_text(block.rows[column].unique()) for block in blocks]
+    return pl.concat([pl.Series(dtype=pl.String), *texts]).drop_nulls().unique()
+
+
+def _listed_images(ids: pl.Series, *, by_stem: bool = False) -> Images:
+    ids = ids.gather(id_order(ids))
+    return Images(ids, Lookup(ids, by_stem=by_stem), None if by_stem else ids)
+
+
+def _coco_images(dataset: CocoDataset) -> Images:
+    listed = dataset.images[id_order(dataset.images["id"], as_text=dataset.has_text_ids)]
+    ids = key_text(listed["id"])
+    return Images(ids, Lookup(ids), listed["file_name"], listed.select("width", "height").to_numpy())
+
+
+def _yolo_images(source: BoxInput, table: ImageTable | None, detections: Sequence[BoxInput]) -> Images:
+    """An image needs no label file. So without `images`, the detections say which others there are."""
+    if table:
+        return _listed_images(stems(table.ids()).unique(), by_stem=True)
+    labelled = pl.Series(source.yolo_images, dtype=pl.String)
+    ids, lookup = [labelled], Lookup(labelled, by_stem=True)
+    for found in (found for found in detections if found.is_normalized):
+        named = pl.Series(found.yolo_images, dtype=pl.String)
+        if found.format != "yolo":
+            named = pl.concat(
+                [named, *(_distinct([b], "image") for part in found.parts for b in part.blocks())]
+            )
+        is_new = lookup.find(named) == UNKNOWN
+        if len(named) and is_new.all():
+            raise EvalcoreError(
+                f"{found} and {source} share no image: the one has {listing(named, 3)}, and the other "
+                f"{listing(labelled, 3)}. Check that both are of the same split."
+            )
+        ids.append(stems(named.filter(is_new)))
+    return _listed_images(pl.concat(ids).unique(), by_stem=True)
+
+
+def _find_sizes(spec: DetectionSpec, source: BoxInput, table: ImageTable | None, images: Images) -> None:
+    sizes = table.sizes(images) if table else None
+    if sizes is None and source.format == "table":
+        sizes = _own_image_table(spec, source, images).sizes(images)
+    images.sizes = images.sizes if sizes is None else sizes
+    if images.sizes is not None and np.isnan(images.sizes).all():
+        images.sizes = None
+    if images.sizes is not None and (is_unknown := ~(images.sizes > 0).all(axis=1)).any():
+        raise EvalcoreError(
+            f"Normalised boxes need their images' sizes, but {table or source} has no width and height for "
+            f"{listing(images.ids.filter(pl.Series(is_unknown)), 5)}. Add them."
+        )
+
+
+def _own_image_table(spec: DetectionSpec, source: BoxInput, images: Images) -> ImageTable:
+    if source.format == "table":
+        return ImageTable(spec, source.layout.source, is_boxes=True)
+    if source.format == "coco":
+        return ImageTable(spec, [read_image_attributes(_only_file(source))])
+    return ImageTable(spec, [images.ids.to_frame("image")])
+
+
+def _without_blank_rows(block: BoxBlock) -> BoxBlock:
+    """A row without a box only declares its image."""
+    block.refuse(block.rows["image"].is_null(), "has no image. Fill it in")
+    is_null = pl.all_horizontal(pl.col(COORDINATES).is_null())
+    # pandas writes NaN for null.
+    is_nan = pl.all_horizontal(pl.col(COORDINATES).is_nan()).fill_null(False) & pl.col("class").is_null()
+    return replace(block, rows=block.rows.filter(~is_null & ~is_nan))
+
+
+def _numbered(block: BoxBlock, source: BoxInput, images: Images, classes: ClassKeys) -> Columns:
+    image = images.by_id.find(block.rows["image"])
+    block.refuse(image == UNKNOWN, "is on an image that `images` does not list. Add the image there")
+    boxes = {name: values.astype(np.float64, copy=False) for name, values in checked_boxes(block).items()}
+    if source.is_normalized:
+        boxes = in_pixels(block, boxes, None if images.sizes is None else images.sizes[image])
+    crowd, area = _crowd_flags(block), boxes["w"] * boxes["h"]
+    if "area" in block.rows.columns:
+        stated = block.rows["area"]
+        block.refuse((~stated.is_finite() | (stated < 0)).fill_null(False), "has the area {area}. Mend it")
+        area = np.where(stated.is_null().to_numpy(), area, stated.to_numpy())
+    # A crowd counts in no area range.
+    boxes |= {
+        "image": image,
+        "class": classes.numbers(block),
+        "crowd": crowd,
+        "areas": area_bits(area) * ~crowd,
+    }
+    return boxes if images.is_kept is None else take(boxes, images.is_kept[image])
+
+
+def _crowd_flags(block: BoxBlock) -> Array:
+    if "crowd" not in block.rows.columns:
+        return np.zeros(block.rows.height, bool)
+    values = block.rows["crowd"].cast(pl.String).fill_null("")
+    distinct = values.unique()
+    meanings = (
+        key_text(distinct)
+        .str.to_lowercase()
+        .replace_strict(CROWD_FLAGS, default=None, return_dtype=pl.Boolean)
+    )
+    flags = values.replace_strict(distinct, meanings, return_dtype=pl.Boolean)
+    block.refuse(flags.is_null(), "has the crowd flag {crowd!r}. Write 0, 1, true or false")
+    return flags.to_numpy()

@@ -1,0 +1,77 @@
+"""The keys of an object detector's evaluation."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from evalcore.spec.classification import Label
+from evalcore.spec.common import LocalPath, Locations, Name, Number, Section, Spec
+
+BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
+SourceFormat = Literal["table", "coco", "yolo"]
+Role = Literal["image", "class", "score", "crowd", "area", "width", "height"]
+ONLY_MODEL = "model"
+
+
+class BoxLayout(Section):
+    """How to read boxes. At the top of a spec, these keys hold for every source that does not set its own."""
+
+    box_format: BoxFormat | None = None
+    normalized: bool | None = None
+    columns: dict[Role, Name] = {}
+    box: Name | Annotated[list[Name], Field(min_length=4, max_length=4)] | None = None
+    category_offset: int | None = None
+    image_key: Literal["id", "file_name"] | None = None
+
+    @property
+    def box_columns(self) -> list[str]:
+        return [self.box] if isinstance(self.box, str) else self.box or []
+
+
+class BoxSource(BoxLayout):
+    source: Locations
+    format: SourceFormat | None = None
+    where: Name | None = None
+    derive: dict[Name, Name] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthand(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | BoxSource) else {"source": value}
+
+
+def _listed(classes: Any) -> Any:
+    return classes.tolist() if hasattr(classes, "tolist") else classes
+
+
+class DetectionSpec(BoxLayout, Spec):
+    task: Literal["detection"] = "detection"
+    source: BoxSource | None = None
+    models: dict[Name, BoxSource] = {}
+    truth: BoxSource
+    images: Locations | None = None
+    names: LocalPath | None = None
+    classes: Annotated[list[Label], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    iou: Annotated[float, Field(ge=0, lt=1)] = 0.45
+    confidence: Number = 0.25
+
+    @model_validator(mode="after")
+    def _has_detections(self) -> Self:
+        if (self.source is None) == (not self.models):
+            raise ValueError("give either `source`, for one model's detections, or `models`, for several.")
+        return self
+
+    @property
+    def model_names(self) -> list[str]:
+        return list(self.models) or [ONLY_MODEL]
+
+    @property
+    def model_sources(self) -> dict[str, BoxSource]:
+        return {ONLY_MODEL: self.source} if self.source else self.models
+
+    def layout_of(self, source: BoxSource, kind: SourceFormat) -> BoxSource:
+        """`source` with the shared keys filled in. COCO and YOLO have units of their own."""
+        shared = {key: getattr(self, key) for key in BoxLayout.model_fields if getattr(source, key) is None}
+        if kind != "table":
+            shared.pop("normalized", None)
+        return source.model_copy(update=shared | {"columns": self.columns | source.columns})

@@ -1,0 +1,28 @@
+-- A row is the threshold with the highest F1 for one class or, where the class is null, with the highest mean F1.
+with scored as (
+    select *, share(2 * tp, 2 * tp + fp + fn) as value from curves
+),
+
+-- Every class has a point at each step of the grid.
+means as (
+    select threshold, avg(value order by class) as value, sum(tp)::bigint as tp, sum(fp)::bigint as fp, sum(fn)::bigint as fn
+    from scored
+    where is_on_grid
+    group by threshold
+)
+
+select
+    class,
+    'best_f1' as point,
+    value,
+    0.0::double as error_bound,
+    if(tp > 0, threshold, null) as threshold,
+    if(tp > 0, null, 'no detection is right at any threshold') as reason,
+    tp,
+    fp,
+    fn,
+    share(tp, tp + fn) as tpr,
+    share(tp, tp + fp) as precision
+from (from scored union all by name from means) as points
+qualify row_number() over (partition by class order by points.value desc, points.threshold desc) = 1
+order by class

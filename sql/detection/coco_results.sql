@@ -1,0 +1,16 @@
+-- A row is one detection of a COCO results file. Ids are read as text, since exporters write both kinds.
+select
+    image_id as image,
+    category_id as class,
+    bbox[1] as first,
+    bbox[2] as second,
+    bbox[3] as third,
+    bbox[4] as fourth,
+    score
+from read_json(
+    regexp_replace($path, '[\[*?]', '[\0]', 'g'),
+    format = 'array',
+    records = true,
+    hive_partitioning = false,
+    columns = {image_id: 'varchar', category_id: 'varchar', bbox: 'double[4]', score: 'double'}
+)

@@ -1,0 +1,4 @@
+-- A row is one point of a class's curve: the detections with `score >= threshold`, matched at an IoU of 0.5.
+select class, threshold, tp, fp, fn, share(tp, tp + fn) as tpr, share(tp, tp + fp) as precision
+from curves
+order by class, threshold desc
