@@ -38,6 +38,15 @@ class BoxBlock:
         )
 
 
+NO_BOXES = BoxBlock(
+    pl.DataFrame(
+        schema={"image": pl.String, "class": pl.String} | dict.fromkeys([*COORDINATES, "score"], pl.Float64)
+    ),
+    "xywh",
+    "nothing",
+)
+
+
 class BoxPart(Protocol):
     """As much of a source as one job reads."""
 

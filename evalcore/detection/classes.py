@@ -93,22 +93,13 @@ class Classes:
 
 
 def decide_classes(
-    spec: DetectionSpec, truth: BoxInput, categories: pl.DataFrame | None, seen: list[str]
+    spec: DetectionSpec, truth: BoxInput, categories: dict[str, str], seen: list[str]
 ) -> Classes:
     """`seen` are the classes that the truth's boxes have, as it spells them."""
     beside_labels = Path(str(truth.layout.source[0])) / NAMES_FILE if truth.format == "yolo" else None
     file = spec.names or (beside_labels if beside_labels and beside_labels.is_file() else None)
     yolo_names = _spelled(read_names(file, spec.encoding)) if file else {}
-    by_id = {}
-    if categories is not None:
-        by_id = _spelled(dict(categories.select("id", pl.coalesce("name", "id")).iter_rows()))
-        by_id = {key: by_id[key] for key in in_natural_order(by_id)}
-        # Roboflow repeats a class's name in an unused parent category.
-        uses, used = Counter(by_id.values()), set(seen)
-        by_id = {
-            key: f"{name} ({key})" if uses[name] > 1 and key not in used else name
-            for key, name in by_id.items()
-        }
+    by_id = _named_categories(_spelled(categories), set(seen))
     declared = list((by_id or yolo_names).values())
     if not (spec.classes or declared):
         refuse_lookalikes(seen, str(truth))
@@ -126,6 +117,15 @@ def decide_classes(
             "column, or list the classes in `classes`."
         )
     return Classes(names, by_id, yolo_names)
+
+
+def _named_categories(names: dict[str, str], used: set[str]) -> dict[str, str]:
+    """In the order of their ids. Roboflow repeats a class's name in an unused parent category."""
+    count = Counter(names.values())
+    return {
+        key: f"{names[key]} ({key})" if count[names[key]] > 1 and key not in used else names[key]
+        for key in in_natural_order(names)
+    }
 
 
 def _spelled(names: dict[str, str]) -> dict[str, str]:

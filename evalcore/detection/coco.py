@@ -3,121 +3,106 @@
 import codecs
 import json
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import duckdb
 import polars as pl
 
-from evalcore.detection.box_tables import spread_boxes
 from evalcore.detection.boxes import BoxBlock
-from evalcore.engine import Engine, open_duckdb
+from evalcore.detection.json_arrays import open_json, query_array, read_stretch, stretches, top_level_arrays
 from evalcore.errors import EvalcoreError, first_line
 from evalcore.sources import DataFile
 
-ROWS_PER_BLOCK = 1 << 18
 BYTES_PER_RESULT = 70
-
-_DATASET: dict[str, dict[str, Any]] = {
-    "images": {"id": pl.String, "file_name": pl.String, "width": pl.Float64, "height": pl.Float64},
-    "categories": {"id": pl.String, "name": pl.String},
-    "annotations": {
-        "image_id": pl.String,
-        "category_id": pl.String,
-        "bbox": pl.List(pl.Float64),
-        "area": pl.Float64,
-        "iscrowd": pl.String,
-    },
-}
+DATASET = "COCO ground truth is a JSON object in UTF-8 with lists of 'images', 'annotations' and 'categories'"
+RESULTS = (
+    "COCO results are a JSON list in UTF-8, whose objects have image_id, category_id, a bbox of four numbers "
+    'and score. For JSON Lines, set `format = "table"`'
+)
 
 
 @dataclass(frozen=True)
 class CocoDataset:
-    images: pl.DataFrame
-    categories: pl.DataFrame
-    annotations: BoxBlock
-    has_text_ids: bool
+    images: list[dict[str, Any]]
+    categories: dict[str, str]
+    """Names by id."""
+    annotations: list[BoxBlock]
+
+    @property
+    def has_text_ids(self) -> bool:
+        return all(isinstance(image["id"], str) for image in self.images)
+
+    def image_field(self, name: str, dtype: type[pl.DataType]) -> pl.Series:
+        return pl.Series(name, [image.get(name) for image in self.images], dtype, strict=False)
+
+    def image_attributes(self) -> pl.DataFrame:
+        fields = pl.DataFrame(self.images, infer_schema_length=None, strict=False)
+        return fields.with_columns(image=self.image_field("id", pl.String))
 
 
 def read_dataset(file: DataFile) -> CocoDataset:
-    text = _read_object(file)
-    schema = {key: pl.List(pl.Struct(fields)) for key, fields in _DATASET.items()}
-    try:
-        dataset = pl.read_json(text, schema=schema)
-    except pl.exceptions.PolarsError as error:
-        raise _unreadable(file, error) from None
-    for key in _DATASET:
-        if dataset[key].has_nulls():
-            raise EvalcoreError(
-                f"{file} has no list of {key!r}. COCO ground truth needs 'images', 'annotations' and 'categories'."
-            )
-    images, categories, annotations = (dataset[key][0].struct.unnest() for key in _DATASET)
-    for key, ids in (("images", images["id"]), ("categories", categories["id"])):
-        if ids.has_nulls() or ids.n_unique() < len(ids):
-            culprit = "no id" if ids.has_nulls() else f"the id {ids.filter(ids.is_duplicated())[0]} twice"
-            raise EvalcoreError(
-                f"In {file}, {key!r} has an entry with {culprit}. Give each an id of its own."
-            )
-    names = {"image_id": "image", "category_id": "class", "bbox": "box", "iscrowd": "crowd"}
-    first_reference = re.search(rb'"image_id"\s*:\s*(.)', text)
-    return CocoDataset(
-        images,
-        categories,
-        BoxBlock(spread_boxes(annotations.rename(names), repr(file)), "xywh", repr(file)),
-        has_text_ids=first_reference is not None and first_reference[1] == b'"',
-    )
-
-
-def read_image_attributes(file: DataFile) -> pl.DataFrame:
-    """Every field of `images`, which takes a second, slower reading."""
-    images = json.loads(_read_object(file))["images"]
-    return pl.DataFrame(images, infer_schema_length=None, strict=False).rename({"id": "image"})
-
-
-def _read_object(file: DataFile) -> bytes:
-    with file.open() as stream:
-        text = stream.read()
-    if file.compression:
-        import pyarrow
-
-        text = pyarrow.input_stream(pyarrow.py_buffer(text), file.compression).read()
-    text = text.removeprefix(codecs.BOM_UTF8)
-    if not re.match(rb"\s*\{", text):
-        raise EvalcoreError(
-            f"{file} is not COCO ground truth, which is a JSON object in UTF-8 with 'images', 'annotations' and "
-            "'categories'. If it lists detections, give it as the source and not as `truth`."
+    with _blaming(file, DATASET):
+        with open_json(file) as stream:
+            text = stream.read().removeprefix(codecs.BOM_UTF8)
+        if not re.match(rb"\s*\{", text):
+            raise ValueError("it does not start with {")
+        arrays = top_level_arrays(text)
+        for key in ("images", "annotations", "categories"):
+            if key not in arrays:
+                raise ValueError(f"it has no list of {key!r}")
+        images, categories = (_entries(key, text[arrays[key]]) for key in ("images", "categories"))
+        annotations = query_array("detection/coco_annotations", [memoryview(text)[arrays["annotations"]]])
+        return CocoDataset(
+            images,
+            {str(entry["id"]): str(entry.get("name", entry["id"])) for entry in categories},
+            [BoxBlock(rows, "xywh", repr(file)) for rows in annotations],
         )
-    return text
+
+
+def _entries(key: str, text: bytes) -> list[dict[str, Any]]:
+    entries: list[dict[str, Any]] = json.loads(text)
+    seen = set()
+    for entry in entries:
+        if not isinstance(entry, dict) or entry.get("id") is None:
+            raise ValueError(f"an entry of {key!r} has no id")
+        if str(entry["id"]) in seen:
+            raise ValueError(f"two entries of {key!r} have the id {entry['id']!r}")
+        seen.add(str(entry["id"]))
+    return entries
 
 
 @dataclass(frozen=True)
 class ResultsPart:
     file: DataFile
+    start: int
+    stop: int | None
 
     def blocks(self) -> Iterator[BoxBlock]:
-        with ExitStack() as stack:
-            path = self.file.location
-            if self.file.is_remote:
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="evalcore-"))
-                path = str(Path(folder) / Path(repr(self.file)).name)
-                with self.file.open() as remote, Path(path).open("wb") as local:
-                    shutil.copyfileobj(remote, local)
-            engine = Engine(stack.enter_context(open_duckdb(threads=1)))
-            try:
-                for rows in engine.batches("detection/coco_results", ROWS_PER_BLOCK, path=path):
-                    yield BoxBlock(rows, "xywh", repr(self.file))
-            except (duckdb.Error, OSError) as error:
-                raise _unreadable(self.file, error) from None
+        with _blaming(self.file, RESULTS):
+            for rows in query_array("detection/coco_results", read_stretch(self.file, self.start, self.stop)):
+                yield BoxBlock(rows, "xywh", repr(self.file))
 
 
-def _unreadable(file: DataFile, error: Exception) -> EvalcoreError:
-    return EvalcoreError(
-        f"Cannot read {file} as COCO JSON: {first_line(error)}. It must be whole, in UTF-8 and free of NaN. Results "
-        "are a list of objects, each with image_id, category_id, a bbox of four numbers and score. For JSON "
-        'Lines, set `format = "table"`.'
-    )
+def results_parts(file: DataFile) -> list[ResultsPart]:
+    with _blaming(file, RESULTS):
+        with open_json(file) as stream:
+            if not stream.read(1 << 12).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
+                raise ValueError("it does not start with [")
+        return [ResultsPart(file, start, stop) for start, stop in stretches(file)]
+
+
+@contextmanager
+def _blaming(file: DataFile, expected: str) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno and not error.filename:
+            raise  # the disk's or the network's fault
+        # DuckDB's file names and positions are those of a temporary copy.
+        problem = re.sub(
+            r'^.*Error: | in file ".*?"|, (at byte \d+ )?in record/value \d+', "", first_line(error)
+        )
+        raise EvalcoreError(f"Cannot read {file}: {problem.rstrip('. ')}. {expected}.") from None

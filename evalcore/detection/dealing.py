@@ -6,7 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from evalcore.detection.arrays import Array, Columns, take
-from evalcore.detection.boxes import LARGEST_SHARE, BoxBlock, BoxPart, checked_boxes, in_pixels, reach
+from evalcore.detection.boxes import (
+    LARGEST_SHARE,
+    NO_BOXES,
+    BoxBlock,
+    BoxPart,
+    checked_boxes,
+    in_pixels,
+    reach,
+)
 from evalcore.detection.classes import ClassKeys
 from evalcore.detection.inputs import BoxInput
 from evalcore.detection.lookup import UNKNOWN, Lookup
@@ -124,6 +132,7 @@ def read_detections(job: DealingJob) -> Dealt:
         scores, filtered = boxes["score"], block.filtered + block.rows.height - len(boxes["score"])
         least, most = float(scores.min(initial=np.inf)), float(scores.max(initial=-np.inf))
         dealt.add(Dealt([guide.buckets.stack(boxes, job.folder)], filtered, least, most, reach(boxes)))
+    dealt.stacks = dealt.stacks or [guide.buckets.stack(_numbered(NO_BOXES, guide), job.folder)]
     return dealt
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import polars as pl
 
-from evalcore.detection.arrays import take
 from evalcore.detection.curves import score_grid
 from evalcore.detection.dealing import (
     Buckets,
@@ -81,10 +80,6 @@ class _Steps:
         ):
             dealt.add(part)
         refuse_mixed_units(found, dealt, self.truth)
-        if not dealt.stacks:
-            none = take(self.truth.boxes, slice(0))
-            blank = none | {"score": none["x"], "is_confident": none["crowd"]}
-            dealt.stacks.append(self._buckets.stack(blank, self.folder))
         return dealt
 
     def match(self, detections: list[Stack], report: Report) -> tuple[list[Stack], list[Stack]]:

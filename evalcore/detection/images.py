@@ -14,6 +14,7 @@ from evalcore.detection.yolo import files_below
 from evalcore.errors import EvalcoreError, first_line, listing
 from evalcore.slices import MOST_SLICES, name_slices, refuse_too_many, slice_keys, value_text
 from evalcore.sources import Column, Kind, Source
+from evalcore.sources.columns import find_column, matching_names
 from evalcore.sources.expressions import Expressions, parse_expressions
 from evalcore.spec.detection import BoxSource, DetectionSpec
 
@@ -43,32 +44,28 @@ def id_order(ids: pl.Series, *, as_text: bool = False) -> pl.Series:
 class ImageTable:
     """A source with a row, or several alike, for each image."""
 
-    def __init__(self, spec: DetectionSpec, locations: list[Any], *, is_boxes: bool = False) -> None:
-        self._spec, self._is_boxes = spec, is_boxes
-        self._layout = BoxSource(
-            source=locations, columns=(spec.layout_of(spec.truth, "table") if is_boxes else spec).columns
-        )
+    def __init__(
+        self, spec: DetectionSpec, locations: list[Any], *, place: str = "", truth: BoxSource | None = None
+    ) -> None:
+        """`truth` is given when the rows are the true boxes. `place` is what messages call a frame."""
+        self._spec, self._place, self._is_boxes = spec, place, truth is not None
+        self._layout = truth or BoxSource(source=locations, columns=spec.columns)
         self._source = self._open(None)
-        names = self._source.names
-        if (
-            not is_boxes and self._layout.columns.get("image") not in names
-        ):  # the boxes' column may be another
-            self._layout = self._layout.model_copy(
-                update={"columns": {k: v for k, v in self._layout.columns.items() if k != "image"}}
-            )
-        self._image = Column(required_column("image", self._layout, names, self._source), Kind.KEY)
+        if not truth and not matching_names(spec.columns.get("image", ""), self._source.names):
+            # The spec's name for the boxes' image column need not hold here.
+            others = {role: name for role, name in spec.columns.items() if role != "image"}
+            self._layout = BoxSource(source=locations, columns=others)
+        self._image = Column(required_column("image", self._layout, self._source.names, self), Kind.KEY)
 
     def __str__(self) -> str:
-        return repr(self._source)
+        return self._place or repr(self._source)
 
     def ids(self) -> pl.Series:
         return self._read(self._source, {})["image"].drop_nulls().unique()
 
     def sizes(self, images: Images) -> Array | None:
         # Among boxes, a plain `width` may be the box's own.
-        names = [
-            name for name in self._source.names if not self._is_boxes or name.lower().startswith("image_")
-        ]
+        names = [n for n in self._source.names if not self._is_boxes or n.lower().startswith("image_")]
         width, height = (column_for(role, self._layout, names) for role in ("width", "height"))
         if not (width and height):
             return None
@@ -87,6 +84,8 @@ class ImageTable:
             raise EvalcoreError(f"{self} has no row for the images {listing(absent, 5)}. Add them to it.")
         columns = {str(number): Column(name, Kind.KEY) for number, name in enumerate(spec.slice_columns)}
         source = self._open(parse_expressions(spec.where, spec.derive, spec.timezone))
+        for name in spec.slice_columns:
+            find_column(name, source.names, self)
         kept = self._per_image(self._read(source, columns), columns, images)
         split = kept.join(listed, on="number").filter(pl.col("rows") != pl.col("rows_right"))
         if split.height:
@@ -141,7 +140,11 @@ def open_image_table(spec: DetectionSpec) -> ImageTable | None:
     if not pictures:
         return ImageTable(spec, spec.images)
     rows = [(path.name, path.parent.name, *_picture_size(path)) for path in pictures]
-    return ImageTable(spec, [pl.DataFrame(rows, ["image", "folder", "width", "height"], orient="row")])
+    return ImageTable(
+        spec,
+        [pl.DataFrame(rows, ["image", "folder", "width", "height"], orient="row")],
+        place=str(spec.images[0]),
+    )
 
 
 def _picture_size(path: Path) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from evalcore.detection.box_tables import open_table, table_parts
 from evalcore.detection.boxes import BoxPart
-from evalcore.detection.coco import BYTES_PER_RESULT, ResultsPart
+from evalcore.detection.coco import BYTES_PER_RESULT, results_parts
 from evalcore.detection.yolo import label_files, yolo_parts
 from evalcore.errors import EvalcoreError, without_credentials
 from evalcore.runner import worker_count
@@ -61,9 +61,11 @@ def open_input(spec: DetectionSpec, own: BoxSource, *, is_truth: bool) -> BoxInp
         rows = MOST_BOXES_PER_YOLO_FILE * len(labels)
         return BoxInput(layout, kind, yolo_parts(labels, spec.encoding, is_truth=is_truth), labels, rows)
     files = find_files(layout.source)
+    if is_truth:
+        return BoxInput(layout, kind, [], files, None)  # `read_dataset` reads it, with its images and classes
     is_size_known = all(file.size and not file.compression for file in files)
     estimate = sum(file.size for file in files) // BYTES_PER_RESULT if is_size_known else None
-    return BoxInput(layout, kind, list(map(ResultsPart, files)), files, estimate)
+    return BoxInput(layout, kind, [part for file in files for part in results_parts(file)], files, estimate)
 
 
 def _format_of(locations: list[Any]) -> SourceFormat:

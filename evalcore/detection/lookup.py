@@ -39,9 +39,9 @@ class Lookup:
 
     def find(self, values: pl.Series) -> Array:
         """Each value's number, or `UNKNOWN`."""
-        integers = self._as_integers(values)
+        integers = _as_integers(values)
         if integers is not None and self._by_integer is not None:
-            found: Array = self._by_integer.take(integers.to_numpy(), mode="clip")
+            found: Array = self._by_integer.take(integers, mode="clip")
             return found
         distinct = values.unique().drop_nulls()
         if distinct.is_empty():
@@ -50,23 +50,23 @@ class Lookup:
         numbers = text.to_frame("key").join(self._entries, on="key", how="left", maintain_order="left")[
             "number"
         ]
-        found = (
-            values.to_physical()
-            .replace_strict(distinct.to_physical(), numbers, default=None)
-            .fill_null(UNKNOWN)
-            .to_numpy()
-        )
-        return found
+        found_or_null = values.to_physical().replace_strict(distinct.to_physical(), numbers, default=None)
+        return found_or_null.fill_null(UNKNOWN).to_numpy()
 
-    @staticmethod
-    def _as_integers(values: pl.Series) -> pl.Series | None:
-        """The values as integers from 0 up, if nothing is lost by that."""
-        if values.dtype == pl.String and values.str.contains(r"^(?:0|[1-9][0-9]{0,17})$").all():
-            values = values.cast(pl.Int64)
-        if not values.dtype.is_integer() or values.has_nulls() or (values < 0).any():
+
+def _as_integers(values: pl.Series) -> Array | None:
+    """The values as integers from 0 up, unless that would lose something, as it does in 007."""
+    if not (values.dtype.is_integer() or values.dtype == pl.String):
+        return None
+    cast = values.cast(pl.Int64, strict=False)
+    if cast.has_nulls() or (integers := cast.to_numpy()).min(initial=0) < 0:
+        return None
+    if values.dtype == pl.String:
+        most = len(str(integers.max(initial=0)))
+        digits = len(integers) + sum(np.count_nonzero(integers >= 10**power) for power in range(1, most))
+        if digits != values.str.len_bytes().sum():
             return None
-        integers = values.cast(pl.Int64, strict=False)
-        return None if integers.has_nulls() else integers
+    return integers
 
 
 def _dense_table(entries: pl.DataFrame) -> Array | None:

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from evalcore.detection.arrays import Array, Columns, concatenate, take
-from evalcore.detection.boxes import COORDINATES, BoxBlock, checked_boxes, in_pixels, reach
+from evalcore.detection.boxes import COORDINATES, NO_BOXES, BoxBlock, checked_boxes, in_pixels, reach
 from evalcore.detection.classes import Classes, ClassKeys, decide_classes
-from evalcore.detection.coco import CocoDataset, read_dataset, read_image_attributes
+from evalcore.detection.coco import CocoDataset, read_dataset
 from evalcore.detection.images import Images, ImageTable, assign_views, id_order, open_image_table
 from evalcore.detection.inputs import BoxInput, open_input
 from evalcore.detection.lookup import UNKNOWN, Lookup, key_text, stems
@@ -41,33 +41,34 @@ class Truth:
 
 
 def read_truth(spec: DetectionSpec, detections: Sequence[BoxInput]) -> Truth:
-    source = open_input(spec, spec.truth, is_truth=True)
-    table = open_image_table(spec)
-    dataset = read_dataset(_only_file(source)) if source.format == "coco" else None
-    blocks = [dataset.annotations] if dataset else [block for part in source.parts for block in part.blocks()]
-    if dataset:
-        images = _coco_images(dataset)
+    source, table = open_input(spec, spec.truth, is_truth=True), open_image_table(spec)
+    blocks = [block for part in source.parts for block in part.blocks()]
+    categories: dict[str, str] = {}
+    needs_attributes = bool(spec.by or spec.where)
+    if source.format == "coco":
+        dataset = read_dataset(_only_file(source))
+        blocks, categories, images = dataset.annotations, dataset.categories, _coco_images(dataset)
+        if needs_attributes and not table:
+            table = ImageTable(spec, [dataset.image_attributes()], place=f"the images of {source}")
     elif source.format == "yolo":
         images = _yolo_images(source, table, detections)
     else:
         images = _listed_images(_distinct(blocks, "image"))
+        blocks = list(map(_without_blank_rows, blocks))
     if images.ids.is_empty():
         raise EvalcoreError(f"There are no images in {source}. Check `truth`.")
+
     if source.is_normalized or any(found.is_normalized for found in detections):
-        _find_sizes(spec, source, table, images)
+        images.sizes = _sizes(spec, source, table, images)
     attributes = None
-    if spec.by or spec.where:
+    if needs_attributes:
         attributes = (table or _own_image_table(spec, source, images)).attributes(images)
     if attributes is not None and spec.where:
         images.is_kept = np.bincount(attributes["number"].to_numpy(), minlength=len(images.ids)) > 0
 
-    if source.format == "table":
-        blocks = list(map(_without_blank_rows, blocks))
-    classes = decide_classes(
-        spec, source, dataset.categories if dataset else None, _distinct(blocks, "class").to_list()
-    )
+    classes = decide_classes(spec, source, categories, _distinct(blocks, "class").to_list())
     keys = classes.keys_of_truth(source)
-    boxes = concatenate([_numbered(block, source, images, keys) for block in blocks])
+    boxes = concatenate([_numbered(block, source, images, keys) for block in blocks or [NO_BOXES]])
     return Truth(source, images, classes, assign_views(spec, images, attributes), boxes, reach(boxes))
 
 
@@ -91,9 +92,11 @@ def _listed_images(ids: pl.Series, *, by_stem: bool = False) -> Images:
 
 
 def _coco_images(dataset: CocoDataset) -> Images:
-    listed = dataset.images[id_order(dataset.images["id"], as_text=dataset.has_text_ids)]
-    ids = key_text(listed["id"])
-    return Images(ids, Lookup(ids), listed["file_name"], listed.select("width", "height").to_numpy())
+    ids = key_text(dataset.image_field("id", pl.String))
+    order = id_order(ids, as_text=dataset.has_text_ids)
+    sizes = pl.DataFrame([dataset.image_field(side, pl.Float64) for side in ("width", "height")])
+    file_names = dataset.image_field("file_name", pl.String)
+    return Images(ids[order], Lookup(ids[order]), file_names[order], sizes[order].to_numpy())
 
 
 def _yolo_images(source: BoxInput, table: ImageTable | None, detections: Sequence[BoxInput]) -> Images:
@@ -118,26 +121,26 @@ def _yolo_images(source: BoxInput, table: ImageTable | None, detections: Sequenc
     return _listed_images(pl.concat(ids).unique(), by_stem=True)
 
 
-def _find_sizes(spec: DetectionSpec, source: BoxInput, table: ImageTable | None, images: Images) -> None:
+def _sizes(spec: DetectionSpec, source: BoxInput, table: ImageTable | None, images: Images) -> Array | None:
     sizes = table.sizes(images) if table else None
-    if sizes is None and source.format == "table":
-        sizes = _own_image_table(spec, source, images).sizes(images)
-    images.sizes = images.sizes if sizes is None else sizes
-    if images.sizes is not None and np.isnan(images.sizes).all():
-        images.sizes = None
-    if images.sizes is not None and (is_unknown := ~(images.sizes > 0).all(axis=1)).any():
-        raise EvalcoreError(
-            f"Normalised boxes need their images' sizes, but {table or source} has no width and height for "
-            f"{listing(images.ids.filter(pl.Series(is_unknown)), 5)}. Add them."
+    if sizes is None:
+        sizes = (
+            _own_image_table(spec, source, images).sizes(images) if source.format == "table" else images.sizes
         )
+    if sizes is None or np.isnan(sizes).all():
+        return None
+    if unknown := images.ids.gather(np.flatnonzero(~(sizes.min(axis=1) > 0))).to_list():
+        raise EvalcoreError(
+            f"Normalised boxes need their images' sizes, but there is no width and height in {table or source} "
+            f"for {listing(unknown, 5)}. Add them."
+        )
+    return sizes
 
 
 def _own_image_table(spec: DetectionSpec, source: BoxInput, images: Images) -> ImageTable:
     if source.format == "table":
-        return ImageTable(spec, source.layout.source, is_boxes=True)
-    if source.format == "coco":
-        return ImageTable(spec, [read_image_attributes(_only_file(source))])
-    return ImageTable(spec, [images.ids.to_frame("image")])
+        return ImageTable(spec, source.layout.source, truth=source.layout)
+    return ImageTable(spec, [images.ids.to_frame("image")], place="YOLO's labels, for want of `images`")
 
 
 def _without_blank_rows(block: BoxBlock) -> BoxBlock:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from evalcore.spec.classification import Label
-from evalcore.spec.common import LocalPath, Locations, Name, Number, Section, Spec
+from evalcore.spec.common import Spec
+from evalcore.spec.fields import Label, LocalPath, Locations, Name, Number, Section
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 SourceFormat = Literal["table", "coco", "yolo"]

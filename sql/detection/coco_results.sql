@@ -1,4 +1,5 @@
--- A row is one detection of a COCO results file. Ids are read as text, since exporters write both kinds.
+-- A row is one detection of a COCO results list.
+-- Ids are read as text, since exporters write both kinds.
 select
     image_id as image,
     category_id as class,
@@ -8,7 +9,7 @@ select
     bbox[4] as fourth,
     score
 from read_json(
-    regexp_replace($path, '[\[*?]', '[\0]', 'g'),
+    $path,
     format = 'array',
     records = true,
     hive_partitioning = false,
