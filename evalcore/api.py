@@ -5,7 +5,7 @@ from typing import Any
 
 from evalcore.pipeline import run_evaluation
 from evalcore.result import Result
-from evalcore.spec import ClassificationSpec, parse_spec
+from evalcore.spec import ClassificationSpec, DetectionSpec, parse_spec
 
 
 def evaluate(
@@ -19,3 +19,8 @@ def evaluate(
     return run_evaluation(
         parse_spec(ClassificationSpec, {"source": source, "label": label, "models": models, **keys})
     )
+
+
+def evaluate_detection(source: Any = None, *, truth: Any = None, **keys: Any) -> Result:
+    """Evaluate object detectors against ground-truth boxes. `docs/detection.md` lists the keywords."""
+    return run_evaluation(parse_spec(DetectionSpec, {"source": source, "truth": truth, **keys}))

@@ -9,21 +9,28 @@ import polars as pl
 from evalcore.errors import StorageError
 
 DAYS = 28
-ROWS_PER_DAY = 75_000
+ROWS_PER_DAY = 10_000
 COUNTRIES = ["US", "JP", "DE", "BR", "IN", "FR"]
 SPEC = """\
 name = "demo"
 source = "log"
 output = ".."
 label = "clicked"
-by = ["country", ["country", "device"]]
+by = [["country", "device"]]
 time = "day"
 windows = [7]
+baseline = "v1"
 
 [models]
 v1 = "p_v1"
 v2 = { score = "p_v2", threshold = 0.3 }
 rules = { prediction = "flagged" }
+
+[[gates]]
+model = "v2"
+metric = "roc_auc"
+against = "baseline"
+min = 0.01
 """
 
 

@@ -58,6 +58,15 @@ class Engine:
         with _naming(name):
             return pl.DataFrame(self.connection.sql(read_sql(name), params=parameters or None))
 
+    def batches(self, name: str, rows: int, **parameters: Any) -> Iterator[pl.DataFrame]:
+        with _naming(name):
+            reader = self.connection.sql(read_sql(name), params=parameters).to_arrow_reader(rows)
+            yield from map(pl.DataFrame, reader)
+
+    def execute(self, name: str, **parameters: Any) -> None:
+        with _naming(name):
+            self.connection.execute(read_sql(name), parameters)
+
     def create(self, name: str, **parameters: Any) -> None:
         """Keep a query's rows as a table that is named after its file."""
         table = name.rpartition("/")[2]

@@ -17,4 +17,5 @@ class Findings:
     files_reused: int = 0
     passes: int = 1
     positive: str | None = None
+    paired_tests: list[pl.LazyFrame] = field(default_factory=list)
     cache_entries: list[Path] = field(default_factory=list)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from evalcore.decisions.weak_spots import confused_pairs, worst_slices
 from evalcore.tables import Tables
 
 if TYPE_CHECKING:
@@ -51,6 +52,19 @@ class Result(Tables):
         from evalcore.plots import draw_all
 
         return dict(draw_all(self))
+
+    @cached_property
+    def worst_slices(self) -> pl.DataFrame:
+        return worst_slices(self)
+
+    @cached_property
+    def confused_pairs(self) -> pl.DataFrame:
+        return confused_pairs(self)
+
+    def _repr_html_(self) -> str:
+        from evalcore.report import summary_html
+
+        return summary_html(self)
 
     def __repr__(self) -> str:
         from evalcore.summary import summary_text

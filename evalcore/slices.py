@@ -53,6 +53,10 @@ def name_slices(slices: pl.DataFrame, by: Sequence[Sequence[str]]) -> pl.DataFra
     )
 
 
+def describe_slice(slice_by: str, value: str | None) -> str:
+    return "all" if slice_by == "all" else f"{slice_by} = {'(null)' if value is None else value}"
+
+
 def refuse_too_many(values: pl.Series, column: str, what: str, limit: int) -> None:
     if len(values) > limit and values.n_unique() > limit:
         raise EvalcoreError(

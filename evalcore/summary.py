@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from evalcore.tables import LEFT_OUT_REASONS, Tables
+from evalcore.slices import describe_slice
+from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
 HEADLINES = {
     "binary": ["roc_auc", "average_precision", "log_loss", "accuracy", "precision", "recall", "f1"],
@@ -20,20 +21,12 @@ class Summary(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
-    notes: list[str]
+    about_metrics: list[str]
+    about_run: list[str]
 
-
-def headline_rows(rows: pl.DataFrame, task: str) -> pl.DataFrame:
-    """Of each metric's rows, the one that stands for a model: the whole matrix's, or else the macro average."""
-    if task == "binary":
-        return rows
-    is_whole = pl.col("average").is_null()
-    candidates = rows.filter(pl.col("class").is_null(), is_whole | (pl.col("average") == "macro"))
-    return candidates.filter(is_whole | ~is_whole.any().over("metric"))
-
-
-def describe_slice(slice_by: str, value: str | None) -> str:
-    return "all" if slice_by == "all" else f"{slice_by} = {'(null)' if value is None else value}"
+    @property
+    def notes(self) -> list[str]:
+        return self.about_metrics + self.about_run
 
 
 def summarise(tables: Tables) -> Summary:
@@ -51,19 +44,24 @@ def summarise(tables: Tables) -> Summary:
     classes = f"positive class {run['positive']!r}" if run["positive"] else f"{len(run['classes']):,} classes"
     unit = "detections" if run["task"] == "detection" else "rows"
     title = f"{run['evaluation']}: {run['rows_used']:,} {unit}, {classes}"
-    return Summary(title, ["model", *names], rows, _notes(tables, metrics))
+    return Summary(title, ["model", *names], rows, _about_metrics(run["task"], metrics), _about_run(tables))
 
 
-def _notes(tables: Tables, metrics: pl.DataFrame) -> list[str]:
-    run, notes = tables.run, []
-    if run["task"] != "binary":
+def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
+    notes = []
+    if task != "binary":
         notes.append("Metrics that each class has are macro averages.")
     if bound := metrics.filter(metric="roc_auc").select(pl.col("error_bound").max()).item():
         notes.append(f"ROC AUC is within {bound:.1e} of the exact value.")
     explained = metrics.drop_nulls("reason").group_by("model", "reason", maintain_order=True).agg("metric")
     notes += [f"{model}, {', '.join(names)}: {reason}." for model, reason, names in explained.iter_rows()]
+    return notes
+
+
+def _about_run(tables: Tables) -> list[str]:
+    run, notes = tables.run, []
     left_out = [
-        f"{run[f'rows_{why}']:,} {why.replace('_', ' ')}" for why in LEFT_OUT_REASONS if run[f"rows_{why}"]
+        f"{run[f'rows_{key}']:,} {why}" for key, why in LEFT_OUT_REASONS.items() if run[f"rows_{key}"]
     ]
     if left_out:
         notes.append(f"Rows left out: {', '.join(left_out)}.")
@@ -88,7 +86,7 @@ def printable(text: str) -> str:
 def summary_text(tables: Tables, path: Path | None) -> str:
     from rich.cells import cell_len
 
-    title, header, rows, notes = summarise(tables)
+    title, header, rows, about_metrics, about_run = summarise(tables)
     table = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     lines = []
@@ -96,16 +94,18 @@ def summary_text(tables: Tables, path: Path | None) -> str:
         padded = model + " " * (widths[0] - cell_len(model))
         lines.append("  ".join([padded, *map(str.rjust, values, widths[1:])]))
     published = [f"Results: {path}"] if path else []
-    return printable("\n".join([title, "", *lines, "", *notes, *published]).rstrip())
+    return printable("\n".join([title, "", *lines, "", *about_metrics, *about_run, *published]).rstrip())
 
 
 def summary_markdown(tables: Tables, path: Path | None) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text.replace("\n", " "))
 
-    title, header, rows, notes = summarise(tables)
+    title, header, rows, about_metrics, about_run = summarise(tables)
     table = [list(map(escaped, row)) for row in (header, *rows)]
     table.insert(1, ["---"] * len(header))
     lines = [f"| {' | '.join(row)} |" for row in table]
     published = [f"Results: {path}"] if path else []
-    return "\n\n".join([f"## {escaped(title)}", "\n".join(lines), *map(escaped, [*notes, *published])])
+    return "\n\n".join(
+        [f"## {escaped(title)}", "\n".join(lines), *map(escaped, [*about_metrics, *about_run, *published])]
+    )

@@ -34,7 +34,12 @@ def _counts(*names: str) -> dict[str, Any]:
     return dict.fromkeys(names, pl.Int64)
 
 
-LEFT_OUT_REASONS = ("filtered", "no_label", "invalid", "zero_weight")
+LEFT_OUT_REASONS = {
+    "filtered": "did not pass `where`",
+    "no_label": "had no label",
+    "invalid": "had an invalid value",
+    "zero_weight": "had a weight of 0",
+}
 
 SCHEMAS = {
     "metrics": _keyed(
@@ -101,6 +106,8 @@ SCHEMAS = {
             "positive": pl.String,
             **_counts("rows_read", "rows_used", *(f"rows_{reason}" for reason in LEFT_OUT_REASONS)),
             **_counts("files_read", "files_reused", "passes"),
+            "passed": pl.Boolean,
+            "level": pl.Float64,
             "spec": pl.String,
             "versions": pl.String,
             "format_version": pl.Int32,
@@ -116,6 +123,15 @@ def conformed(table: str, rows: pl.LazyFrame) -> pl.LazyFrame:
         (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name)
         for name, dtype in SCHEMAS[table].items()
     )
+
+
+def headline_rows(rows: pl.DataFrame, task: str) -> pl.DataFrame:
+    """Of each metric's rows, the one that stands for a model: the whole matrix's, or else the macro average."""
+    if task == "binary":
+        return rows
+    is_whole = pl.col("average").is_null()
+    candidates = rows.filter(pl.col("class").is_null(), is_whole | (pl.col("average") == "macro"))
+    return candidates.filter(is_whole | ~is_whole.any().over("metric"))
 
 
 class Tables:

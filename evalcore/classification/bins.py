@@ -16,6 +16,7 @@ Floats = NDArray[np.floating[Any]]
 COARSEST_BITS = 10
 FINEST_BITS = 13
 MANTISSA_BITS = 23
+FEW_CUTS = 8
 UNSPLIT = 64
 SIGN = np.uint64(1 << 63)
 # Added to every distance, so that 0.0 and -0.0 share a bin.
@@ -61,8 +62,11 @@ class Bins:
             distance = (margins(scores) if margin is None else margin).astype(np.float32, copy=False) + TINY
         key = distance.view(np.uint32)
         key &= np.uint32((1 << 32) - (1 << (MANTISSA_BITS - self.bits)))
-        for cut in self.cuts:
-            key += scores >= (cut if cut == 0.5 else np.float64(cut))
+        if len(self.cuts) > FEW_CUTS:
+            key += np.searchsorted(self.cuts, scores, "right").astype(np.uint32)
+        else:
+            for cut in self.cuts:
+                key += scores >= (cut if cut == 0.5 else np.float64(cut))
         if not self.has_zones:
             return {"bin": key}
         ordinal = _ordinals(scores)

@@ -27,13 +27,6 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr((TALLY_LAYOUT, *parts)).encode()).hexdigest()[:32]
 
 
-def fingerprint(piece: Piece) -> str:
-    file = piece.file
-    # A signed URL changes its query string from run to run, but its stamp tells one file from another.
-    place = repr(file) if file.is_remote else str(Path(file.location).absolute())
-    return digest(place, file.size, file.stamp, piece.rows)
-
-
 @dataclass(frozen=True)
 class Entry:
     path: Path
@@ -81,7 +74,7 @@ def tally_chunk(work: SaveJob) -> Path:
                 "batches": batches,
                 "bins": [asdict(bins) for bins in job.bins],
                 "fingerprints": [
-                    fingerprint(piece) if piece.file.stamp and not piece.file.has_changed() else None
+                    piece.fingerprint if piece.file.stamp and not piece.file.has_changed() else None
                     for piece in job.pieces
                 ],
             }
@@ -103,7 +96,7 @@ def open_entry(path: Path) -> Entry:
 
 def find_entries(folder: Path, pieces: Sequence[Piece]) -> list[Entry]:
     """The entries that hold any of `pieces`, newest first. A damaged one is passed over, and so rebuilt."""
-    wanted = set(map(fingerprint, pieces))
+    wanted = {piece.fingerprint for piece in pieces}
     entries = []
     for path in sorted(folder.glob("*.zip"), key=lambda path: path.stat().st_mtime_ns, reverse=True):
         try:

@@ -2,8 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import polars as pl
@@ -11,10 +10,12 @@ import polars as pl
 from evalcore.classification.cache import digest
 from evalcore.classification.classes import Classes, decide_classes
 from evalcore.classification.gathering import Gatherer
+from evalcore.classification.label_join import LabelJoin
 from evalcore.classification.merge import Merged
 from evalcore.classification.metrics import model_tables
+from evalcore.classification.paired import paired_tests
 from evalcore.classification.pilot import guess_reading_bins
-from evalcore.classification.plan import Plan, make_plan, open_source
+from evalcore.classification.plan import Plan, make_plan, open_label_source, open_source
 from evalcore.classification.refinement import SPARE_BITS, settle, starting_bins
 from evalcore.classification.scoring import Scored, Scorer
 from evalcore.classification.views import Views
@@ -24,21 +25,34 @@ from evalcore.findings import Findings
 from evalcore.runner import Runner, worker_count
 from evalcore.sources import Source
 from evalcore.spec import ClassificationSpec
+from evalcore.tables import LEFT_OUT_REASONS
 
 
 def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path | None) -> Findings:
     source = open_source(spec)
     plan = make_plan(spec, source)
-    with (
-        _tally_folder(plan, source, runner, cache) as folder,
-        open_engine(spec.threads, spec.memory_limit) as engine,
-    ):
-        gatherer = Gatherer(source.pieces(), source.reading, plan, runner, worker_count(spec), folder)
+    with ExitStack() as stack:
+        engine = stack.enter_context(open_engine(spec.threads, spec.memory_limit))
+        # Tasks in other processes leave their tallies on disk even when nothing may be kept.
+        scratch = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="evalcore-", dir=cache and _made(cache)))
+        )
+        kept = _cache_folder(spec, plan, source, cache)
+        pieces, key_files = source.pieces(), []
+        if spec.labels:
+            labels = LabelJoin(
+                open_label_source(spec, spec.labels), spec.labels, spec.label, engine, runner, scratch
+            )
+            pieces, key_files = labels.join(pieces, source.reading, kept or scratch)
+        folder = kept or (None if runner.shares_memory else scratch)
+        gatherer = Gatherer(pieces, source.reading, plan, runner, worker_count(spec), folder)
         merged, settled = _tally_until_accurate(spec, source, gatherer, engine)
         tables = defaultdict(list, left_out=[merged.left_out.lazy()])
         for number, (model, (scorer, scored)) in enumerate(zip(plan.models, settled, strict=True)):
             for table, part in model_tables(scorer, model, merged.outcomes.filter(model=number), scored):
                 tables[table].append(scorer.views.named(part, model.name))
+        is_paired = spec.baseline and spec.paired_tests and len(spec.models) > 1
+        paired = paired_tests(str(spec.baseline), settled, gatherer, scratch) if is_paired else []
     classes = settled[0][0].classes
     return Findings(
         tables,
@@ -49,7 +63,8 @@ def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path |
         files_read=len(gatherer.files_read),
         files_reused=len(source.files) - len(gatherer.files_read),
         passes=gatherer.passes,
-        cache_entries=gatherer.entries_used,
+        paired_tests=paired,
+        cache_entries=[*gatherer.entries_used, *key_files],
     )
 
 
@@ -67,9 +82,8 @@ def _tally_until_accurate(
         wanted = wanted or [starting_bins(spec, model, _rows_used(merged)) for model in plan.models]
         settled = []
         for number, model in enumerate(plan.models):
-            least, most = merged.ranges[number]
-            scorer = Scorer(engine, spec, classes, views, read_on[number], least >= 0 and most <= 1)
-            scored: Scored | None = Scored()
+            scorer = Scorer(engine, spec, classes, views, read_on[number], merged.extents[number])
+            scored: Scored | None = Scored(wanted[number])
             if model.scores:
                 sliced = merged.scores[number] if plan.slicings else None
                 wanted[number], scored = settle(scorer, merged.overall[number], sliced, wanted[number])
@@ -81,25 +95,18 @@ def _tally_until_accurate(
             return merged, settled
 
 
-@contextmanager
-def _tally_folder(plan: Plan, source: Source, runner: Runner, cache: Path | None) -> Iterator[Path | None]:
-    """The cache for this plan. If nothing may be kept, tasks in other processes still need a place to write."""
+def _cache_folder(spec: ClassificationSpec, plan: Plan, source: Source, cache: Path | None) -> Path | None:
+    """Where the tallies of this plan are kept, if they may be."""
     expressions = source.reading.expressions
-    is_repeatable = not expressions or expressions.is_repeatable
-    with ExitStack() as stack:
-        if cache and is_repeatable and any(file.stamp for file in source.files):
-            unnamed = [model._replace(name="") for model in plan.models]
-            rules = expressions and (expressions.where, expressions.derive)
-            reading = (source.reading.encoding, source.reading.sheet, rules)
-            yield _made(cache / digest({**vars(plan), "models": unnamed}, reading))
-        elif runner.shares_memory:
-            yield None
-        else:
-            yield Path(
-                stack.enter_context(
-                    tempfile.TemporaryDirectory(prefix="evalcore-", dir=cache and _made(cache))
-                )
-            )
+    if (
+        not cache
+        or (expressions and not expressions.is_repeatable)
+        or not any(file.stamp for file in source.files)
+    ):
+        return None
+    unnamed = [model._replace(name="") for model in plan.models]
+    reading = (spec.encoding, spec.sheet, spec.where, spec.derive, spec.labels and spec.labels.on)
+    return _made(cache / digest({**vars(plan), "models": unnamed}, reading))
 
 
 def _made(folder: Path) -> Path:
@@ -126,12 +133,9 @@ def _classes(spec: ClassificationSpec, merged: Merged) -> Classes:
 def _refuse_empty(merged: Merged, source: Source) -> None:
     if merged.cells.height:
         return
-    causes = {
-        "filtered": "did not pass `where`",
-        "no_label": "had no label",
-        "invalid": "had invalid values",
-        "zero_weight": "had a weight of 0",
-    }
     counts = merged.left_out.group_by("reason").agg(pl.col("rows").sum()).sort("reason")
-    why = ", ".join(f"{rows:,} {causes[reason]}" for reason, rows in counts.iter_rows()) or "it is empty"
+    why = (
+        ", ".join(f"{rows:,} {LEFT_OUT_REASONS[reason]}" for reason, rows in counts.iter_rows())
+        or "it is empty"
+    )
     raise EvalcoreError(f"There are no rows to evaluate in {source}: {why}. Check the source and the spec.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalcore.classification.bins import Bins
-from evalcore.classification.cache import Entry, SaveJob, find_entries, fingerprint, open_entry, tally_chunk
+from evalcore.classification.cache import Entry, SaveJob, find_entries, open_entry, tally_chunk
 from evalcore.classification.merge import Merged
 from evalcore.classification.plan import Plan
 from evalcore.classification.tally import TallyJob
@@ -38,8 +38,7 @@ class Gatherer:
         merged = Merged(self.plan, bins)
         self.entries_used = []
         unread = self._add_cached(merged, self.folder) if self.folder else self.pieces
-        self.files_read |= {id(piece.file) for piece in unread}
-        self.passes += bool(unread)
+        self.count_pass(unread)
         jobs = [
             TallyJob(chunk, self.reading, self.plan, bins, keeps_pieces_apart=self.folder is not None)
             for chunk in pack_chunks(unread, self.workers)
@@ -57,17 +56,21 @@ class Gatherer:
         merged.finish()
         return merged
 
+    def count_pass(self, pieces: Sequence[Piece]) -> None:
+        self.files_read |= {id(piece.file) for piece in pieces}
+        self.passes += bool(pieces)
+
     def _add_cached(self, merged: Merged, folder: Path) -> list[Piece]:
         """Add what the cache holds on fine enough bins, and return the pieces that it does not."""
         unread = {
-            fingerprint(piece) if piece.file.stamp else number: piece
+            piece.fingerprint if piece.file.stamp else number: piece
             for number, piece in enumerate(self.pieces)
         }
         entries = [
             entry
             for entry in find_entries(folder, self.pieces)
             if all(map(Bins.covers, entry.bins, merged.bins))
-        ]  # fmt: skip
+        ]
         threads = ThreadRunner(self.workers)
         chosen: list[tuple[Entry, list[int]]] = []
         for entry, is_whole in zip(entries, threads.map(Entry.is_whole, entries), strict=True):

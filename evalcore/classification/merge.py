@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
@@ -28,6 +29,18 @@ def with_bins(rows: pl.DataFrame, bins: Bins) -> pl.DataFrame:
     return rows.drop("bin", "sub_bin", strict=False).with_columns(**bins.keys(rows["score_min"].to_numpy()))
 
 
+@dataclass
+class Extent:
+    """What all of a model's scores have in common."""
+
+    are_probabilities: bool = True
+    are_float32: bool = True
+
+    def include(self, rows: pl.DataFrame) -> None:
+        self.are_probabilities &= bool((rows["score_min"] >= 0).all() and (rows["score_max"] <= 1).all())
+        self.are_float32 &= rows["score_min"].dtype == pl.Float32
+
+
 class Merged:
     """The sum of any number of tallies. Threads may add to it at the same time."""
 
@@ -35,7 +48,7 @@ class Merged:
         self.plan, self.bins = plan, bins
         self.cells = pl.DataFrame()
         self.scores = [self._new_pile() for _ in plan.models]
-        self.ranges = [(float("inf"), float("-inf")) for _ in plan.models]
+        self.extents = [Extent() for _ in plan.models]
         self._outcomes = Pile(
             lambda rows: rows.group_by("model", "cell", "predicted").agg(pl.col(OUTCOME_SUMS).sum()),
             lambda rows: rows["cell"],
@@ -55,9 +68,8 @@ class Merged:
             rows = with_bins(_renumbered(rows, numbers), self.bins[model])
             if rows.height:
                 self.scores[model].add(rows)
-                least, most = rows.select(pl.col("score_min").min(), pl.col("score_max").max()).row(0)
                 with self._lock:
-                    self.ranges[model] = (min(self.ranges[model][0], least), max(self.ranges[model][1], most))
+                    self.extents[model].include(rows)
 
     def finish(self) -> None:
         """Add the cells of the whole input, as the sum of the first slicing's."""

@@ -1,26 +1,12 @@
 """One model's rows of the result tables."""
 
 from collections.abc import Iterator
-from statistics import NormalDist
 
 import polars as pl
 
 from evalcore.classification.plan import ModelPlan
 from evalcore.classification.scoring import MICRO, Scored, Scorer
-
-NEEDS_THRESHOLD = (
-    "accuracy",
-    "balanced_accuracy",
-    "precision",
-    "recall",
-    "specificity",
-    "f1",
-    "mcc",
-    "kappa",
-)
-NEEDS_RANKING = ("roc_auc", "roc_auc_ovo", "average_precision", "ks")
-NEEDS_PROBABILITIES = ("log_loss", "brier", "ece")
-METRICS = (*NEEDS_THRESHOLD, *NEEDS_RANKING, *NEEDS_PROBABILITIES)
+from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_PROBABILITIES, NEEDS_RANKING, NEEDS_THRESHOLD
 
 _NO_SERIES = pl.DataFrame(
     schema={"view": pl.Int32, "class": pl.Int32, "positive_rows": pl.Int64}
@@ -35,16 +21,12 @@ _NO_SERIES = pl.DataFrame(
 )
 
 
-def normal_quantile(level: float) -> float:
-    return NormalDist().inv_cdf((1 + level) / 2)
-
-
 def model_tables(
     scorer: Scorer, model: ModelPlan, outcomes: pl.DataFrame, scored: Scored
 ) -> Iterator[tuple[str, pl.LazyFrame]]:
     """Parts of the tables, in which views and classes are still numbers."""
     confusion = scorer.views.confusion(outcomes)
-    unavailable = unavailable_metrics(model, scorer.are_probabilities)
+    unavailable = unavailable_metrics(model, scorer.extent.are_probabilities)
     yield "metrics", _metrics(scorer, confusion, scored, unavailable).lazy()
     if "accuracy" not in unavailable:
         yield "confusion", confusion.lazy()
@@ -73,7 +55,7 @@ def _metrics(
     scorer: Scorer, confusion: pl.DataFrame, scored: Scored, unavailable: dict[str, str]
 ) -> pl.DataFrame:
     engine, classes = scorer.engine, scorer.classes
-    z = normal_quantile(scorer.spec.level)
+    z = scorer.spec.z
     engine.register(
         confusion=confusion,
         classes=pl.DataFrame({"name": classes.names}).with_row_index("class").cast({"class": pl.Int32}),
@@ -86,7 +68,9 @@ def _metrics(
     engine.create("classification/class_metrics", positive=classes.positive, z=z)
     engine.create("classification/matrix_metrics", z=z)
     metrics = engine.query("classification/metrics", multiclass=classes.positive is None)
-    return metrics.sort("view", pl.col("metric").cast(pl.Enum(METRICS)), "class", "average", nulls_last=True)
+    return metrics.sort(
+        "view", pl.col("metric").cast(pl.Enum(CLASSIFICATION_METRICS)), "class", "average", nulls_last=True
+    )
 
 
 def _macro_curves(scorer: Scorer, class_curves: pl.LazyFrame) -> Iterator[pl.DataFrame]:

@@ -16,12 +16,16 @@ OUTCOME_SUMS = ("count", "weight", "weight_squares")
 ABOVE, BELOW = " above ", " below "
 
 
+def is_above(scores: Floats, threshold: float | None) -> NDArray[np.bool_]:
+    # NumPy compares with a Python float in the array's own type, as a user's SQL does.
+    with np.errstate(over="ignore"):
+        return scores >= (DEFAULT_THRESHOLD if threshold is None else threshold)
+
+
 def count_by_threshold(
     scores: Floats, threshold: float | None, weights: Floats | None, edges: NDArray[np.intp]
 ) -> pl.DataFrame:
-    # NumPy compares with a Python float in the array's own type, as a user's SQL does.
-    with np.errstate(over="ignore"):
-        above = scores >= (DEFAULT_THRESHOLD if threshold is None else threshold)
+    above = is_above(scores, threshold)
     starts = edges[:-1]
     count = np.array([np.count_nonzero(above[start:end]) for start, end in pairwise(edges.tolist())])
     count = np.concatenate([count, np.diff(edges) - count])

@@ -10,6 +10,7 @@ from evalcore.sources import Column, Kind, Reading, Source
 from evalcore.sources.columns import CLASS_PLACEHOLDER, matching_names, name_pattern
 from evalcore.sources.expressions import parse_expressions
 from evalcore.spec import ClassificationSpec, Model
+from evalcore.spec.classification import LabelTable
 
 MOST_SCORED_CLASSES = 5_000
 
@@ -22,6 +23,7 @@ class ModelPlan(NamedTuple):
     """The fixed name of the list column that `scores` are taken from."""
     prediction: str | None
     threshold: float | None
+    other_thresholds: tuple[float, ...]
 
     @property
     def predicts_by_threshold(self) -> bool:
@@ -47,6 +49,11 @@ class Plan:
     def is_weighted(self) -> bool:
         return "weight" in self.columns
 
+    @property
+    def tallied_slicings(self) -> list[tuple[int, tuple[str, ...]]]:
+        """Numbered from 1. The whole input, number 0, is the sum of any slicing, so it is tallied only alone."""
+        return list(enumerate(self.slicings, 1)) or [(0, ())]
+
 
 def open_source(spec: ClassificationSpec) -> Source:
     expected = [
@@ -62,6 +69,11 @@ def open_source(spec: ClassificationSpec) -> Source:
     expressions = parse_expressions(spec.where, spec.derive, spec.timezone)
     reading = Reading([name for name in expected if name], spec.encoding, spec.sheet, expressions)
     return Source(spec.source, reading)
+
+
+def open_label_source(spec: ClassificationSpec, labels: LabelTable) -> Source:
+    expressions = parse_expressions(labels.where, labels.derive, spec.timezone)
+    return Source(labels.source, Reading([spec.label, *labels.on], spec.encoding, None, expressions))
 
 
 def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
@@ -89,7 +101,16 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
             prediction = f"prediction_{number}"
             columns[prediction] = Column(model.prediction, Kind.KEY)
         fixed = tuple(f"score_{number}_{index}" for index in range(len(classes) if vector else len(scores)))
-        models.append(ModelPlan(name, fixed, vector, prediction, spec.threshold_of(model)))
+        models.append(
+            ModelPlan(
+                name,
+                fixed,
+                vector,
+                prediction,
+                spec.threshold_of(model),
+                tuple(spec.operating_points.thresholds),
+            )
+        )
 
     slicings = tuple(tuple(slice_names[name] for name in entry) for entry in spec.by)
     return Plan(

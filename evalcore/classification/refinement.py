@@ -23,18 +23,18 @@ SPARE_BITS = 2
 
 
 def starting_bins(spec: ClassificationSpec, model: ModelPlan, rows: int) -> Bins:
-    bins = Bins.cut_at([] if model.threshold is None else [model.threshold])
+    bins = Bins.cut_at([*model.other_thresholds, *([] if model.threshold is None else [model.threshold])])
     return bins.exact() if spec.tolerance == 0 or rows * len(model.scores) <= EXACT_UP_TO else bins
 
 
 def settle(scorer: Scorer, overall: Pile, sliced: Pile | None, bins: Bins) -> tuple[Bins, Scored | None]:
     """Refine `bins` until no doubt is left. Without a result, the input must be read again on finer ones."""
     while True:
-        scored = Scored()
+        scored = Scored(bins)
         try:
-            scorer.score(overall, bins, scored, sliced=False)
+            scorer.score(overall, scored, sliced=False)
             if sliced and not scored.doubts:
-                scorer.score(sliced, bins, scored, sliced=True)
+                scorer.score(sliced, scored, sliced=True)
         except TooCoarse:
             return bins, None
         if not scored.doubts:
@@ -44,7 +44,7 @@ def settle(scorer: Scorer, overall: Pile, sliced: Pile | None, bins: Bins) -> tu
 
 def _refined(bins: Bins, doubts: pl.DataFrame) -> Bins:
     excess = float(doubts["excess"].to_numpy().max())
-    more_bits = max(1, math.ceil(math.log2(max(excess, 1))))
+    more_bits = math.ceil(math.log2(np.clip(excess, 2, 1e9)))
     if doubts.height > WIDESPREAD_DOUBT and bins.bits + more_bits <= FINEST_BITS and not bins.has_zones:
         return replace(bins, bits=bins.bits + more_bits)
     extra_bits = np.ceil(np.log2(doubts["parts"].to_numpy())).clip(LEAST_EXTRA_BITS, 64).astype(np.int64)

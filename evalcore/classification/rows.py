@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from evalcore.classification.periods import period_starts
 from evalcore.classification.plan import ModelPlan, Plan
 from evalcore.errors import EvalcoreError, listing
+from evalcore.periods import period_starts
 from evalcore.sources import Block, DataFile, Kind
 
 LeftOut = Counter[tuple[str, datetime | None]]

@@ -8,7 +8,8 @@ import polars as pl
 
 from evalcore.classification.bins import Bins
 from evalcore.classification.classes import Classes
-from evalcore.classification.merge import merge_bins, with_bins
+from evalcore.classification.merge import Extent, merge_bins, with_bins
+from evalcore.classification.operating_points import doubts_about_points, find_operating_points
 from evalcore.classification.views import Views
 from evalcore.engine import Engine
 from evalcore.spec import ClassificationSpec
@@ -26,6 +27,7 @@ class TooCoarse(Exception):
 class Scored:
     """What the scores of some views gave. It is complete only if no doubts remain."""
 
+    bins: Bins
     doubts: list[pl.DataFrame] = field(default_factory=list)
     series: list[pl.DataFrame] = field(default_factory=list)
     tables: defaultdict[str, Shelf] = field(default_factory=lambda: defaultdict(Shelf))
@@ -38,9 +40,10 @@ class Scorer:
     classes: Classes
     views: Views
     read_on: Bins
-    are_probabilities: bool
+    extent: Extent
 
-    def score(self, pile: Pile, bins: Bins, scored: Scored, *, sliced: bool) -> None:
+    def score(self, pile: Pile, scored: Scored, *, sliced: bool) -> None:
+        bins = scored.bins
         members = self.views.members.filter(is_sliced=sliced)
         spans = members.partition_by("periods", as_dict=True)
         pooled = {
@@ -50,7 +53,7 @@ class Scorer:
             part = self._rebinned(part, bins)
             for span, cells in spans.items():
                 tally = self._one_vs_rest(part, cells)
-                self._summarise(tally, cells, scored, is_exact=bins.is_exact)
+                self._summarise(tally, cells, scored)
                 if scored.doubts:
                     continue
                 if span in ((None,), (1,)):
@@ -61,7 +64,7 @@ class Scorer:
         if self.classes.positive is None and not scored.doubts:
             for span, cells in spans.items():
                 for tally in pooled[span].parts():
-                    self._summarise(tally, cells, scored, is_exact=True)
+                    self._summarise(tally, cells, scored, is_pool=True)
 
     @property
     def _stride(self) -> int:
@@ -120,22 +123,30 @@ class Scorer:
                 )
         return tally if positive is None else tally.with_columns(balanced_weight="negative_weight")
 
-    def _summarise(self, tally: pl.DataFrame, cells: pl.DataFrame, scored: Scored, *, is_exact: bool) -> None:
+    def _summarise(
+        self, tally: pl.DataFrame, cells: pl.DataFrame, scored: Scored, *, is_pool: bool = False
+    ) -> None:
         engine = self.engine
         is_overall = cells["periods"][0] is None and not cells["is_sliced"][0]
         engine.register(tally=tally.drop("bin", "sub_bin", strict=False))
         engine.create("classification/ranked")
         summary = engine.query("classification/summary")
-        if not is_exact:
+        if not is_pool:  # the pool reports whatever bound the classes' bins give it
             engine.register(summary=summary)
-            doubts = engine.query(
-                "classification/doubts",
-                tolerance=self.spec.tolerance,
-                overall=is_overall,
-                probabilities=self.are_probabilities,
-            )
-            if doubts.height:
-                scored.doubts.append(doubts)
+            probabilities = self.extent.are_probabilities
+            doubts = [
+                engine.query(
+                    "classification/doubts",
+                    tolerance=self.spec.tolerance,
+                    overall=is_overall,
+                    probabilities=probabilities,
+                )
+            ]
+            points = find_operating_points(engine, self.spec, self.extent)
+            if points is not None:
+                scored.tables["operating_points"].add(self._unpacked(points))
+                doubts += [doubts_about_points(engine, self.spec)] if is_overall else []
+            scored.doubts += [frame for frame in doubts if frame.height]
         if scored.doubts:
             return
 
@@ -146,7 +157,7 @@ class Scorer:
             ece=(gap * pl.col("weight")).sum() / total, ece_bound=pl.col("doubt").sum() / total
         )
         scored.series.append(self._unpacked(summary.join(ece, "series")))
-        if self.are_probabilities:
+        if self.extent.are_probabilities:
             scored.tables["calibration"].add(self._unpacked(calibration.sort("series", "score_low")))
         curves = engine.query("classification/curves", steps=self.curve_steps(cells))
         scored.tables["curves"].add(

@@ -85,15 +85,14 @@ class _Batch:
 
     @property
     def is_full(self) -> bool:
-        cells = sum(block.keys.height for block in self.blocks[-len(self.plan.slicings) or -1 :])
+        cells = sum(block.keys.height for block in self.blocks[-len(self.plan.tallied_slicings) :])
         return self.bytes > min(BYTES_PER_BATCH, cells * BYTES_PER_CELL)
 
     def add(self, rows: Rows, piece: int) -> None:
         self.left_out.update({(piece, *key): count for key, count in rows.left_out.items() if count})
         if rows.frame.height:
             columns = rows.frame.to_dict()
-            # The whole input is the sum of any slicing, so it is tallied only when there is none.
-            for slicing, names in list(enumerate(self.plan.slicings, 1)) or [(0, ())]:
+            for slicing, names in self.plan.tallied_slicings:
                 keys = [columns[name] for name in ("label", "period", *names) if name in columns]
                 order, edges = group_rows(keys)
                 firsts = rows.frame[[key.name for key in keys]][order[edges[:-1]]]
@@ -113,7 +112,7 @@ class _Batch:
             self.bytes += weights.nbytes
         outcomes = []
         for model, kept in zip(self.plan.models, self.scores, strict=True):
-            kept.append(scores := _matrix([columns[name] for name in model.scores], order))
+            kept.append(scores := score_matrix([columns[name] for name in model.scores], order))
             if model.predicts_by_threshold:
                 counts = count_by_threshold(scores[0], model.threshold, weights, edges)
             elif model.prediction:
@@ -199,7 +198,7 @@ class _Batch:
                 yield number, frame
 
 
-def _matrix(columns: Sequence[pl.Series], order: NDArray[np.intp]) -> Floats:
+def score_matrix(columns: Sequence[pl.Series], order: NDArray[np.intp]) -> Floats:
     is_narrow = all(column.dtype == pl.Float32 for column in columns)
     matrix = np.empty((len(columns), len(order)), np.float32 if is_narrow else np.float64)
     for row, column in zip(matrix, columns, strict=True):

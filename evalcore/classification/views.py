@@ -7,8 +7,8 @@ import polars as pl
 from evalcore.classification.classes import Classes
 from evalcore.classification.merge import Merged
 from evalcore.classification.outcomes import OUTCOME_SUMS
-from evalcore.classification.periods import period_number
 from evalcore.errors import EvalcoreError
+from evalcore.periods import period_number
 from evalcore.slices import name_slices
 from evalcore.spec import ClassificationSpec
 
@@ -31,6 +31,10 @@ class Views:
         views = views.sort("periods", "slicing", by_number, "slice", "period").with_row_index("view")
         self.keys = name_slices(views.drop("view"), spec.by)
         """The public keys of each view, at the view's position."""
+
+        all_time = views.filter(pl.col("periods").is_null()).select("view", "slicing", "slice")
+        self.over_all_time = {(slicing, name): view for view, slicing, name in all_time.iter_rows()}
+        """These views come first, and the whole input is the very first."""
 
         weights = merged.outcomes.filter(model=0).group_by("cell").agg(pl.col("weight").sum())
         self.members = (
@@ -70,11 +74,9 @@ class Views:
 def _spans(cells: pl.DataFrame, spec: ClassificationSpec) -> Iterator[pl.DataFrame]:
     """Each cell once for every view that it is part of, with `period` set to that view's."""
     yield cells.with_columns(period=pl.lit(None, pl.Datetime("us")), periods=pl.lit(None, pl.Int32))
-    if not spec.time:
-        return
     number = period_number(pl.col("period"), spec.period)
     periods = cells.select(pl.col("period").unique()).with_columns(number=number)
-    for length in sorted({1, *spec.windows}):
+    for length in spec.period_lengths:
         covered = periods.with_columns(
             number=pl.int_ranges(pl.col("number") - length + 1, pl.col("number") + 1)
         )

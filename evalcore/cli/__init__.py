@@ -1,18 +1,16 @@
 """The `evalcore` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
-import os
 import sys
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from evalcore.cli import options
+from evalcore.cli.detection import evaluate_detection
+from evalcore.cli.running import run_flow, run_here
 from evalcore.errors import EvalcoreError, GateFailed, StorageError, without_credentials
-
-if TYPE_CHECKING:
-    from evalcore.spec import Spec
 
 GATE_FAILED, BAD_INPUT, OTHER_FAILURE = 1, 2, 3
 
@@ -32,7 +30,7 @@ def demo(output: Path) -> None:
     """Make a sample log and run the flow on it."""
     from evalcore.demo import write_demo
 
-    _run_flow(write_demo(output))
+    run_flow(write_demo(output))
     click.echo(f'Next: evalcore query {output} "select model, metric, value from metrics limit 15"', err=True)
 
 
@@ -40,7 +38,7 @@ def demo(output: Path) -> None:
 @click.argument("spec", type=Path)
 def run(spec: Path) -> None:
     """Run a spec file as a Prefect flow."""
-    _run_flow(spec)
+    run_flow(spec)
 
 
 @commands.command()
@@ -49,10 +47,10 @@ def run(spec: Path) -> None:
 @options.common
 def evaluate(**given: Any) -> None:
     """Evaluate classifiers on files, folders, globs or URLs."""
-    _limit_threads(given["threads"])
-    from evalcore.spec import ClassificationSpec, parse_spec
+    run_here("ClassificationSpec", options.spec_keys(given))
 
-    _run_here(parse_spec(ClassificationSpec, options.spec_keys(given)))
+
+commands.add_command(evaluate_detection, "evaluate-detection")
 
 
 @commands.command()
@@ -101,29 +99,6 @@ def prune(output: Path, keep: int | None, days: float | None, dry_run: bool) -> 
     click.echo(
         f"{'Would remove' if dry_run else 'Removed'} {len(runs)} runs and {len(entries)} cache entries."
     )
-
-
-def _limit_threads(threads: int | None) -> None:
-    if threads:  # Polars reads this once, as it starts
-        os.environ["POLARS_MAX_THREADS"] = str(threads)
-
-
-def _run_here(spec: "Spec") -> None:
-    from evalcore.pipeline import run_evaluation
-
-    result = run_evaluation(spec)
-    if not result.passed:
-        raise GateFailed(repr(result))
-    click.echo(repr(result))
-
-
-def _run_flow(spec_file: Path) -> None:
-    from evalcore.spec import load_spec
-
-    _limit_threads(load_spec(spec_file).threads)  # and a bad spec is refused before Prefect starts
-    from evalcore.flows.evaluation import run_spec_file
-
-    click.echo(run_spec_file(spec_file))
 
 
 def main() -> None:

@@ -6,9 +6,12 @@ from pathlib import Path
 import polars as pl
 from matplotlib.figure import Figure
 
+from evalcore.decisions.weak_spots import worst_slices
 from evalcore.layout import file_name
 from evalcore.plots import curves
+from evalcore.plots.detection import draw_f1_of_classes, draw_f1_of_models
 from evalcore.plots.matrix import draw_matrix
+from evalcore.plots.slices import draw_worst_slices
 from evalcore.plots.style import house_style
 from evalcore.plots.trends import draw_over_time
 from evalcore.tables import Tables
@@ -35,6 +38,16 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     for chart in charts:
         yield chart.name, curves.draw_models(chart, points[chart.table], metrics, task)
     yield "over_time", draw_over_time(tables)
+    yield (
+        "worst_slices",
+        draw_worst_slices(worst_slices(tables), metrics["model"].unique(maintain_order=True).to_list()),
+    )
+    if task == "detection":
+        best = tables.overall("operating_points")
+        yield "f1_confidence", draw_f1_of_models(points["curves"], best)
+        for (model,), of_model in best.group_by("model", maintain_order=True):
+            figure = draw_f1_of_classes(points["curves"].filter(model=model), of_model)
+            yield f"{file_name(str(model))}/f1_confidence", figure
     for model in metrics["model"].unique(maintain_order=True):
         folder, is_model = file_name(model), pl.col("model") == model
         for suffix, normalized in (("", False), ("_normalized", True)):

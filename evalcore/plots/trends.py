@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from evalcore.plots.style import DASHES, FAINT, line_style, shortened
-from evalcore.summary import headline_rows
-from evalcore.tables import Tables
+from evalcore.tables import Tables, headline_rows
 
 
 def draw_over_time(tables: Tables) -> Figure | None:

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
 
@@ -60,11 +60,7 @@ class DelimitedTable(Table):
         try:
             with self._bytes() as stream:
                 for batch in self._reader(stream):
-                    frame = pl.DataFrame({name: pl.Series(batch[place]) for name, place in places.items()})
-                    frame = pl.DataFrame(
-                        frame[name] if kind is Kind.NUMBER else _trimmed(frame[name])
-                        for name, kind in columns
-                    )
+                    frame = pl.DataFrame({name: _tidied(batch[places[name]], kind) for name, kind in columns})
                     if frame.height:
                         last_field = batch[-1][-1].as_py() or ""
                         yield _without_empty_rows(frame, batch)
@@ -124,7 +120,7 @@ class DelimitedTable(Table):
 
     @contextmanager
     def _bytes(self) -> Iterator[Any]:
-        with self._file.open() as raw:
+        with closing(self._file.open()) as raw:
             stream = pa.PythonFile(raw, mode="r")
             yield (
                 pa.CompressedInputStream(stream, self._file.compression) if self._file.compression else stream
@@ -150,7 +146,10 @@ def _fields(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
 
 
-def _trimmed(text: pl.Series) -> pl.Series:
+def _tidied(field: Any, kind: Kind) -> pl.Series:
+    text = pl.Series(field)
+    if kind is Kind.NUMBER:
+        return text  # trimmed only if it does not parse as it is
     text = text.str.strip_chars()
     return text.replace("", None) if (text.str.len_bytes() == 0).any() else text
 

@@ -1,79 +1,18 @@
-"""A source as pieces of work, and a piece as blocks of checked columns."""
+"""A source as pieces of work."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-import polars as pl
+from evalcore.sources.files import find_files
+from evalcore.sources.reading import ROWS_PER_BLOCK, Piece, Reading, blaming
+from evalcore.sources.tables import Table
 
-from evalcore.errors import EvalcoreError, first_line
-from evalcore.sources.columns import (
-    BadValue,
-    Column,
-    Kind,
-    conform,
-    find_column,
-    from_text,
-    matching_names,
-    narrowest_type,
-)
-from evalcore.sources.expressions import ROW, Expressions
-from evalcore.sources.files import DataFile, find_files
-from evalcore.sources.tables import Table, scan_file, scan_frame
-
-ROWS_PER_BLOCK = 1 << 19
-VALUES_PER_BLOCK = 1 << 22
 ROWS_PER_PIECE = 1 << 24
 BYTES_PER_CHUNK = 64 << 20
 BYTES_ALWAYS_WHOLE = 1 << 20
 FILES_PER_CHUNK = 500
 BYTES_PER_TEXT_ROW = 20
-
-
-class Piece(NamedTuple):
-    """A file, or a range of a large file's rows."""
-
-    file: DataFile
-    rows: range | None = None
-
-
-class Block(NamedTuple):
-    frame: pl.DataFrame
-    filtered: int
-    """How many rows `where` took out."""
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How to read each file of a source."""
-
-    expected: Sequence[str]
-    """Names or patterns that mark the header row."""
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    expressions: Expressions | None = None
-
-    def open(self, file: DataFile) -> Table:
-        expected = [*self.expected, *(self.expressions.names if self.expressions else ())]
-        # Most runs need neither of these readers, and their imports are slow.
-        if file.format == "delimited":
-            from evalcore.sources.delimited import DelimitedTable
-
-            return DelimitedTable(file, self.encoding, expected)
-        if file.format == "workbook":
-            from evalcore.sources.workbook import SheetTable
-
-            return SheetTable(file, self.sheet, expected)
-        return scan_frame(file.frame) if file.format == "frame" else scan_file(file)
-
-    def blocks(self, piece: Piece, columns: Mapping[str, Column]) -> Iterator[Block]:
-        """Yield the rows of `piece`, with each of `columns` under its key's name."""
-        with _blaming(piece.file):
-            table = self.open(piece.file)
-            if table.names:
-                yield from _PieceReader(piece, table, columns, self.expressions).blocks()
 
 
 class Source:
@@ -88,7 +27,7 @@ class Source:
 
     @cached_property
     def _sample(self) -> Table:
-        with _blaming(self.largest):
+        with blaming(self.largest):
             return self.reading.open(self.largest)
 
     @property
@@ -98,7 +37,7 @@ class Source:
 
     def estimate_rows(self) -> int | None:
         """A rough figure, which may steer the speed of a run but never its results."""
-        with _blaming(self.largest):
+        with blaming(self.largest):
             rows = self._sample.count_rows()
         size = sum(file.size for file in self.files)
         if rows is None:
@@ -107,22 +46,23 @@ class Source:
 
     def opening_piece(self) -> Piece:
         """A piece whose first block is quick to read."""
-        with _blaming(self.largest):
+        with blaming(self.largest):
             rows = self._sample.count_rows()
         return Piece(self.largest, range(min(rows, ROWS_PER_BLOCK)) if rows else None)
 
-    def pieces(self) -> list[Piece]:
+    def pieces(self, most_rows: int | None = None) -> list[Piece]:
+        most_rows = most_rows or ROWS_PER_PIECE
         pieces = []
         is_dense = (self.estimate_rows() or 0) > sum(file.size for file in self.files)
         for file in self.files:
             rows = 0
             if file.format in ("parquet", "frame") and (is_dense or file.size > BYTES_ALWAYS_WHOLE):
-                with _blaming(file):
+                with blaming(file):
                     rows = self.reading.open(file).count_rows() or 0
-            if rows <= ROWS_PER_PIECE:
+            if rows <= most_rows:
                 pieces.append(Piece(file))
             else:
-                step = -(-rows // -(-rows // ROWS_PER_PIECE))
+                step = -(-rows // -(-rows // most_rows))
                 pieces += [
                     Piece(file, range(start, min(start + step, rows))) for start in range(0, rows, step)
                 ]
@@ -142,113 +82,3 @@ def pack_chunks(pieces: Sequence[Piece], workers: int) -> list[list[Piece]]:
         chunks[-1].append(piece)
         filled += size
     return chunks
-
-
-class _PieceReader:
-    def __init__(
-        self, piece: Piece, table: Table, columns: Mapping[str, Column], expressions: Expressions | None
-    ) -> None:
-        self.piece, self.table, self.columns, self.expressions = piece, table, columns, expressions
-        self.partitions = {
-            name: value
-            for name, value in piece.file.partitions.items()
-            if not matching_names(name, table.names)
-        }
-        stored = [*table.names, *self.partitions]
-        self.derived = list(expressions.derive) if expressions else []
-        # Each name as the spec spells it, with the file's own spelling.
-        self.operands = {
-            name: find_column(name, stored, piece.file)
-            for name in (expressions.names if expressions else ())
-            if matching_names(name, stored)
-        }
-        known = [*stored, *self.derived]
-        self.actual = {
-            name: name if name in self.derived else find_column(name, known, piece.file)
-            for name, _ in columns.values()
-        }
-
-    def blocks(self) -> Iterator[Block]:
-        needed = self._stored_columns()
-        width = sum(100 if kind is Kind.VECTOR else 1 for _, kind in needed)
-        size = min(ROWS_PER_BLOCK, VALUES_PER_BLOCK // width)
-        first_row = self.piece.rows.start if self.piece.rows else 0
-        with ExitStack() as stack:
-            connection = stack.enter_context(self.expressions.connect()) if self.expressions else None
-            for frame in self.table.blocks(needed, size, self.piece.rows):
-                values = frame.to_dict()
-                for name in self.partitions.keys() & {*self.actual.values(), *self.operands.values()}:
-                    values[name] = pl.repeat(self.partitions[name], frame.height, dtype=pl.String, eager=True)
-                kept = None
-                if self.expressions and connection:
-                    derived = self.expressions.apply(connection, self._operands(values), self.piece.file)
-                    kept = derived[ROW]
-                    values = {
-                        name: column.gather(kept) for name, column in values.items()
-                    } | derived.to_dict()
-                checked = pl.DataFrame(
-                    {
-                        key: self._conformed(values, column, first_row, kept)
-                        for key, column in self.columns.items()
-                    }
-                )
-                yield Block(checked, frame.height - checked.height)
-                first_row += frame.height
-
-    def _stored_columns(self) -> list[Column]:
-        kinds: dict[str, Kind] = {}
-        for name, kind in self.columns.values():
-            if self.actual[name] not in self.derived:
-                kinds[self.actual[name]] = kind if kinds.get(self.actual[name], kind) is kind else Kind.RAW
-        kinds |= dict.fromkeys(self.operands.values(), Kind.RAW)
-        needed = [Column(name, kind) for name, kind in kinds.items() if name not in self.partitions]
-        return needed or [Column(self.table.names[0], Kind.RAW)]
-
-    @cached_property
-    def _operand_types(self) -> dict[str, pl.DataType]:
-        """Text must become numbers or dates before an expression sees it, and the whole file decides which."""
-        types = {}
-        for name in set(self.operands.values()):
-            if name in self.partitions:
-                types[name] = narrowest_type([pl.Series([self.partitions[name]], dtype=pl.String)], False)
-            elif self.table.is_text:
-                blocks = self.table.blocks([Column(name, Kind.RAW)], ROWS_PER_BLOCK, None)
-                types[name] = narrowest_type((block[name] for block in blocks), self.table.decimal_comma)
-        return types
-
-    def _operands(self, values: dict[str, pl.Series]) -> pl.DataFrame:
-        operands = {ROW: pl.int_range(len(next(iter(values.values()))), eager=True)}
-        for name, actual in self.operands.items():
-            column = values[actual]
-            if actual in self._operand_types:
-                column = from_text(column, self._operand_types[actual], self.table.decimal_comma)
-            operands[name.lower()] = column.cast(pl.Float32) if column.dtype == pl.Float16 else column
-        return pl.DataFrame(operands)
-
-    def _conformed(
-        self, values: dict[str, pl.Series], column: Column, first_row: int, kept: pl.Series | None
-    ) -> pl.Series:
-        try:
-            return conform(
-                values[self.actual[column.name]], column.kind, decimal_comma=self.table.decimal_comma
-            )
-        except BadValue as bad:
-            place = repr(self.piece.file)
-            if bad.row is not None:
-                place += f", {self.table.locate(first_row + (bad.row if kept is None else kept[bad.row]))}"
-            raise EvalcoreError(f"In {place}, the column {column.name!r} {bad.problem}.") from None
-
-
-@contextmanager
-def _blaming(file: DataFile) -> Iterator[None]:
-    """Turn a reader's complaint into a message that names the file."""
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        if isinstance(error, OSError) and file.is_remote:
-            # The network's fault is not the input's, so a flow will retry it.
-            raise ConnectionError(str(EvalcoreError(f"Cannot read {file}: {first_line(error)}"))) from None
-        raise EvalcoreError(
-            f"Cannot read {file}: {first_line(error)}. If it is damaged or still being written, "
-            "replace it or take it out of the source."
-        ) from None

@@ -26,7 +26,9 @@ class SheetTable(Table):
                     f"There is no sheet {sheet!r} in {file}. Set `sheet` to one of "
                     f"{listing(workbook.sheet_names)}."
                 )
-            cells = workbook.get_sheet_by_name(sheets[0]).to_python(skip_empty_area=False)
+            cells = workbook.get_sheet_by_name(sheets[0], load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
         except calamine.CalamineError as error:
             raise EvalcoreError(f"Cannot read {file}: {first_line(error)}. Save it again as xlsx.") from None
         self._sheet = sheets[0]

@@ -1,23 +1,12 @@
 """The keys of a classifier's evaluation."""
 
+from statistics import NormalDist
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from evalcore.spec.common import Locations, Name, Names, Number, Section, Spec, as_list
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's arrays and scalars, such as an estimator's `classes_`, as Python's own."""
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _label_text(value: Any) -> Any:
-    value = _plain(value)
-    return str(value) if isinstance(value, bool | int | float) else value
-
-
-Label = Annotated[Name, BeforeValidator(_label_text)]
+from evalcore.spec.common import Spec
+from evalcore.spec.fields import Label, Locations, Name, Names, Number, Section, as_list, plain
 
 
 class Model(Section):
@@ -48,6 +37,26 @@ class LabelTable(Section):
     source: Locations
     on: Names
     missing: Label | None = None
+    where: Name | None = None
+    derive: dict[Name, Name] = {}
+
+
+Rates = Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(as_list), Field(max_length=100)]
+
+
+class Costs(Section):
+    fp: Annotated[Number, Field(gt=0)]
+    fn: Annotated[Number, Field(gt=0)]
+
+
+class OperatingPoints(Section):
+    fpr: Rates = []
+    precision: Rates = []
+    f1: bool = False
+    youden: bool = False
+    costs: Costs | None = None
+    partial_auc: Annotated[list[Annotated[float, Field(gt=0, le=1)]], BeforeValidator(as_list)] = []
+    thresholds: Annotated[list[Number], BeforeValidator(as_list), Field(max_length=200)] = []
 
 
 class ClassificationSpec(Spec):
@@ -55,7 +64,7 @@ class ClassificationSpec(Spec):
     source: Locations
     label: Name
     models: Annotated[dict[Name, Model], Field(min_length=1)]
-    classes: Annotated[list[Label], BeforeValidator(_plain), Field(min_length=2)] | None = None
+    classes: Annotated[list[Label], BeforeValidator(plain), Field(min_length=2)] | None = None
     positive: Label | None = None
     threshold: Number | None = None
     weight: Name | None = None
@@ -66,6 +75,8 @@ class ClassificationSpec(Spec):
     period: Literal["hour", "day", "week", "month"] = "day"
     windows: Annotated[list[Annotated[int, Field(ge=2, le=1000)]], BeforeValidator(as_list)] = []
     labels: LabelTable | None = None
+    operating_points: OperatingPoints = OperatingPoints.model_construct()
+    paired_tests: bool = True
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -79,6 +90,19 @@ class ClassificationSpec(Spec):
         if self.time is None and (self.windows or self.period != "day"):
             raise ValueError("`period` and `windows` need `time`, the column that says when a row happened.")
         return self
+
+    @property
+    def model_names(self) -> list[str]:
+        return list(self.models)
+
+    @property
+    def period_lengths(self) -> list[int]:
+        return sorted({1, *self.windows}) if self.time else []
+
+    @property
+    def z(self) -> float:
+        """How many standard errors an interval reaches to either side."""
+        return NormalDist().inv_cdf((1 + self.level) / 2)
 
     def threshold_of(self, model: Model) -> float | None:
         return self.threshold if model.threshold is None else model.threshold

@@ -1,65 +1,22 @@
 """The keys that every task shares."""
 
-import os
-from pathlib import Path
+from abc import abstractmethod
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
     ByteSize,
-    ConfigDict,
     Field,
-    PlainSerializer,
-    ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from evalcore.errors import listing, suggestion, without_credentials
+from evalcore.errors import listing
+from evalcore.spec.fields import LocalPath, Name, Names, Section, as_list
+from evalcore.spec.gates import Gate
 
 SMALLEST_MEMORY_LIMIT = 500_000_000
-
-
-def as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _anchored(location: Any, info: ValidationInfo) -> Any:
-    """Resolve a path against the spec file's folder. URLs and frames pass through."""
-    if not isinstance(location, str | os.PathLike) or "://" in str(location):
-        return location
-    return str(Path((info.context or {}).get("folder", "")) / Path(location).expanduser())
-
-
-def _describe_location(location: Any) -> str:
-    return without_credentials(location) if isinstance(location, str) else f"<{type(location).__name__}>"
-
-
-Location = Annotated[Any, BeforeValidator(_anchored), PlainSerializer(_describe_location, when_used="json")]
-Locations = Annotated[list[Location], BeforeValidator(as_list), Field(min_length=1)]
-LocalPath = Annotated[Path, BeforeValidator(_anchored)]
-Name = Annotated[str, Field(min_length=1)]
-Names = Annotated[list[Name], BeforeValidator(as_list), Field(min_length=1)]
-Number = Annotated[float, Field(allow_inf_nan=False)]
-
-
-class Section(BaseModel):
-    """A table of keys in which an unknown key is an error that suggests the nearest one."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, keys: Any) -> Any:
-        for key in keys if isinstance(keys, dict) else ():
-            if key not in cls.model_fields:
-                hint = suggestion(str(key), cls.model_fields)
-                raise ValueError(
-                    f"unknown key {key!r}.{hint or f' The keys are {listing(cls.model_fields, 40)}.'}"
-                )
-        return keys
 
 
 class Spec(Section):
@@ -71,6 +28,8 @@ class Spec(Section):
     encoding: str = "utf-8"
     sheet: str | None = None
     timezone: str = "UTC"
+    baseline: Name | None = None
+    gates: Annotated[list[Gate], BeforeValidator(as_list)] = []
     schedule: Name | None = None
     cluster: Name | None = None
     memory_limit: ByteSize | None = None
@@ -117,6 +76,38 @@ class Spec(Section):
                 "Remove the repeat, or give the column another name with `derive`."
             )
         return self
+
+    @model_validator(mode="after")
+    def _gates_can_be_judged(self) -> Self:
+        for model in (self.baseline, *(gate.model for gate in self.gates)):
+            if model and model not in self.model_names:
+                raise ValueError(f"there is no model {model!r}. The models are {listing(self.model_names)}.")
+        slicings = [",".join(columns) for columns in self.by]
+        for gate in self.gates:
+            if gate.against == "baseline" and (not self.baseline or gate.model == self.baseline):
+                raise ValueError("a gate against the baseline needs `baseline`, and judges the other models.")
+            if gate.against == "last_passed" and not self.output:
+                raise ValueError(
+                    "a gate against the last run that passed needs `output`, where runs are kept."
+                )
+            if gate.by and gate.slice_by not in slicings:
+                raise ValueError(f"a gate's `by` must be one of the spec's: {listing(slicings)}.")
+            if gate.periods not in (None, "all", *self.period_lengths) or (
+                gate.max_age and not self.period_lengths
+            ):
+                raise ValueError(
+                    "a gate's `periods` and `max_age` need `time`; `periods` is 1, a window or 'all'."
+                )
+        return self
+
+    @property
+    @abstractmethod
+    def model_names(self) -> list[str]: ...
+
+    @property
+    def period_lengths(self) -> list[int]:
+        """1 and the windows' lengths, if results are reported by period."""
+        return []
 
     @property
     def slice_columns(self) -> list[str]:

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from evalcore.errors import EvalcoreError
 from evalcore.spec.classification import ClassificationSpec
 from evalcore.spec.common import Spec
+from evalcore.spec.detection import DetectionSpec
 
 AnySpec = TypeVar("AnySpec", bound=Spec)
 
@@ -32,7 +33,8 @@ def load_spec(file: Path) -> Spec:
         raise EvalcoreError(f"Cannot read the spec {file}: {error.strerror}. Check the path.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise EvalcoreError(f"{file} is not valid TOML in UTF-8: {error}.") from None
-    return parse_spec(ClassificationSpec, {"name": file.stem, **keys}, file)
+    kind: type[Spec] = DetectionSpec if keys.get("task") == "detection" else ClassificationSpec
+    return parse_spec(kind, {"name": file.stem, **keys}, file)
 
 
 def _describe(problem: ErrorDetails) -> str:

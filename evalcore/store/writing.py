@@ -49,7 +49,8 @@ def locked(output: Path, evaluation: str, *, wait: bool = True) -> Iterator[Layo
     except OSError as error:
         raise StorageError(f"Cannot write to {output}: {error.strerror}. Choose another `output`.") from None
     with lock:
-        shutil.rmtree(layout.staging, ignore_errors=True)
+        for leftover in (layout.staging, *layout.cache.glob("evalcore-*")):  # of a run that was killed
+            shutil.rmtree(leftover, ignore_errors=True)
         yield layout
 
 

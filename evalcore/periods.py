@@ -37,9 +37,8 @@ def period_number(start: pl.Expr, period: str) -> pl.Expr:
     return start.dt.epoch("s") // {"hour": 3600, "day": 86_400, "week": 604_800}[period]
 
 
-def current_period(period: str, zone: str) -> datetime:
-    now = pl.Series([datetime.now().astimezone()])
-    start: datetime = period_starts(now, period, zone, "the clock").item()
+def period_at(moment: datetime, period: str, zone: str) -> datetime:
+    start: datetime = period_starts(pl.Series([moment]), period, zone, "the clock").item()
     return start
 
 

@@ -1,0 +1,36 @@
+"""Running an evaluation from the command line, in this process or as a flow."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from evalcore.errors import GateFailed
+
+
+def run_here(spec_class_name: str, keys: dict[str, Any]) -> None:
+    import evalcore.spec
+
+    spec = evalcore.spec.parse_spec(getattr(evalcore.spec, spec_class_name), keys)
+    _limit_threads(spec.threads)
+    from evalcore.pipeline import run_evaluation
+
+    result = run_evaluation(spec)
+    if not result.passed:
+        raise GateFailed(repr(result))
+    click.echo(repr(result))
+
+
+def run_flow(spec_file: Path) -> None:
+    from evalcore.spec import load_spec
+
+    _limit_threads(load_spec(spec_file).threads)  # and a bad spec is refused before Prefect starts
+    from evalcore.flows.evaluation import run_spec_file
+
+    click.echo(run_spec_file(spec_file))
+
+
+def _limit_threads(threads: int | None) -> None:
+    if threads:  # Polars reads this once, as it starts
+        os.environ["POLARS_MAX_THREADS"] = str(threads)

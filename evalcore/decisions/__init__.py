@@ -1,0 +1,1 @@
+"""From metrics to decisions, for any task: comparisons, gates and weak spots."""

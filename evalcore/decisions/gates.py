@@ -1,0 +1,115 @@
+"""Judging a run by the conditions in its spec."""
+
+from datetime import datetime
+
+import polars as pl
+
+from evalcore.labels import label_texts
+from evalcore.layout import Layout
+from evalcore.periods import period_at, period_number
+from evalcore.spec import ClassificationSpec, Spec
+from evalcore.spec.gates import Gate
+from evalcore.tables import headline_rows
+
+ROUNDING = 1e-12
+
+
+def judge_gates(
+    spec: Spec, metrics: pl.LazyFrame, task: str, now: datetime, layout: Layout | None
+) -> list[pl.DataFrame]:
+    """For each gate, a row for each model and slice that it checked."""
+    checks = []
+    for gate in spec.gates:
+        rows = _judged_rows(gate, spec, metrics, task, now)
+        everyone = [name for name in spec.model_names if gate.against != "baseline" or name != spec.baseline]
+        # A model with nothing to judge gets a row of nulls, which fails.
+        own = pl.DataFrame({"model": [gate.model] if gate.model else everyone or spec.model_names}).join(
+            rows.filter(pl.col("support") >= gate.min_support, pl.col("model").is_in(everyone)),
+            "model",
+            "left",
+            maintain_order="left_right",
+        )
+        if gate.against == "baseline":
+            own = _with_reference(own, rows.filter(model=spec.baseline), ["slice"])
+        elif gate.against and layout and (last := _last_passed(layout)):
+            own = _with_reference(own, _judged_rows(gate, spec, last[0], task, last[1]), ["model", "slice"])
+        else:
+            own = _with_reference(own, rows.clear(), ["slice"])
+        checks.append(_verdicts(gate, own, _staleness(gate, spec, now)))
+    return checks
+
+
+def _judged_rows(gate: Gate, spec: Spec, metrics: pl.LazyFrame, task: str, now: datetime) -> pl.DataFrame:
+    rows = metrics.filter(metric=gate.metric)
+    if isinstance(spec, ClassificationSpec) and spec.time and gate.periods != "all":
+        # The period under way would be judged on a part of its rows.
+        complete = rows.filter(
+            pl.col("period") < period_at(now, spec.period, spec.timezone), periods=gate.periods or 1
+        )
+        rows = complete.filter(pl.col("period") == pl.col("period").max())
+    else:
+        rows = rows.filter(pl.col("period").is_null())
+    found = rows.filter(slice_by=gate.slice_by).collect()
+    if gate.class_:
+        return found.filter(pl.col("class") == label_texts([gate.class_])[0])
+    return found.filter(average=gate.average) if gate.average else headline_rows(found, task)
+
+
+def _last_passed(layout: Layout) -> tuple[pl.LazyFrame, datetime] | None:
+    for folder in reversed(layout.run_folders()):
+        run = pl.read_parquet(folder / "runs.parquet", glob=False, hive_partitioning=False).row(0, named=True)
+        if run["passed"]:
+            return pl.scan_parquet(folder / "metrics.parquet", glob=False, hive_partitioning=False), run[
+                "started_at"
+            ]
+    return None
+
+
+def _with_reference(rows: pl.DataFrame, references: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    references = references.select(*keys, reference="value", reference_bound="error_bound")
+    return rows.join(references, keys, "left", nulls_equal=True, maintain_order="left")
+
+
+def _staleness(gate: Gate, spec: Spec, now: datetime) -> pl.Expr:
+    if not gate.max_age or not isinstance(spec, ClassificationSpec):
+        return pl.lit(False)
+    current = pl.lit(period_at(now, spec.period, spec.timezone))
+    return period_number(current, spec.period) - period_number(pl.col("period"), spec.period) > gate.max_age
+
+
+def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame:
+    checked = pl.col("value") - pl.col("reference") if gate.against else pl.col("value")
+    bound = pl.col("error_bound") + pl.col("reference_bound").fill_null(0)
+    low = float("-inf") if gate.min is None else gate.min - ROUNDING
+    high = float("inf") if gate.max is None else gate.max + ROUNDING
+    shown = checked.round_sig_figs(5).cast(pl.String)
+    has_no_reference = pl.col("reference").is_null() & bool(gate.against)
+    failure = (
+        pl.when(pl.col("support").is_null())
+        .then(
+            pl.lit(
+                "there is no data to judge: no such metric or class, no complete period, or too little support"
+            )
+        )
+        .when(is_stale)
+        .then(pl.lit(f"the latest complete period with data is older than max_age = {gate.max_age}"))
+        .when(pl.col("value").is_null())
+        .then("the metric is undefined: " + pl.col("reason").fill_null("no class has it"))
+        .when(has_no_reference & (gate.against == "baseline"))
+        .then(pl.lit("the baseline's metric is undefined"))
+        .when(~checked.is_between(low, high))
+        .then(shown + " is outside the limit")
+        .when((checked - bound < low) | (checked + bound > high))
+        .then(shown + " is within its error bound of the limit; a smaller `tolerance` would settle it")
+    )
+    # Were a first run to fail for want of an earlier one, none could ever pass.
+    note = pl.when(has_no_reference).then(pl.lit("no earlier run that passed has this value to compare with"))
+    return rows.with_columns(
+        gate=pl.lit(str(gate)),
+        metric=pl.lit(gate.metric),
+        slice_by=pl.lit(gate.slice_by),
+        value=checked,
+        error_bound=bound,
+        passed=failure.is_null(),
+        reason=pl.coalesce(failure, note),
+    )

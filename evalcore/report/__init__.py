@@ -1,0 +1,114 @@
+"""One self-contained HTML page for a run. Its tables are cut short, so its size does not grow with slices."""
+
+import base64
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from evalcore.decisions.weak_spots import confused_pairs
+from evalcore.layout import file_name
+from evalcore.slices import describe_slice
+from evalcore.summary import HEADLINES, summarise
+from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
+
+MOST_ROWS = 40
+MOST_MODELS_PICTURED = 6
+OVERVIEW_PLOTS_ELSEWHERE = ("over_time", "worst_slices")
+
+
+def write_report(tables: Tables, folder: Path) -> None:
+    """Write `report.html` into a run's folder, with the plots that are already there."""
+    page = _environment().get_template("report.html").render(_contents(tables, folder / "plots"))
+    (folder / "report.html").write_text(page, encoding="utf-8")
+
+
+def summary_html(tables: Tables) -> str:
+    return _environment().get_template("summary.html").render(summary=summarise(tables))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("evalcore.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": _formatter(".4f"),
+        "signed": _formatter("+.4f"),
+        "whole": _formatter(",.0f"),
+        "short": _formatter(".6g"),
+    }
+    environment.filters["chance"] = lambda p: "–" if p is None else "< 0.0001" if p < 1e-4 else f"{p:.4f}"
+    environment.globals["describe_slice"] = describe_slice
+    return environment
+
+
+def _formatter(style: str) -> Any:
+    return lambda value: "–" if value is None else format(value, style)
+
+
+def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
+    run = tables.run
+    task, main = run["task"], pl.col("metric").is_in(HEADLINES[run["task"]])
+    summary = summarise(tables)
+    models = [row[0] for row in summary.rows]
+    overall = tables.overall("metrics")
+    gates = tables.scan("gates").collect().sort("passed", maintain_order=True)
+    comparisons = headline_rows(tables.overall("comparisons").filter(main), task).drop_nulls("difference")
+    by_slice = (
+        tables.scan("metrics").filter(main, pl.col("period").is_null(), pl.col("slice_by") != "all").collect()
+    )
+    by_class = overall.filter(main).drop_nulls("class") if task != "binary" else overall.clear()
+    left_out = tables.scan("left_out").group_by("reason").agg(pl.col("rows").sum()).sort("reason").collect()
+    return {
+        "run": run,
+        "spec": json.dumps(json.loads(run["spec"]), indent=2, ensure_ascii=False),
+        "summary": summary,
+        "gates": _cut(gates),
+        "failed_gates": gates.height - gates["passed"].sum(),
+        "intervals": {(row["model"], row["metric"]): row for row in headline_rows(overall, task).to_dicts()},
+        "comparisons": _cut(comparisons),
+        "operating_points": _cut(tables.overall("operating_points")),
+        "classes": _cut(_wide(by_class, ["class"], summary.header[1:])),
+        "slices": _cut(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:])),
+        "confused_pairs": _cut(
+            confused_pairs(tables).sort("weight", descending=True, maintain_order=True), 10
+        ),
+        "left_out": [(rows, LEFT_OUT_REASONS[reason]) for reason, rows in left_out.iter_rows()],
+        "overview": _pictures(plots),
+        "pictures": {model: _pictures(plots / file_name(model)) for model in models[:MOST_MODELS_PICTURED]},
+        "elsewhere": OVERVIEW_PLOTS_ELSEWHERE,
+    }
+
+
+def _wide(metrics: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFrame:
+    """A row for each model and key, with a column for each metric. If they are too many, the largest come first."""
+    values = (pl.col("value").filter(pl.col("metric") == name).first().alias(name) for name in names)
+    wide = metrics.group_by(*keys, "model", maintain_order=True).agg(pl.col("support").max(), *values)
+    if wide.height > MOST_ROWS:
+        return wide.sort("support", *keys, descending=[True, *[False] * len(keys)], maintain_order=True)
+    return wide.sort(pl.int_range(pl.len()).min().over(keys), maintain_order=True)
+
+
+def _cut(rows: pl.DataFrame, most: int = MOST_ROWS) -> dict[str, Any]:
+    return {"rows": rows.head(most).to_dicts(), "more": max(rows.height - most, 0)}
+
+
+def _pictures(folder: Path) -> dict[str, str]:
+    files = sorted(
+        folder.glob("*.png"),
+        key=lambda file: (
+            not file.stem.startswith("confusion"),
+            file.stem != "roc",
+            file.stem == "calibration",
+            file.stem,
+        ),
+    )
+    return {file.stem: base64.b64encode(file.read_bytes()).decode() for file in files}

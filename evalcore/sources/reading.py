@@ -1,0 +1,212 @@
+"""A piece of a source as blocks of checked columns."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from evalcore.errors import EvalcoreError, first_line
+from evalcore.sources.columns import (
+    BadValue,
+    Column,
+    Kind,
+    conform,
+    find_column,
+    from_text,
+    matching_names,
+    narrowest_type,
+)
+from evalcore.sources.expressions import ROW, Expressions
+from evalcore.sources.files import DataFile
+from evalcore.sources.joined import JoinedColumn
+from evalcore.sources.tables import Table, scan_file, scan_frame
+
+ROWS_PER_BLOCK = 1 << 19
+VALUES_PER_BLOCK = 1 << 22
+
+
+class Piece(NamedTuple):
+    """A file, or a range of a large file's rows."""
+
+    file: DataFile
+    rows: range | None = None
+    joined: JoinedColumn | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the piece's rows may have."""
+        file = self.file
+        # A signed URL changes its query string from run to run, but its stamp tells one file from another.
+        place = repr(file) if file.is_remote else str(Path(file.location).absolute())
+        parts = (place, file.size, file.stamp, self.rows, self.joined and self.joined.digest)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+class Block(NamedTuple):
+    frame: pl.DataFrame
+    filtered: int
+    """How many rows `where` took out."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read each file of a source."""
+
+    expected: Sequence[str]
+    """Names or patterns that mark the header row."""
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    expressions: Expressions | None = None
+
+    def open(self, file: DataFile) -> Table:
+        expected = [*self.expected, *(self.expressions.names if self.expressions else ())]
+        # Most runs need neither of these readers, and their imports are slow.
+        if file.format == "delimited":
+            from evalcore.sources.delimited import DelimitedTable
+
+            return DelimitedTable(file, self.encoding, expected)
+        if file.format == "workbook":
+            from evalcore.sources.workbook import SheetTable
+
+            return SheetTable(file, self.sheet, expected)
+        return scan_frame(file.frame) if file.format == "frame" else scan_file(file)
+
+    def names(self, file: DataFile) -> list[str]:
+        """The columns that `blocks` can give from this file, which has none if it is empty."""
+        with blaming(file):
+            stored = self.open(file).names
+        derived = self.expressions.derive if self.expressions else {}
+        return list(dict.fromkeys([*stored, *file.partitions, *derived])) if stored else []
+
+    def blocks(self, piece: Piece, columns: Mapping[str, Column]) -> Iterator[Block]:
+        """Yield the rows of `piece`, with each of `columns` under its key's name."""
+        with blaming(piece.file):
+            table = self.open(piece.file)
+            if table.names and piece.joined:
+                attach = piece.joined.attacher(piece.file)
+                reader = _PieceReader(piece, table, piece.joined.with_keys(columns), self.expressions)
+                yield from (block._replace(frame=attach(block.frame)) for block in reader.blocks())
+            elif table.names:
+                yield from _PieceReader(piece, table, columns, self.expressions).blocks()
+        if piece.rows and piece.file.has_changed():  # its other pieces may be of the old content
+            raise EvalcoreError(
+                f"{piece.file} changed while it was being read. Run again once it is complete."
+            )
+
+
+class _PieceReader:
+    def __init__(
+        self, piece: Piece, table: Table, columns: Mapping[str, Column], expressions: Expressions | None
+    ) -> None:
+        self.piece, self.table, self.columns, self.expressions = piece, table, columns, expressions
+        self.partitions = {
+            name: value
+            for name, value in piece.file.partitions.items()
+            if not matching_names(name, table.names)
+        }
+        stored = [*table.names, *self.partitions]
+        self.derived = list(expressions.derive) if expressions else []
+        # Each name as the spec spells it, with the file's own spelling.
+        self.operands = {
+            name: find_column(name, stored, piece.file)
+            for name in (expressions.names if expressions else ())
+            if matching_names(name, stored)
+        }
+        known = [*stored, *self.derived]
+        self.actual = {
+            name: name if name in self.derived else find_column(name, known, piece.file)
+            for name, _ in columns.values()
+        }
+
+    def blocks(self) -> Iterator[Block]:
+        needed = self._stored_columns()
+        width = sum(100 if kind is Kind.VECTOR else 1 for _, kind in needed)
+        size = min(ROWS_PER_BLOCK, VALUES_PER_BLOCK // width)
+        first_row = self.piece.rows.start if self.piece.rows else 0
+        with ExitStack() as stack:
+            connection = stack.enter_context(self.expressions.connect()) if self.expressions else None
+            for frame in self.table.blocks(needed, size, self.piece.rows):
+                # Polars takes some names, such as `^a$`, for patterns.
+                values = {column.name: column.alias("") for column in frame}
+                for name in self.partitions.keys() & {*self.actual.values(), *self.operands.values()}:
+                    values[name] = pl.repeat(self.partitions[name], frame.height, dtype=pl.String, eager=True)
+                kept = None
+                if self.expressions and connection:
+                    derived = self.expressions.apply(connection, self._operands(values), self.piece.file)
+                    kept = derived[ROW]
+                    values = {name: column.gather(kept) for name, column in values.items()} | {
+                        column.name: column.alias("") for column in derived
+                    }
+                checked = pl.DataFrame(
+                    {
+                        key: self._conformed(values, column, first_row, kept)
+                        for key, column in self.columns.items()
+                    }
+                )
+                yield Block(checked, frame.height - checked.height)
+                first_row += frame.height
+
+    def _stored_columns(self) -> list[Column]:
+        kinds: dict[str, Kind] = {}
+        for name, kind in self.columns.values():
+            if self.actual[name] not in self.derived:
+                kinds[self.actual[name]] = kind if kinds.get(self.actual[name], kind) is kind else Kind.RAW
+        kinds |= dict.fromkeys(self.operands.values(), Kind.RAW)
+        needed = [Column(name, kind) for name, kind in kinds.items() if name not in self.partitions]
+        return needed or [Column(self.table.names[0], Kind.RAW)]
+
+    @cached_property
+    def _operand_types(self) -> dict[str, pl.DataType]:
+        """Text must become numbers or dates before an expression sees it, and the whole file decides which."""
+        types = {}
+        for name in set(self.operands.values()):
+            if name in self.partitions:
+                types[name] = narrowest_type([pl.Series([self.partitions[name]], dtype=pl.String)], False)
+            elif self.table.is_text:
+                blocks = self.table.blocks([Column(name, Kind.RAW)], ROWS_PER_BLOCK, None)
+                types[name] = narrowest_type(
+                    (block.to_series().alias("") for block in blocks), self.table.decimal_comma
+                )
+        return types
+
+    def _operands(self, values: dict[str, pl.Series]) -> pl.DataFrame:
+        operands = {ROW: pl.int_range(len(next(iter(values.values()))), eager=True)}
+        for name, actual in self.operands.items():
+            column = values[actual]
+            if actual in self._operand_types:
+                column = from_text(column, self._operand_types[actual], self.table.decimal_comma)
+            operands[name.lower()] = column.cast(pl.Float32) if column.dtype == pl.Float16 else column
+        return pl.DataFrame(operands)
+
+    def _conformed(
+        self, values: dict[str, pl.Series], column: Column, first_row: int, kept: pl.Series | None
+    ) -> pl.Series:
+        try:
+            return conform(
+                values[self.actual[column.name]], column.kind, decimal_comma=self.table.decimal_comma
+            )
+        except BadValue as bad:
+            place = repr(self.piece.file)
+            if bad.row is not None:
+                place += f", {self.table.locate(first_row + (bad.row if kept is None else kept[bad.row]))}"
+            raise EvalcoreError(f"In {place}, the column {column.name!r} {bad.problem}.") from None
+
+
+@contextmanager
+def blaming(file: DataFile) -> Iterator[None]:
+    """Turn a reader's complaint into a message that names the file."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        if isinstance(error, OSError) and file.is_remote:
+            # The network's fault is not the input's, so a flow will retry it.
+            raise ConnectionError(str(EvalcoreError(f"Cannot read {file}: {first_line(error)}"))) from None
+        raise EvalcoreError(
+            f"Cannot read {file}: {first_line(error)}. If it is damaged or still being written, "
+            "replace it or take it out of the source."
+        ) from None

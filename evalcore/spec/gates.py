@@ -1,0 +1,48 @@
+"""The keys of a gate: a condition that a run must meet."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from evalcore.errors import listing, suggestion
+from evalcore.metric_names import CLASSIFICATION_METRICS, DETECTION_METRICS
+from evalcore.spec.fields import Label, Name, Names, Number, Section
+
+
+class Gate(Section):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    metric: Name
+    min: Number | None = None
+    max: Number | None = None
+    against: Literal["baseline", "last_passed"] | None = None
+    model: Name | None = None
+    class_: Annotated[Label | None, Field(alias="class")] = None
+    average: Literal["macro", "weighted", "micro"] | None = None
+    by: Names | None = None
+    min_support: Annotated[int, Field(ge=0)] = 0
+    periods: int | Literal["all"] | None = None
+    max_age: Annotated[int, Field(ge=1)] | None = None
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        known = dict.fromkeys(CLASSIFICATION_METRICS + DETECTION_METRICS)
+        if self.metric not in known:
+            hint = suggestion(self.metric, known) or f" The metrics are {listing(known, 40)}."
+            raise ValueError(f"unknown metric {self.metric!r}.{hint}")
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both.")
+        return self
+
+    @property
+    def slice_by(self) -> str:
+        return ",".join(self.by or ["all"])
+
+    def __str__(self) -> str:
+        parts: list[Any] = [self.average, self.metric, self.class_ and f"of {self.class_}"]
+        parts.append(self.against and f"minus {self.against.replace('_', ' ')}")
+        limits = [
+            f"{sign} {limit:g}" for sign, limit in ((">=", self.min), ("<=", self.max)) if limit is not None
+        ]
+        parts += [" and ".join(limits), self.by and f"in each {self.slice_by}"]
+        return " ".join(filter(None, parts))

@@ -1,0 +1,25 @@
+-- What an operating point seeks to make largest; null where its constraint is not met.
+-- Each rises with tp and falls with fp, so no threshold inside a bin can beat that bin's tp with the fp above it.
+create or replace macro merit(point, target, fp_cost, fn_cost, tp, fp, all_positive, all_negative) as
+    case when all_positive > 0 and all_negative > 0 then
+        case point
+            when 'fpr' then case when fp / all_negative <= target then tp / all_positive end
+            when 'precision' then case when tp > 0 and tp / (tp + fp) >= target then tp / all_positive end
+            when 'f1' then 2 * tp / (tp + fp + all_positive)
+            when 'youden' then (tp * all_negative - fp * all_positive) / (all_positive * all_negative)
+            when 'cost' then -(fp_cost * fp + fn_cost * (all_positive - tp)) / (all_positive + all_negative)
+        end
+    end;
+
+-- A row is a ranked bin left of a false positive rate, with its share of the ROC curve's area up to there.
+-- As in scikit-learn, the area is scaled so that chance gives 0.5 and perfection 1 (McClish).
+create or replace macro partial_auc_terms(ranked, requests) as table
+select
+    *,
+    2 * target - target * target as full_range,
+    least(fpr, target) - (fpr - negative_share) as width,
+    positive_share * width * width / (2 * negative_share) as slope_area,
+    (width * (tpr - positive_share) + slope_area) / full_range as term,
+    if(is_mixed, positive_share * width - slope_area, 0) / full_range as doubt
+from ranking_terms(ranked), query_table(requests)
+where point = 'partial_auc' and negatives > 0 and fpr - negative_share < target;

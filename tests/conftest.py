@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import SHARED_DATA, free_port, running, wait_for_http
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+os.environ |= {
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "DO_NOT_TRACK": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+os.environ.pop("PREFECT_API_URL", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def prefect_home(tmp_path_factory):
+    """Keeps the tests away from the user's own Prefect profile and database."""
+    os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
+
+
+@pytest.fixture(scope="session")
+def prefect_server(prefect_home):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/api"
+    with running("prefect", "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"):
+        wait_for_http(f"{url}/health")
+        os.environ["PREFECT_API_URL"] = url
+        yield url
+        del os.environ["PREFECT_API_URL"]
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "evalcore", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared_data() -> Path:
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data is not beside the checkout")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Plots and the report take most of a small run's time."""
+    monkeypatch.setattr("evalcore.pipeline._add_pictures", lambda result, folder: None)

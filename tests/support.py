@@ -1,0 +1,95 @@
+"""Helpers that the tests share."""
+
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import polars as pl
+from polars.testing import assert_frame_equal
+
+import evalcore
+
+ROOT = Path(__file__).parents[1]
+SHARED_DATA = ROOT.parent / "shared" / "data"
+
+
+def binary(y, s, **keys):
+    columns = keys.pop("columns", {})
+    return evalcore.evaluate(pl.DataFrame({"y": y, "s": s, **columns}), label="y", models={"m": "s"}, **keys)
+
+
+def row(result, metric, table="metrics", **keys):
+    """The one row of a metric. Keys that are not given are those of the whole input over all time."""
+    keys = {key.rstrip("_"): value for key, value in keys.items()}
+    keys = {"period": None, "average": None, **keys}
+    keys.setdefault(
+        "slice" if "slice" in keys or "slice_by" in keys else "slice_by",
+        None if "slice_by" in keys else "all",
+    )
+    if result.run["task"] != "binary":
+        keys.setdefault("class", None)
+    rows = getattr(result, table).filter(pl.col(key).eq_missing(value) for key, value in keys.items())
+    [found] = rows.filter(metric=metric).to_dicts()
+    return found
+
+
+def value(result, metric, **keys):
+    return row(result, metric, **keys)["value"]
+
+
+def cells(result):
+    return {
+        (a, p): n for a, p, n in result.overall("confusion").select("actual", "predicted", "count").rows()
+    }
+
+
+def assert_same_results(one, other, tables=("metrics", "confusion")):
+    for table in tables:
+        left, right = (
+            getattr(result, table).drop("run_id", "evaluation", "slice_values") for result in (one, other)
+        )
+        order = [name for name, dtype in left.schema.items() if not dtype.is_float()]
+        assert_frame_equal(left.sort(order), right.sort(order), rel_tol=1e-9, abs_tol=1e-11)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running(module, *arguments, **options):
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+    process = subprocess.Popen([sys.executable, "-m", module, *map(str, arguments)], **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(40)
+        except subprocess.TimeoutExpired:
+            process.kill()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+    return outcome
+
+
+def answers(url):
+    try:
+        return httpx.get(url, trust_env=False).is_success
+    except httpx.HTTPError:
+        return False
+
+
+def wait_for_http(url):
+    wait_until(lambda: answers(url))

@@ -1,0 +1,119 @@
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from support import row
+
+import evalcore
+
+TODAY = datetime.now(UTC).date()
+GOOD, BAD = [0.1, 0.2, 0.8, 0.9], [0.1, 0.8, 0.2, 0.9]  # AUC 1 and 0.75
+LOG = pl.DataFrame({"y": [0, 0, 1, 1], "new": GOOD, "old": BAD, "g": list("abab")})
+
+
+def judge(frame=LOG, *, keys=None, **gate):
+    keys = {"label": "y", "models": {"new": "new", "old": "old"}, "baseline": "old", "by": "g"} | (keys or {})
+    return evalcore.evaluate(frame, gates=[{"metric": "roc_auc"} | gate], **keys)
+
+
+def verdicts(result, *columns):
+    return result.gates.select(*columns or ["model"], "passed").rows()
+
+
+def test_limits_on_a_value():
+    assert verdicts(judge(min=0.8)) == [("new", True), ("old", False)]
+    assert judge(min=0.75, max=1).passed
+    assert verdicts(judge(metric="log_loss", max=0.3)) == [("new", True), ("old", False)]
+    assert judge(min=0.8, model="new").run["passed"] and not judge(min=0.8).run["passed"]
+
+
+def test_change_from_the_baseline():
+    assert verdicts(judge(against="baseline", min=0.25), "model", "value", "reference") == [
+        ("new", 0.25, 0.75, True)
+    ]
+    assert not judge(against="baseline", min=0.26).passed
+
+
+def test_every_slice_with_enough_support():
+    frame = pl.concat([LOG, pl.DataFrame({"y": [1], "new": [0.5], "old": [0.5], "g": ["tiny"]})])
+    assert verdicts(judge(frame, model="new", by="g", min=0.9), "slice") == [
+        ("a", True),
+        ("b", True),
+        ("tiny", False),
+    ]
+    assert judge(frame, model="new", by="g", min=0.9, min_support=2).passed
+
+
+@pytest.mark.parametrize(
+    "gate", [{"by": "g", "min_support": 99}, {"class": "7"}, {"metric": "ap"}, {"average": "macro"}]
+)
+def test_no_data_never_passes(gate):
+    assert verdicts(judge(min=0, **gate)) == [("new", False), ("old", False)]
+
+
+def test_a_null_metric_never_passes():
+    result = judge(LOG.with_columns(old=pl.col("old") * 9), metric="log_loss", max=99)
+    assert "not probabilities" in result.gates.filter(~pl.col("passed"))["reason"].item()
+    assert not judge(
+        LOG.with_columns(old=pl.col("old") * 9), metric="log_loss", max=99, against="baseline"
+    ).passed
+
+
+def test_the_error_bound_counts_against_the_model():
+    random = np.random.default_rng(0)
+    y = random.random(1_100_000) < 0.5
+    frame = pl.DataFrame({"y": y, "new": random.random(len(y)) + y / 2, "g": 1})
+    keys = {"models": {"new": "new"}, "baseline": None}
+    found = row(judge(frame, keys=keys, min=0), "roc_auc")
+    assert (
+        "error bound"
+        in judge(frame, keys=keys, min=found["value"] - found["error_bound"] / 2).gates["reason"].item()
+    )
+    assert judge(frame, keys=keys, min=found["value"] - found["error_bound"]).passed
+
+
+def days(*scores, last=TODAY):
+    return pl.concat(
+        LOG.with_columns(new=pl.Series(s), day=last - timedelta(back))
+        for back, s in enumerate(reversed(scores))
+    )
+
+
+def test_the_latest_complete_period_is_judged():
+    keys = {"time": "day", "windows": [3]}
+    assert judge(days(BAD, GOOD, BAD), keys=keys, model="new", min=0.9).passed
+    one_bad_day = days(GOOD, GOOD, GOOD, BAD, GOOD)
+    assert verdicts(judge(one_bad_day, keys=keys, model="new", min=0.8), "value") == [(0.75, False)]
+    assert all(
+        judge(one_bad_day, keys=keys, model="new", min=0.8, periods=span).passed for span in (3, "all")
+    )
+    assert not judge(days(GOOD), keys=keys, min=0).passed
+    stalled = days(GOOD, last=TODAY - timedelta(5))
+    assert [judge(stalled, keys=keys, min=0, max_age=age).passed for age in (4, 5)] == [False, True]
+
+
+def test_change_from_the_last_run_that_passed(tmp_path):
+    def run(scores):
+        frame = LOG.with_columns(new=pl.Series(scores))
+        return judge(frame, keys={"output": tmp_path}, model="new", against="last_passed", min=-0.1)
+
+    results = [run(scores) for scores in (GOOD, BAD, BAD, GOOD)]
+    assert [result.passed for result in results] == [True, False, False, True]
+    assert results[2].gates.select("value", "reference").row(0) == (-0.25, 1)
+
+
+@pytest.mark.parametrize(
+    ("gate", "message"),
+    [
+        ({}, "give `min`, `max` or both"),
+        ({"min": 0, "metric": "rocauc"}, "Did you mean 'roc_auc'"),
+        ({"min": 0, "model": "newer"}, "no model 'newer'"),
+        ({"min": 0, "by": "h"}, "must be one of the spec's: 'g'"),
+        ({"min": 0, "periods": 7}, "need `time`"),
+        ({"min": 0, "against": "last_passed"}, "needs `output`"),
+    ],
+)
+def test_a_gate_that_cannot_be_judged_is_refused(gate, message):
+    with pytest.raises(evalcore.EvalcoreError, match=message):
+        judge(**gate)

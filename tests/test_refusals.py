@@ -1,0 +1,125 @@
+"""Bad specs and bad input: the message names the cause, the place and the remedy, and nothing is published."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import evalcore
+from evalcore import EvalcoreError
+
+LOG = pl.DataFrame(
+    {
+        "y": [0, 1, 1],
+        "word": ["no", "yes", "yes"],
+        "three": ["a", "b", "c"],
+        "cased": ["cat", "Cat", "dog"],
+        "score": [0.1, 0.8, 0.7],
+        "endless": [0.1, np.inf, None],
+        "signed": [1, -1, 1],
+        "a": 0.5,
+        "b": 0.5,
+        "probs": [[0.5, 0.5]] * 3,
+    }
+)
+CASES = [
+    (
+        {"models": {"m": "scor"}},
+        r"no column 'scor' in .*log.parquet. Did you mean 'score'\? Its columns are 'y'",
+    ),
+    ({"label": "word"}, r"positive class is ambiguous.*'word' holds 'no', 'yes'. Set `positive`"),
+    ({"label": "word", "positive": "Yes"}, r"'Yes' is not in the column 'word', which holds 'no', 'yes'"),
+    ({"label": "three", "positive": "a"}, r"binary, but .*'three'.* 3 labels: 'a', 'b', 'c'"),
+    (
+        {"label": "three", "models": {"m": ["a", "b"]}},
+        r"'three' holds the unknown labels 'c'.*are for 'a', 'b'",
+    ),
+    ({"label": "word", "classes": ["no", "yess"]}, r"unknown labels 'yes'.*Did you mean 'yess'"),
+    ({"classes": [0, 1, 2], "models": {"m": ["a", "b"]}}, r"Columns: 'a', 'b'. Classes: '0', '1', '2'"),
+    ({"classes": ["b", "a"], "models": {"m": ["a", "b"]}}, r"same order"),
+    ({"models": {"m": "p_{class}"}}, r"pattern 'p_\{class\}' must fit a column for each class"),
+    ({"models": {"m": {"scores": "probs"}}}, r"'probs' needs `classes`"),
+    ({"classes": [0, 1, 2], "models": {"m": {"scores": "probs"}}}, r"have 2 scores, but `classes` has 3"),
+    ({"models": {"m": "probs"}}, r"'probs' holds List.*use `scores`"),
+    (
+        {"models": {"m": {"prediction": "word"}}},
+        r"share no class. 'y' holds '0', '1', while 'word' holds 'no', 'yes'",
+    ),
+    ({"label": "cased", "models": {"m": {"prediction": "cased"}}}, r"'Cat', 'cat' .* differ only by case"),
+    (
+        {"models": {"m": "endless"}},
+        r"'endless' of .*log.parquet has null, NaN or infinite scores in 2 rows.*skip",
+    ),
+    (
+        {"models": {"m": "word"}},
+        r"log.parquet, row 1, the column 'word' holds 'no', which is not a plain number",
+    ),
+    ({"weight": "signed"}, r"'signed' .* negative or infinite weights in 1 row\."),
+    ({"where": "score > 5"}, r"no rows to evaluate in .*log.parquet: 3 did not pass `where`"),
+    ({"where": "scor > 5"}, r"fails on .*log.parquet.*scor"),
+    ({"where": "true) or (true"}, r"not a DuckDB expression"),
+    ({"where": "true; drop table x"}, r"not a DuckDB expression"),
+    ({"where": "score > (select 0)"}, r"one value from one row"),
+    ({"derive": {"r": "rank() over ()"}}, r"one value from one row"),
+    ({"derive": {"r": "avg(score)"}}, r"over one row"),
+    ({"time": "y"}, r"'y' .* not times.*to_timestamp"),
+    ({"time": "word"}, r"holds 'no', which is not an ISO time"),
+    ({"tolerence": 0}, r"unknown key 'tolerence'. Did you mean 'tolerance'\?"),
+    ({"models": {"m": {"score": "score", "treshold": 1}}}, r"models.m: unknown key 'treshold'. Did you mean"),
+    ({"models": {"m": "score", "n": ["a", "b"]}}, r"multiclass, while .* binary"),
+    ({"label": None}, r"label: this key is required"),
+    ({"windows": [7]}, r"need `time`"),
+    ({"timezone": "Mars/Olympus"}, r"timezone: 'Mars/Olympus' is unknown"),
+    ({"by": ["word", "word"]}, r"repeats"),
+]
+
+
+@pytest.mark.parametrize(("keys", "message"), CASES)
+def test_message(tmp_path, keys, message):
+    LOG.write_parquet(tmp_path / "log.parquet")
+    keys = {"label": "y", "models": {"m": "score"}, "output": tmp_path / "out"} | keys
+    with pytest.raises(EvalcoreError, match=message):
+        evalcore.evaluate(tmp_path / "log.parquet", **keys)
+    assert not list(tmp_path.glob("out/*/runs/*"))
+
+
+def evaluate(source, **keys):
+    return evalcore.evaluate(source, **{"label": "y", "models": {"m": "score"}} | keys)
+
+
+def test_empty_sources(tmp_path):
+    for source in (tmp_path, tmp_path / "absent.parquet", tmp_path / "*.parquet"):
+        with pytest.raises(EvalcoreError, match="Found no data files at"):
+            evaluate(source)
+    LOG.clear().write_parquet(tmp_path / "log.parquet")
+    (tmp_path / "header.csv").write_text("y,score")
+    (tmp_path / "nothing.csv").touch()
+    with pytest.raises(EvalcoreError, match=r"no rows to evaluate .* it is empty"):
+        evaluate(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-20], lambda b: b[:4] + b"\xff" * 400 + b[404:]]
+)
+def test_a_corrupt_file_is_named(tmp_path, damage):
+    for name in ("good", "bad"):
+        LOG.write_parquet(tmp_path / f"{name}.parquet")
+    (tmp_path / "bad.parquet").write_bytes(damage((tmp_path / "bad.parquet").read_bytes()))
+    with pytest.raises(EvalcoreError, match=r"Cannot read .*bad.parquet.*replace it"):
+        evaluate(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"label": "id"}, {"by": "id"}, {"by": [["y", "id"]]}, {"models": {"m": {"prediction": "id"}}}]
+)
+def test_an_id_column_is_refused_by_name(keys):
+    frame = pl.select(id=pl.int_range(600_000), y=1, score=0.5)
+    with pytest.raises(EvalcoreError, match=r"'id' has more than [\d,]+ different values"):
+        evaluate(frame, **keys)
+
+
+def test_many_classes_and_slices_are_within_the_limits():
+    frame = pl.select(id=pl.int_range(100_000)).with_columns(y=pl.col("id") % 10_000, even=pl.col("id") % 2)
+    by_class = evaluate(frame, models={"m": {"prediction": "y"}})
+    assert by_class.confusion.height == 10_000
+    by_slice = evaluate(frame, label="even", models={"m": {"prediction": "even"}}, by="id")
+    assert by_slice.confusion.filter(slice_by="id").height == 100_000

@@ -1,0 +1,230 @@
+"""Published runs, and the SQL over them."""
+
+import os
+import random
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import chdir
+from datetime import date
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from sklearn.metrics import roc_auc_score
+from support import ROOT, wait_until
+
+import evalcore
+from evalcore.tables import SCHEMAS
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+SMALL = pl.DataFrame({"y": [0, 1, 0, 1], "s": [0.1, 0.8, 0.5, 0.3]})
+
+
+def publish(output, frame=SMALL, **keys):
+    return evalcore.evaluate(frame, **{"label": "y", "models": {"m": "s"}, "output": output} | keys)
+
+
+def test_without_output_nothing_is_left_on_disk(tmp_path):
+    script = "import evalcore, polars; kept = evalcore.evaluate(polars.DataFrame({'y': [0, 1], 's': [0, 1]}), label='y', models={'m': 's'})"
+    script += "; import os, sys; assert not os.listdir() and 'prefect' not in sys.modules"
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}, check=True
+    )
+
+
+def test_views_show_the_latest_run_of_each_evaluation_and_survive_a_move(tmp_path):
+    first = tmp_path / "first"
+    publish(first, name="a")
+    latest = [publish(first, SMALL[:2], name="a"), publish(first, name="../b 'c'")]
+    moved = first.rename(tmp_path / "model=x it's [here]")
+    connection = evalcore.connect(moved)
+    assert sorted(
+        connection.sql("select evaluation, model, value from metrics where metric = 'roc_auc'").fetchall()
+    ) == [
+        ("../b 'c'", "m", 0.75),
+        ("a", "m", 1),
+    ]
+    assert connection.sql("select count(distinct run_id) from metrics_history").fetchall() == [(3,)]
+    for table in SCHEMAS:
+        stored = connection.sql(f"from {table}").pl()
+        assert stored.schema == SCHEMAS[table] and stored.height == sum(
+            result.scan(table).collect().height for result in latest
+        )
+    with chdir(moved), duckdb.connect() as stock:
+        stock.execute((moved / "evalcore.sql").read_text())
+        query = "with a as (from tallies where evaluation = 'a') select roc_auc from tally_auc('a')"
+        assert stock.sql(query).fetchall() == [(1,)]
+
+
+def test_a_connection_keeps_its_snapshot_and_blocks_no_run(tmp_path):
+    publish(tmp_path)
+    connection = evalcore.connect(tmp_path)
+    publish(tmp_path, SMALL[:2])
+    assert connection.sql(
+        "select sum(positives + negatives), max(rows_used) from tallies, runs"
+    ).fetchall() == [(4, 4)]
+
+
+def test_no_results_or_a_later_format_is_explained(tmp_path):
+    with pytest.raises(evalcore.EvalcoreError, match="no results in"):
+        evalcore.connect(tmp_path)
+    result = publish(tmp_path)
+    result.runs.with_columns(format_version=99).write_parquet(result.path / "runs.parquet")
+    with pytest.raises(evalcore.EvalcoreError, match="format 99, from a later evalcore"):
+        evalcore.connect(tmp_path)
+
+
+def test_format_version_1_still_opens(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "stored" / "version_1", tmp_path / "results")
+    connection = evalcore.connect(folder)
+
+    def one(query):
+        return connection.sql(query).fetchall()[0][0]
+
+    assert one(
+        "select value from metrics where model = 'a' and metric = 'roc_auc' and slice_by = 'all' and period is null"
+    ) == approx(8 / 9)
+    assert one(
+        "select p_value from comparisons where metric = 'roc_auc' and slice_by = 'all' and period is null"
+    ) == approx(0.2207, abs=1e-4)
+    assert one(
+        "with a as (from tallies where model = 'a' and slice_by = 'g' and periods = 1) select roc_auc from tally_auc('a')"
+    ) == approx(8 / 9)
+    assert all(one(f"select count(*) from {table}") for table in SCHEMAS)
+    gate = {"metric": "roc_auc", "against": "last_passed", "min": -1}
+    assert publish(folder, name="paired", models={"a": "s"}, gates=gate).gates["reference"].item() == approx(
+        8 / 9
+    )
+
+
+@pytest.fixture(scope="module")
+def sliced(tmp_path_factory):
+    generator, size = np.random.default_rng(0), 1_200_000
+    y = generator.random(size) < 0.2
+    frame = pl.DataFrame(
+        {
+            "y": y,
+            "s": 1 / (1 + np.exp(1 - generator.standard_normal(size) - y)),
+            "day": generator.integers(0, 3, size),
+        }
+    )
+    frame = frame.with_columns(
+        day=date(2026, 1, 1) + pl.duration(days="day"), country=generator.choice(["JP", "KR", "US"], size)
+    )
+    output = tmp_path_factory.mktemp("sliced")
+    publish(output, frame, models={"m": "s", "other": "s"}, by="country", time="day")
+    return frame.filter(pl.col("country") != "US", pl.col("day") > date(2026, 1, 1)), evalcore.connect(output)
+
+
+def ask(connection, question, where="model = 'm' and slice in ('JP', 'KR') and period >= '2026-01-02'"):
+    return connection.sql(f"with picked as (from tallies where {where}) from {question}").pl()
+
+
+def test_macros_answer_for_a_union_of_slices_and_periods(sliced):
+    rows, connection = sliced
+    found = ask(connection, "tally_auc('picked')").row(0, named=True)
+    assert abs(found["roc_auc"] - roc_auc_score(rows["y"], rows["s"])) <= found["error_bound"] <= 2e-4
+    curve = ask(connection, "tally_roc('picked')")
+    assert np.trapezoid(curve["tpr"], curve["fpr"]) == approx(found["roc_auc"])
+    for requested, is_honoured in ((0.5, True), (0.3, False)):
+        counts = ask(connection, f"tally_confusion('picked', {requested})").row(0, named=True)
+        above = rows.filter(pl.col("s") >= counts["threshold"])["y"]
+        assert (counts["tp"], counts["fp"], counts["is_as_requested"]) == (
+            above.sum(),
+            (~above).sum(),
+            is_honoured,
+        )
+        assert counts["threshold"] == approx(requested, abs=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("slice = 'JP' and period is null", "mixes models"),
+        ("model = 'm' and period is null", "twice, under different slicings"),
+        ("model = 'm' and slice = 'JP'", "twice, by period and for all time"),
+    ],
+)
+@pytest.mark.parametrize(
+    "question", ["tally_auc('picked')", "tally_roc('picked')", "tally_confusion('picked', 0.5)"]
+)
+def test_macros_refuse_an_unsound_selection(sliced, question, where, message):
+    with pytest.raises(duckdb.Error, match=message):
+        ask(sliced[1], question, where)
+
+
+WRITER = """
+import sys, evalcore, evalcore.pipeline
+evalcore.pipeline._add_pictures = lambda result, folder: (folder / "last").touch()
+while True:
+    print(evalcore.evaluate(sys.argv[1], label="y", models={"m": "s"}, output=sys.argv[2], name=sys.argv[3]).run["run_id"], flush=True)
+"""
+
+
+def assert_only_whole_runs(output):
+    connection = evalcore.connect(output)
+    counts = connection.sql(
+        "select run_id, count(metric) from runs_history left join metrics_history using (run_id) group by all"
+    ).fetchall()
+    assert {count for _, count in counts} == {15}
+    assert connection.sql("select distinct sum(count) from confusion_history group by run_id").fetchall() == [
+        (4,)
+    ]
+    return {run_id for run_id, _ in counts}
+
+
+def test_killed_writers_leave_no_partial_run_and_lose_no_finished_one(tmp_path):
+    output, finished, chance = tmp_path / "out", set(), random.Random(0)
+    SMALL.write_parquet(tmp_path / "log.parquet")
+    for number in range(int(os.environ.get("EVALCORE_KILL_ROUNDS", 3))):
+        names = ["shared", "shared" if number % 2 else "other"]
+        commands = [[sys.executable, "-c", WRITER, tmp_path / "log.parquet", output, name] for name in names]
+        writers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+        try:
+            before = len(list(output.glob("*/runs/*")))
+            wait_until(lambda: len(list(output.glob("*/runs/*"))) > before + 1)  # noqa: B023
+            for writer in writers:
+                moment = time.monotonic() + chance.uniform(0, 0.4)
+                assert_only_whole_runs(output)
+                # Every other kill waits for the short stretch in which a run is being written.
+                time.sleep(max(0, moment - time.monotonic()))
+                while (
+                    number % 2 and not any(output.glob("*/.staging/run/*")) and time.monotonic() < moment + 1
+                ):
+                    pass
+                assert writer.poll() is None
+                writer.kill()
+        finally:
+            for writer in writers:
+                writer.kill()
+                finished |= set(writer.communicate()[0].split())
+        assert finished <= assert_only_whole_runs(output)
+        assert all((run / "last").exists() for run in output.glob("*/runs/*"))
+        assert evalcore.connect(output).sql(
+            "select distinct sum(positives) from tallies group by run_id"
+        ).fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize("room", [1_000, 9_000, 30_000])
+def test_a_full_disk_leaves_earlier_runs_whole(tmp_path, cli, room):
+    """A limit on file size makes the system refuse writes, as a full disk does, at an earlier or later file."""
+    SMALL.write_parquet(tmp_path / "log.parquet")
+    earlier = publish(tmp_path / "out")
+    arguments = [
+        "evaluate",
+        tmp_path / "log.parquet",
+        "--label",
+        "y",
+        "--score",
+        "s",
+        "--output",
+        tmp_path / "out",
+    ]
+    done = cli(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
+    assert done.returncode == 3 and "The disk is full" in done.stderr and "Traceback" not in done.stderr
+    assert assert_only_whole_runs(tmp_path / "out") == {earlier.run["run_id"]}

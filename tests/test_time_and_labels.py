@@ -1,0 +1,179 @@
+"""Periods, rolling windows, and labels that arrive late."""
+
+import os
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from sklearn.metrics import roc_auc_score
+from support import assert_same_results, binary, cells, row, value
+
+import evalcore
+from evalcore import EvalcoreError
+from evalcore.sources import reading
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+
+def test_periods_and_windows_equal_a_rescan():
+    random = np.random.default_rng(0)
+    day, y, g = (
+        random.choice([0, 1, 2, 5, 6, 20], 900),
+        random.integers(0, 3, 900),
+        random.integers(0, 2, 900),
+    )
+    scores = random.dirichlet([1] * 3, 900)
+    start = datetime(2026, 12, 29)
+    frame = pl.DataFrame(
+        {"y": y, "p": scores, "g": g, "t": [start + timedelta(int(d), hours=5) for d in day]}
+    )
+    result = evalcore.evaluate(
+        frame, label="y", classes=[0, 1, 2], models={"m": {"scores": "p"}}, by="g", time="t", windows=[3, 7]
+    )
+    rows = result.metrics.filter(pl.col("period").is_not_null(), metric="roc_auc_ovo", average="macro")
+    assert rows.height == 6 * 3 * 3
+    for found in rows.iter_rows(named=True):
+        last = (found["period"] - start).days
+        chosen = (
+            (day <= last)
+            & (day > last - found["periods"])
+            & (found["slice"] is None or g == int(found["slice"]))
+        )
+        assert (found["value"], found["support"]) == approx(
+            (roc_auc_score(y[chosen], scores[chosen], multi_class="ovo"), chosen.sum())
+        )
+
+
+def periods(times, **keys):
+    result = binary([1] * len(times), [0.9] * len(times), columns={"t": times}, time="t", **keys)
+    return [
+        (str(start), n) for start, n in result.confusion.filter(periods=1).select("period", "count").rows()
+    ]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [datetime(2026, 3, 1, 14, 59, tzinfo=UTC), datetime(2026, 3, 1, 15, tzinfo=UTC)],
+        pl.Series([datetime(2026, 3, 1, 23, 59), datetime(2026, 3, 2)], dtype=pl.Datetime("ns")),
+        [date(2026, 3, 1), date(2026, 3, 2)],
+        ["2026-03-01", "2026/3/2"],
+        ["2026-03-01T14:59:59.9Z", "2026-03-01 10:00:00-05:00"],
+        ["2026-03-01 23:59", " 2026-03-02T00:00:00+0900 "],
+    ],
+)
+def test_every_kind_of_time(times):
+    assert periods(times, timezone="Asia/Tokyo") == [("2026-03-01 00:00:00", 1), ("2026-03-02 00:00:00", 1)]
+
+
+@pytest.mark.parametrize(
+    ("period", "starts"),
+    [
+        ("hour", ["02-28 23", "03-01 00", "03-02 00"]),
+        ("week", ["02-23 00", "03-02 00"]),
+        ("month", ["02-01 00", "03-01 00"]),
+    ],
+)
+def test_period_lengths(period, starts):
+    times = [datetime(2026, 2, 28, 23, 30), datetime(2026, 3, 1), datetime(2026, 3, 2)]
+    assert [start[5:13] for start, _ in periods(times, period=period)] == starts
+
+
+def test_an_ambiguous_or_missing_time_is_refused():
+    with pytest.raises(EvalcoreError, match=r"'01/02/2026', which is not an ISO time.*strptime"):
+        periods(["01/02/2026"])
+    with pytest.raises(EvalcoreError, match="missing times in 1 row"):
+        periods([date(2026, 1, 1), None])
+
+
+def test_date_partitions_whatever_the_machines_zone(tmp_path, cli):
+    for day in ("2026-01-01", "2026-01-02"):
+        pl.DataFrame({"y": [1], "s": [0.9]}).write_parquet(
+            tmp_path / "log" / f"dt={day}" / "0.parquet", mkdir=True
+        )
+    env = os.environ | {"TZ": "America/Los_Angeles"}
+    cli(
+        "evaluate",
+        tmp_path / "log",
+        "--label",
+        "y",
+        "--score",
+        "s",
+        "--time",
+        "dt",
+        "--output",
+        tmp_path / "out",
+        env=env,
+    )
+    printed = cli(
+        "query",
+        tmp_path / "out",
+        "select period from confusion where periods = 1",
+        "--format",
+        "csv",
+        env=env,
+    )
+    assert printed.stdout.split("\n")[1:3] == ["2026-01-01 00:00:00", "2026-01-02 00:00:00"]
+
+
+@pytest.fixture
+def with_labels(tmp_path):
+    for day, ids, scores in ((1, [1, 2], [0.6, 0.8]), (2, [3, 4], [0.3, 0.1])):
+        frame = pl.DataFrame({"id": ids, "s": scores, "day": date(2026, 1, day)})
+        frame.write_parquet(tmp_path / "log[1]" / f"{day}.parquet", mkdir=True)
+
+    def run(lines, **labels):
+        (tmp_path / "labels.csv").write_text("id,y\n" + "\n".join(lines))
+        labels = {"source": tmp_path / "labels.csv", "on": ["id"]} | labels
+        return evalcore.evaluate(
+            tmp_path / "log[1]",
+            label="y",
+            models={"m": "s"},
+            time="day",
+            labels=labels,
+            output=tmp_path / "out[1]",
+        )
+
+    return run
+
+
+def test_late_labels_restate_their_period(with_labels, tmp_path):
+    first = with_labels(["4,0", "1,1", "3,0", "99,1"])
+    assert (value(first, "roc_auc"), first.run["rows_used"]) == (1, 3)
+    assert first.left_out.select("period", "reason", "rows").rows() == [(datetime(2026, 1, 1), "no_label", 1)]
+    second = with_labels(["4,0", "1,1", "3,0", "2,1"])
+    assert (value(second, "roc_auc"), second.run["rows_used"]) == (1, 4)
+    assert row(second, "recall", period=datetime(2026, 1, 1))["support"] == 2
+    assert (second.run["files_read"], second.run["files_reused"]) == (1, 1)
+    assert evalcore.connect(tmp_path / "out[1]").sql(
+        "select rows_used from runs_history order by run_id"
+    ).fetchall() == [(3,), (4,)]
+    for keys in tmp_path.glob("out*/*/.cache/*/*.keys"):
+        keys.write_bytes(b"damaged")
+    assert_same_results(with_labels(["4,0", "1,1", "3,0", "2,1"]), second)
+
+
+def test_a_click_log_has_no_row_for_a_negative(with_labels):
+    assert cells(with_labels(["2,x"], derive={"y": "true"}, missing=False)) == {
+        ("true", "true"): 1,
+        ("false", "true"): 1,
+        ("false", "false"): 2,
+    }
+
+
+def test_repeated_keys_are_refused(with_labels):
+    with pytest.raises(EvalcoreError, match=r"repeat 1 of their keys: 'id' is '3' in 2 rows"):
+        with_labels(["1,1", "3,0", "3,1"])
+
+
+def test_a_join_on_two_columns_over_many_blocks(monkeypatch):
+    monkeypatch.setattr(reading, "ROWS_PER_BLOCK", 700)
+    random = np.random.default_rng(0)
+    frame = pl.select(user=pl.int_range(5_000) // 7, item=(pl.int_range(5_000) % 7).cast(pl.String))
+    frame = frame.with_columns(y=random.random(5_000) < 0.4, a=random.random(5_000), b=random.random(5_000))
+    keys = {"label": "y", "models": {"a": "a", "b": "b"}, "where": "a > 0.1", "baseline": "a"}
+    labels = {"source": frame.sample(fraction=1, shuffle=True, seed=0), "on": ["user", "item"]}
+    joined = evalcore.evaluate(frame.drop("y"), labels=labels, **keys)
+    assert_same_results(joined, evalcore.evaluate(frame, **keys), ["metrics", "confusion", "comparisons"])
