@@ -1,6 +1,6 @@
 """Runs one contender, and prints COCO's twelve figures as JSON.
 
-python benchmarks/detection_contenders.py CONTENDER TRUTH DETECTIONS
+python benchmarks/detection_contenders.py CONTENDER TRUTH DETECTIONS [OUTPUT]
 """
 
 import json
@@ -13,10 +13,10 @@ FIGURES = (
 )
 
 
-def run_evalcore(truth: str, detections: str) -> dict[str, float]:
+def run_evalcore(truth: str, detections: str, output: str | None = None) -> dict[str, float]:
     import evalcore
 
-    result = evalcore.evaluate_detection(detections, truth=truth, box_format="xywh")
+    result = evalcore.evaluate_detection(detections, truth=truth, box_format="xywh", output=output)
     assert result.confusion.height
     return dict(result.metrics.filter(average="macro").select("metric", "value").iter_rows())
 

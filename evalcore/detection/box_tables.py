@@ -23,7 +23,7 @@ USUAL_NAMES: dict[Role, tuple[str, ...]] = {
     "width": ("image_width", "width"),
     "height": ("image_height", "height"),
 }
-# The format that the names themselves state. `x, y` may be a corner or the centre, and a list may be anything.
+# The format that the names themselves state. `x, y` may be a corner or the centre.
 USUAL_BOXES: dict[tuple[str, ...], BoxFormat | None] = {
     ("x1", "y1", "x2", "y2"): "xyxy",
     ("xmin", "ymin", "xmax", "ymax"): "xyxy",
@@ -128,8 +128,8 @@ def _box_columns(layout: BoxSource, names: list[str], place: object) -> tuple[Se
     stated = USUAL_BOXES.get(box)
     if stated and layout.box_format not in (None, stated) and not layout.box:
         raise EvalcoreError(
-            f"`box_format` is {layout.box_format!r}, but the columns {listing(box)} in {place} say {stated!r}. "
-            "Set `box_format` for each source apart, or list the columns in `box` if their names mislead."
+            f"`box_format` is {layout.box_format!r}, but the columns {listing(box)} in {place} say "
+            f"{stated!r}. Set it for each source apart, or list the columns in `box` if their names mislead."
         )
     if box_format := layout.box_format or stated:
         return box, box_format

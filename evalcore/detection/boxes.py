@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NoReturn, Protocol
+from typing import Protocol
 
 import numpy as np
 import polars as pl
@@ -24,18 +24,15 @@ class BoxBlock:
     place: str
     filtered: int = 0
 
-    def refuse(self, is_bad: Array | pl.Series, problem: str) -> None:
-        """`problem` continues "the box ... on image ...". It may name the row's values in braces."""
-        if is_bad.any():
-            self.blame(int(np.argmax(np.asarray(is_bad))), problem)
-
-    def blame(self, row: int, problem: str) -> NoReturn:
-        values = self.rows.row(row, named=True)
-        box = ", ".join("null" if values[name] is None else f"{values[name]:g}" for name in COORDINATES)
-        raise EvalcoreError(
-            f"In {values.get('file', self.place)}, the box [{box}] on image {values['image']!r} "
-            f"{problem.format_map(values)}."
-        )
+    def refuse(self, is_bad: Array, problem: str, column: str | None = None) -> None:
+        """`problem` continues "the box ... on image ...". Its first {} stands for the value in `column`."""
+        if not is_bad.any():
+            return
+        row = self.rows.row(int(is_bad.argmax()), named=True)
+        box = ", ".join("null" if row[name] is None else f"{row[name]:g}" for name in COORDINATES)
+        problem = problem.replace("{}", repr(row[column]), 1) if column else problem
+        place = row.get("file", self.place)
+        raise EvalcoreError(f"In {place}, the box [{box}] on image {row['image']!r} {problem}.")
 
 
 NO_BOXES = BoxBlock(
@@ -66,7 +63,8 @@ def checked_boxes(block: BoxBlock) -> Columns:
         a, b = np.subtract(a, c / 2, dtype=np.float64), np.subtract(b, d / 2, dtype=np.float64)
     block.refuse(
         (c < 0) | (d < 0),
-        f"is inverted: read as {block.box_format}, its width or height is negative. Mend it, or check `box_format`",
+        f"is inverted: read as {block.box_format}, its width or height is negative. "
+        "Mend it, or check `box_format`",
     )
     return {"x": a, "y": b, "w": c, "h": d}
 

@@ -28,8 +28,7 @@ class ClassKeys:
 
     def numbers(self, block: BoxBlock) -> Array:
         numbers = self.lookup.find(block.rows["class"])
-        known = self.known.replace("{", "{{").replace("}", "}}")
-        block.refuse(numbers == UNKNOWN, f"has the unknown class {{class!r}}. {known}")
+        block.refuse(numbers == UNKNOWN, f"has the unknown class {{}}. {self.known}", "class")
         return numbers.astype(np.uint16)
 
 
@@ -43,52 +42,48 @@ class Classes:
 
     def keys_of_truth(self, truth: BoxInput) -> ClassKeys:
         if truth.format == "coco":
-            return self._keys(self.categories, "Add it to 'categories'")
-        by_name = {} if truth.format == "yolo" and self.yolo_names else self._by_name()
-        return self._keys(self.yolo_names, "Check `names` and `classes`", by_name)
+            return self._keys(self.categories, "Add it to 'categories'", or_by_name=False)
+        or_by_name = truth.format == "table" or not self.yolo_names
+        return self._keys(self.yolo_names, "Check `names` and `classes`", or_by_name=or_by_name)
 
     def keys_of_detections(self, found: BoxInput, truth: BoxInput) -> ClassKeys:
-        offset = found.layout.category_offset
-        if found.format == "yolo" and truth.format == "coco" and not self.yolo_names:
+        numbering, offset = self._numbering(found, truth), found.layout.category_offset
+        remedy = "List it in `classes` if the truth merely lacks it, or check `names` and `category_offset`"
+        if offset is None:
+            return self._keys(numbering, remedy, or_by_name=found.format == "table" or not numbering)
+        numbering = numbering or {name: name for name in self.names}
+        shifted = {str(int(key) + offset): name for key, name in numbering.items() if key.isdecimal()}
+        return self._keys(shifted, remedy, or_by_name=False)
+
+    def _numbering(self, found: BoxInput, truth: BoxInput) -> dict[str, str]:
+        """What the detections' class numbers stand for, before the offset."""
+        has_offset = found.layout.category_offset is not None
+        if truth.format != "coco":
+            if found.format == "coco" and (truth.format == "yolo" or self.yolo_names) and not has_offset:
+                raise EvalcoreError(
+                    f"The category ids in {found} may count from 0 or from 1, depending on the version of "
+                    "Ultralytics that wrote them, and the wrong choice shifts every class. Set "
+                    "`category_offset` to the id of YOLO's class 0."
+                )
+            return self.yolo_names
+        if found.format == "yolo" and not self.yolo_names:
             raise EvalcoreError(
                 f"YOLO's class numbers in {found} are not the category ids of {truth}. Give `names`, the "
                 "model's data.yaml or names file, so that the classes can be matched by name."
             )
-        is_yolo_numbered = truth.format == "yolo" or (truth.format == "table" and bool(self.yolo_names))
-        if found.format == "coco" and is_yolo_numbered and offset is None:
-            raise EvalcoreError(
-                f"The category ids in {found} may count from 0 or from 1, depending on the version of Ultralytics "
-                "that wrote them, and the wrong choice shifts every class. Set `category_offset` to the id of "
-                "YOLO's class 0."
-            )
-        by_yolo = self.yolo_names and (truth.format != "coco" or found.format == "yolo" or offset is not None)
-        numbering = self.yolo_names if by_yolo else self.categories
-        if offset is None and found.format != "yolo":
-            by_name = {} if found.format == "coco" and numbering else self._by_name()
-        else:
-            numbered = (numbering or self._by_name()).items()
-            numbering = {
-                str(int(n) + (offset or 0)): name for n, name in numbered if n.removeprefix("-").isdecimal()
-            }
-            by_name = {}
-        remedy = "If the truth merely lacks it, list all in `classes`; if it is a number, check `names` and `category_offset`"
-        return self._keys(numbering, remedy, by_name)
+        return (
+            self.yolo_names if self.yolo_names and (found.format == "yolo" or has_offset) else self.categories
+        )
 
-    def _by_name(self) -> dict[str, str]:
-        return {name: name for name in self.names}
-
-    def _keys(
-        self, numbering: dict[str, str], remedy: str, by_name: dict[str, str] | None = None
-    ) -> ClassKeys:
+    def _keys(self, numbering: dict[str, str], remedy: str, *, or_by_name: bool) -> ClassKeys:
         place = {name: number for number, name in enumerate(self.names)}
-        entries = [entry for entry in (*numbering.items(), *(by_name or {}).items()) if entry[1] in place]
+        numbered = [(key, name) for key, name in numbering.items() if name in place]
+        entries = [*numbered, *((name, name) for name in self.names if or_by_name)]
+        if or_by_name and any(key in place and key != name for key, name in numbered):
+            remedy = "Some names are other classes' numbers, so give numbers and set `category_offset = 0`"
         keys = pl.Series([key for key, _ in entries], dtype=pl.String)
+        shown = [f"{key}: {name}" for key, name in numbered] or self.names
         lookup = Lookup(keys, np.array([place[name] for _, name in entries]))
-        shown = [f"{key}: {name}" for key, name in numbering.items() if name in place] or self.names
-        if by_name and any(by_name.get(key, name) != name for key, name in numbering.items()):
-            remedy = (
-                "Some names are also other classes' numbers, so give numbers and set `category_offset = 0`"
-            )
         return ClassKeys(lookup, f"The classes are {listing(shown)}. {remedy}")
 
 
@@ -113,8 +108,8 @@ def decide_classes(
         )
     if not 0 < len(names) <= MOST_CLASSES:
         raise EvalcoreError(
-            f"{truth} has {len(names):,} classes, and there must be from 1 to {MOST_CLASSES:,}. Check its class "
-            "column, or list the classes in `classes`."
+            f"{truth} has {len(names):,} classes, and there must be from 1 to {MOST_CLASSES:,}. Check its "
+            "class column, or list the classes in `classes`."
         )
     return Classes(names, by_id, yolo_names)
 

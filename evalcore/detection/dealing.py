@@ -1,4 +1,4 @@
-"""The first step: read a model's detections in any order, check them, and deal them into buckets of images."""
+"""The first step: read a model's detections, check them, and deal them into buckets of images."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +25,11 @@ from evalcore.errors import EvalcoreError, listing
 BUCKET_BITS = 12
 SURELY_PIXELS = 8
 ULTRALYTICS_RESULTS = "predictions.json"
+DECLARING = {
+    "table": "Declare an image without objects by a truth row with a null box",
+    "coco": "Declare an image without objects in the truth's 'images'",
+    "yolo": "Check that `images` has all the pictures",
+}
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ class Guide:
     buckets: Buckets
     sizes: Array | None
     is_kept: Array | None
+    is_labelled: Array
+    """Which images the truth itself names. YOLO's images need no label file."""
     is_normalized: bool
     confidence: float
 
@@ -72,6 +79,7 @@ class Dealt:
     least_score: float = np.inf
     most_score: float = -np.inf
     reach: float = 0
+    meets_labels: bool = False
 
     def add(self, other: "Dealt") -> None:
         self.stacks += other.stacks
@@ -79,6 +87,11 @@ class Dealt:
         self.least_score = min(self.least_score, other.least_score)
         self.most_score = max(self.most_score, other.most_score)
         self.reach = max(self.reach, other.reach)
+        self.meets_labels |= other.meets_labels
+
+    @property
+    def rows(self) -> int:
+        return sum(int(stack.edges[-1]) for stack in self.stacks)
 
 
 def make_guide(found: BoxInput, truth: Truth, confidence: float) -> Guide:
@@ -86,23 +99,27 @@ def make_guide(found: BoxInput, truth: Truth, confidence: float) -> Guide:
     if found.is_normalized != truth.input.is_normalized and images.sizes is None:
         shares, pixels = (found, truth.input) if found.is_normalized else (truth.input, found)
         raise EvalcoreError(
-            f"The boxes of {shares} are normalised and those of {pixels} are in pixels, so the images' sizes are "
-            "needed. Give `images`: the folder of pictures, or a table with image, width and height."
+            f"The boxes of {shares} are normalised and those of {pixels} are in pixels, so the images' sizes "
+            "are needed. Give `images`: the folder of pictures, or a table with image, width and height."
         )
-    lookup, names, remedy = images.by_id, images.ids, 'If they go by file name, set `image_key = "file_name"`'
+    lookup, names, hint = images.by_id, images.ids, ""
     if images.file_names is not None and _goes_by_file_name(found, truth):
         lookup, names = Lookup(images.file_names, by_stem=True), images.file_names
-        remedy = "File names must also differ in more than their folders and suffixes"
-    declaring = {
-        "table": "Declare an image without objects by a truth row with a null box",
-        "coco": "Declare an image without objects in the truth's 'images'",
-        "yolo": "Check that `images` has all the pictures",
-    }
-    known = f"{truth.input} has {listing(names.head(3))} and so on. {declaring[truth.input.format]}. {remedy}"
-    classes = truth.classes.keys_of_detections(found, truth.input)
-    buckets = Buckets(len(images.ids))
+        hint = ". File names must differ in more than their folders and suffixes"
+    elif images.file_names is not None:
+        hint = '. If the detections go by file name, set `image_key = "file_name"`'
+    is_labelled = np.full(len(names), truth.input.format != "yolo")
+    is_labelled[images.by_id.find(truth.input.yolo_images)] = True
     return Guide(
-        lookup, known, classes, buckets, images.sizes, images.is_kept, found.is_normalized, confidence
+        images=lookup,
+        known_images=f"Its images include {listing(names[:3])}. {DECLARING[truth.input.format]}{hint}",
+        classes=truth.classes.keys_of_detections(found, truth.input),
+        buckets=Buckets(len(names)),
+        sizes=images.sizes,
+        is_kept=images.is_kept,
+        is_labelled=is_labelled,
+        is_normalized=found.is_normalized,
+        confidence=confidence,
     )
 
 
@@ -129,9 +146,16 @@ def read_detections(job: DealingJob) -> Dealt:
     guide, dealt = job.guide.open(), Dealt()
     for block in job.part.blocks():
         boxes = _numbered(block, guide)
-        scores, filtered = boxes["score"], block.filtered + block.rows.height - len(boxes["score"])
-        least, most = float(scores.min(initial=np.inf)), float(scores.max(initial=-np.inf))
-        dealt.add(Dealt([guide.buckets.stack(boxes, job.folder)], filtered, least, most, reach(boxes)))
+        dealt.add(
+            Dealt(
+                stacks=[guide.buckets.stack(boxes, job.folder)],
+                filtered=block.filtered + block.rows.height - len(boxes["score"]),
+                least_score=float(boxes["score"].min(initial=np.inf)),
+                most_score=float(boxes["score"].max(initial=-np.inf)),
+                reach=reach(boxes),
+                meets_labels=dealt.meets_labels or bool(guide.is_labelled[boxes["image"]].any()),
+            )
+        )
     dealt.stacks = dealt.stacks or [guide.buckets.stack(_numbered(NO_BOXES, guide), job.folder)]
     return dealt
 
@@ -142,7 +166,7 @@ def _numbered(block: BoxBlock, guide: Guide) -> Columns:
         problem = "is on an image that the truth does not declare"
         if is_unknown.all() and len(image) > 1:
             problem += ", like all near it: the two sides seem to share no image"
-        block.refuse(is_unknown, f"{problem}. {guide.known_images}".replace("{", "{{").replace("}", "}}"))
+        block.refuse(is_unknown, f"{problem}. {guide.known_images}")
     boxes, score = checked_boxes(block), block.rows["score"].to_numpy()
     block.refuse(~np.isfinite(score), "has a missing, NaN or infinite score. Mend or remove it")
     if guide.is_normalized:
@@ -152,8 +176,13 @@ def _numbered(block: BoxBlock, guide: Guide) -> Columns:
     return boxes if guide.is_kept is None else take(boxes, guide.is_kept[image])
 
 
-def refuse_mixed_units(found: BoxInput, dealt: Dealt, truth: Truth) -> None:
-    """Boxes in shares of the image never overlap boxes in pixels, which would pass for a useless model."""
+def refuse_mismatched_sides(found: BoxInput, dealt: Dealt, truth: Truth) -> None:
+    """Detections of other images, or in other units, would pass for those of a useless model."""
+    if dealt.rows and not dealt.meets_labels:
+        raise EvalcoreError(
+            f"{found} and {truth.input} share no image: no image with a detection has a label file. Check "
+            "that both are of the same split. If they are, add an empty label file for one such image."
+        )
     sides = [(found, dealt.reach), (truth.input, truth.reach)]
     for (small, its_reach), (large, other_reach) in (sides, sides[::-1]):
         is_unstated = small.layout.normalized is None and not small.is_normalized

@@ -5,6 +5,7 @@
 Each arrow is a set of independent jobs. Only the ground truth is ever in memory whole.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from evalcore.detection.dealing import (
     Dealt,
     make_guide,
     read_detections,
-    refuse_mixed_units,
+    refuse_mismatched_sides,
 )
 from evalcore.detection.inputs import BoxInput, open_input
 from evalcore.detection.ranking import Ranking, RankingJob, rank_classes
@@ -34,6 +35,7 @@ from evalcore.spec import DetectionSpec
 from evalcore.spill import Shelf
 
 DETECTIONS_IN_MEMORY = 8_000_000
+LIMIT_BYTES_PER_DETECTION = 300
 ROWS_PER_SHARD = 300_000
 ROWS_PER_RANKING = 500_000
 
@@ -45,11 +47,12 @@ def evaluate_detectors(spec: DetectionSpec, runner: Runner, cache: Path | None) 
     matches, used, filtered = Shelf(), 0, 0
     for model, found in inputs.items():
         report = Report(model, truth, matches)
-        is_small = found.estimated_rows is not None and found.estimated_rows <= DETECTIONS_IN_MEMORY
         with scratch_folder(cache) as folder:
-            steps = _Steps(spec, truth, runner, None if is_small and runner.shares_memory else folder)
+            steps = _Steps(
+                spec, truth, runner, None if runner.shares_memory and _fits(found, spec) else folder
+            )
             dealt = steps.deal(found)
-            used += sum(int(stack.edges[-1]) for stack in dealt.stacks)
+            used += dealt.rows
             filtered += dealt.filtered
             rankings = list(steps.rank(*steps.match(dealt.stacks, report), dealt))
         with open_engine(spec.threads, spec.memory_limit) as engine:
@@ -59,6 +62,12 @@ def evaluate_detectors(spec: DetectionSpec, runner: Runner, cache: Path | None) 
         tables["left_out"] = [pl.LazyFrame({"reason": ["filtered"], "rows": [filtered]})]
     files = sum(len(source.files) for source in (truth.input, *inputs.values()))
     return Findings(tables, task="detection", classes=truth.classes.names, rows_used=used, files_read=files)
+
+
+def _fits(found: BoxInput, spec: DetectionSpec) -> bool:
+    """Whether the detections may stay in memory between the steps."""
+    most = min(DETECTIONS_IN_MEMORY, (spec.memory_limit or math.inf) / LIMIT_BYTES_PER_DETECTION)
+    return found.estimated_rows is not None and found.estimated_rows <= most
 
 
 @dataclass(frozen=True)
@@ -79,7 +88,7 @@ class _Steps:
             read_detections, [DealingJob(p, guide, self.folder) for p in found.parts]
         ):
             dealt.add(part)
-        refuse_mixed_units(found, dealt, self.truth)
+        refuse_mismatched_sides(found, dealt, self.truth)
         return dealt
 
     def match(self, detections: list[Stack], report: Report) -> tuple[list[Stack], list[Stack]]:

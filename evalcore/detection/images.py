@@ -15,7 +15,7 @@ from evalcore.errors import EvalcoreError, first_line, listing
 from evalcore.slices import MOST_SLICES, name_slices, refuse_too_many, slice_keys, value_text
 from evalcore.sources import Column, Kind, Source
 from evalcore.sources.columns import find_column, matching_names
-from evalcore.sources.expressions import Expressions, parse_expressions
+from evalcore.sources.expressions import parse_expressions
 from evalcore.spec.detection import BoxSource, DetectionSpec
 
 EXIF_ORIENTATION, FIRST_SIDEWAYS_ORIENTATION = 0x0112, 5
@@ -50,7 +50,7 @@ class ImageTable:
         """`truth` is given when the rows are the true boxes. `place` is what messages call a frame."""
         self._spec, self._place, self._is_boxes = spec, place, truth is not None
         self._layout = truth or BoxSource(source=locations, columns=spec.columns)
-        self._source = self._open(None)
+        self._source = self._open(None, {})
         if not truth and not matching_names(spec.columns.get("image", ""), self._source.names):
             # The spec's name for the boxes' image column need not hold here.
             others = {role: name for role, name in spec.columns.items() if role != "image"}
@@ -76,14 +76,14 @@ class ImageTable:
         return sizes
 
     def attributes(self, images: Images) -> pl.DataFrame:
-        """The `number` of each image that passes `where`, and its values for `by` under "0", "1" and so on."""
+        """The `number` of each image that passes `where`, and its values for `by` in "0", "1" and so on."""
         spec = self._spec
         listed = self._per_image(self._read(self._source, {}), {}, images)
         if listed.height < len(images.ids):
             absent = images.ids.filter(~np.isin(np.arange(len(images.ids)), listed["number"].to_numpy()))
             raise EvalcoreError(f"{self} has no row for the images {listing(absent, 5)}. Add them to it.")
         columns = {str(number): Column(name, Kind.KEY) for number, name in enumerate(spec.slice_columns)}
-        source = self._open(parse_expressions(spec.where, spec.derive, spec.timezone))
+        source = self._open(spec.where, spec.derive)
         for name in spec.slice_columns:
             find_column(name, source.names, self)
         kept = self._per_image(self._read(source, columns), columns, images)
@@ -97,7 +97,10 @@ class ImageTable:
             raise EvalcoreError(f"No image in {self} passes `where`. Check the expression.")
         return kept.drop("rows")
 
-    def _open(self, expressions: Expressions | None) -> Source:
+    def _open(self, where: str | None, derive: dict[str, str]) -> Source:
+        own = self._layout
+        both = f"({own.where}\n) and ({where}\n)" if own.where and where else own.where or where
+        expressions = parse_expressions(both, own.derive | derive, self._spec.timezone)
         return open_table(self._spec, self._layout, expressions)
 
     def _read(self, source: Source, columns: dict[str, Column]) -> pl.DataFrame:
@@ -125,8 +128,9 @@ class ImageTable:
             own = rows.filter(number=number)
             key = next(key for key in columns if own[key].n_unique() > 1)
             raise EvalcoreError(
-                f"In {self}, image {images.ids[own['number'][0]]!r} has several values of {columns[key].name!r}: "
-                f"{listing(own[key].unique().sort())}. An image's attribute must be the same in all of its rows."
+                f"In {self}, image {images.ids[own['number'][0]]!r} has several values of "
+                f"{columns[key].name!r}: {listing(own[key].unique().sort())}. An image's attribute must be "
+                "the same in all of its rows."
             )
         return rows
 
@@ -162,11 +166,10 @@ def _picture_size(path: Path) -> tuple[int, int]:
         ) from None
 
 
-def assign_views(spec: DetectionSpec, images: Images, attributes: pl.DataFrame | None) -> pl.DataFrame:
+def assign_views(spec: DetectionSpec, images: Images, attributes: pl.DataFrame) -> pl.DataFrame:
     """Fill in `images.views`, and return the views' names in the order of their numbers."""
     views = [pl.DataFrame({"slicing": pl.Series([0], dtype=pl.Int32)}).with_columns(**slice_keys([]))]
-    for slicing, entry in enumerate(spec.by if attributes is not None else [], 1):
-        assert attributes is not None
+    for slicing, entry in enumerate(spec.by, 1):
         keys = [str(spec.slice_columns.index(column)) for column in entry]
         distinct = attributes.select(keys).unique().sort(keys, nulls_last=True)
         named = distinct.select(slicing=slicing, **slice_keys(distinct.get_columns()))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from evalcore.detection.box_tables import open_table, table_parts
 from evalcore.detection.boxes import BoxPart
 from evalcore.detection.coco import BYTES_PER_RESULT, results_parts
@@ -38,8 +40,8 @@ class BoxInput:
         return self.layout.normalized is True
 
     @property
-    def yolo_images(self) -> list[str]:
-        return [file.stem for file in self.files if isinstance(file, Path)]
+    def yolo_images(self) -> pl.Series:
+        return pl.Series([file.stem for file in self.files if isinstance(file, Path)], dtype=pl.String)
 
 
 def open_input(spec: DetectionSpec, own: BoxSource, *, is_truth: bool) -> BoxInput:
@@ -51,8 +53,8 @@ def open_input(spec: DetectionSpec, own: BoxSource, *, is_truth: bool) -> BoxInp
         return BoxInput(layout, kind, parts, source.files, source.estimate_rows())
     if own.where or own.derive or own.box or own.box_format or own.columns:
         raise EvalcoreError(
-            f"{own.source[0]} is in {kind.upper()}'s format, and a source's `where`, `derive`, `box`, `box_format` "
-            "and `columns` are for tables. Remove them."
+            f"{own.source[0]} is in {kind.upper()}'s format, and a source's `where`, `derive`, `box`, "
+            "`box_format` and `columns` are for tables. Remove them."
         )
     if not all(isinstance(location, str) for location in layout.source):
         raise EvalcoreError(f"`format = {kind!r}` is for files, and a frame is a table. Remove `format`.")

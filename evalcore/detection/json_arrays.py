@@ -19,7 +19,7 @@ import polars as pl
 from evalcore.engine import Engine, open_duckdb
 from evalcore.sources import DataFile
 
-BYTES_PER_STRETCH = 24 << 20
+BYTES_PER_STRETCH = 48 << 20
 BYTES_PER_READ = 1 << 20
 BYTES_SEARCHED = 1 << 16
 ROWS_PER_BLOCK = 1 << 18

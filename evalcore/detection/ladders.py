@@ -39,26 +39,57 @@ def view_and_class(cells: Array) -> Columns:
 def build_ladders(ranked: list[Cut], hits: list[Cut], views: Sequence[Array], grid: Array) -> list[Columns]:
     """The ladder of all images, and one for each of `views`, which give every image's view."""
     parts: list[list[Columns]] = [[] for _ in range(len(views) + 1)]
-    for band, band_hits in _bands(ranked, hits):
-        classes = band["class"]
-        order = order_by_group_and_score(classes - classes.min(initial=0xFFFF), band["score"])
-        hit_number = np.cumsum(band["areas"] == HIT, dtype=np.int32)
-        scores, classes = band["score"][order], classes[order]
-        rungs, ladder = _ladder(
-            band,
-            band_hits,
-            hit_number,
-            order,
-            classes,
-            _cut_offs(classes, scores, band["areas"][order], grid),
-        )
-        parts[0].append(ladder | {"score": scores[rungs]})
+    for band in _bands(ranked, hits):
+        parts[0].append(band.overall_ladder(grid))
         for view_of_image, of_slicing in zip(views, parts[1:], strict=True):
-            view = view_of_image[band["image"][order]]
-            by_view = order_by_group(view)
-            cells = cell_of(classes[by_view], view[by_view])
-            of_slicing.append(_ladder(band, band_hits, hit_number, order[by_view], cells, [])[1])
+            of_slicing.append(band.sliced_ladder(view_of_image))
     return [_joined(bands) for bands in parts]
+
+
+class _Band:
+    """The detections within a range of scores, by class and from the highest score down."""
+
+    def __init__(self, rows: Columns, hits: Columns) -> None:
+        self._rows, self._hits = rows, hits
+        self._order = order_by_group_and_score(
+            rows["class"] - rows["class"].min(initial=0xFFFF), rows["score"]
+        )
+        self._classes, self._areas = rows["class"][self._order], rows["areas"][self._order]
+        self._hits_up_to = np.cumsum(rows["areas"] == HIT, dtype=np.int32)
+
+    def overall_ladder(self, grid: Array) -> Columns:
+        """With scores, and with a rung at the last row that each hit's score and each of `grid` lets in."""
+        scores, is_rung = self._rows["score"][self._order], self._areas == HIT
+        for start, stop in pairwise([*np.flatnonzero(is_first(self._classes)), len(scores)]):
+            own = scores[start:stop]
+            thresholds = np.concatenate([own[is_rung[start:stop]], grid.astype(own.dtype)])
+            admitted = np.searchsorted(-own, -thresholds, "right")
+            is_rung[start + admitted[admitted > 0] - 1] = True
+        rungs = _rungs(is_rung, self._classes)
+        return self._ladder(self._order, self._classes, self._areas, rungs) | {"score": scores[rungs]}
+
+    def sliced_ladder(self, view_of_image: Array) -> Columns:
+        views = view_of_image[self._rows["image"][self._order]]
+        by_view = order_by_group(views)
+        cells, areas = cell_of(self._classes[by_view], views[by_view]), self._areas[by_view]
+        return self._ladder(self._order[by_view], cells, areas, _rungs(areas == HIT, cells))
+
+    def _ladder(self, order: Array, cells: Array, areas: Array, rungs: Array) -> Columns:
+        ladder = {"cell": cells[rungs].astype(np.int64)}
+        for bit, name in enumerate(AREA_RANGES):
+            so_far = np.cumsum((areas & (1 << bit)) != 0, dtype=np.int32)[rungs]
+            ladder[f"clutter_{name}"] = np.diff(so_far, prepend=np.int32(0))
+        hit_rungs = np.flatnonzero(areas[rungs] == HIT)
+        hit = self._hits_up_to[order[rungs[hit_rungs]]] - 1
+        for name in ("rank", "true", "counted"):
+            ladder[name] = np.zeros(len(rungs), self._hits[name].dtype)
+            ladder[name][hit_rungs] = self._hits[name][hit]
+        return ladder
+
+
+def _rungs(is_wanted: Array, cells: Array) -> Array:
+    """A cell's last row is a rung too, so that its clutter is not counted in the next cell."""
+    return np.flatnonzero(is_wanted | np.roll(is_first(cells), -1))
 
 
 def _joined(bands: list[Columns]) -> Columns:
@@ -66,11 +97,11 @@ def _joined(bands: list[Columns]) -> Columns:
     return take(ladder, order_by_group(ladder["cell"])) if len(bands) > 1 else ladder
 
 
-def _bands(ranked: list[Cut], hits: list[Cut]) -> Iterator[tuple[Columns, Columns]]:
+def _bands(ranked: list[Cut], hits: list[Cut]) -> Iterator[_Band]:
     """The rows in ranges of score, from the highest down, so that a huge class is never in memory whole."""
     count = -(-sum(map(len, ranked)) // ROWS_PER_BAND)
     if count <= 1:
-        yield read_all(ranked), read_all(hits)
+        yield _Band(read_all(ranked), read_all(hits))
         return
     sample = np.sort(np.concatenate([cut.read("score")["score"][::SAMPLE_STEP].copy() for cut in ranked]))
     limits = np.unique(sample[len(sample) * np.arange(1, count) // count]).astype(np.float64)
@@ -80,35 +111,4 @@ def _bands(ranked: list[Cut], hits: list[Cut]) -> Iterator[tuple[Columns, Column
         return concatenate([take(r, np.flatnonzero((r["score"] >= low) & (r["score"] < high))) for r in read])
 
     for high, low in pairwise([np.inf, *limits[::-1], -np.inf]):
-        yield within(ranked, low, high), within(hits, low, high)
-
-
-def _cut_offs(classes: Array, scores: Array, areas: Array, grid: Array) -> list[Array]:
-    """The last rows that each hit's score and each step of `grid` lets in. The curves need rungs there."""
-    rows = []
-    for start, stop in pairwise([*np.flatnonzero(is_first(classes)), len(classes)]):
-        own = scores[start:stop]
-        thresholds = np.concatenate([own[areas[start:stop] == HIT], grid.astype(own.dtype)])
-        admitted = np.searchsorted(-own, -thresholds, "right")
-        rows.append(start + admitted[admitted > 0] - 1)
-    return rows
-
-
-def _ladder(
-    band: Columns, hits: Columns, hit_number: Array, order: Array, cells: Array, more_rungs: list[Array]
-) -> tuple[Array, Columns]:
-    areas = band["areas"][order]
-    is_rung = (areas == HIT) | np.roll(is_first(cells), -1)
-    for rows in more_rungs:
-        is_rung[rows] = True
-    rungs = np.flatnonzero(is_rung)
-    ladder = {"cell": cells[rungs].astype(np.int64)}
-    for bit, name in enumerate(AREA_RANGES):
-        so_far = np.cumsum((areas & (1 << bit)) != 0, dtype=np.int32)[rungs]
-        ladder[f"clutter_{name}"] = np.diff(so_far, prepend=np.int32(0))
-    hit_rungs = np.flatnonzero(areas[rungs] == HIT)
-    which = hit_number[order[rungs[hit_rungs]]] - 1
-    for name in ("rank", "true", "counted"):
-        ladder[name] = np.zeros(len(rungs), hits[name].dtype)
-        ladder[name][hit_rungs] = hits[name][which]
-    return rungs, ladder
+        yield _Band(within(ranked, low, high), within(hits, low, high))

@@ -35,7 +35,7 @@ class Queue(NamedTuple):
 
 
 def match_for_matrix(found: Columns, queue: Queue, truth: Columns, groups: Array, least_iou: float) -> Pairs:
-    """Each detection takes the free box that it overlaps most, or the earlier of equals, if above `least_iou`."""
+    """Each detection takes the free box that it overlaps most, if above `least_iou`. Ties go to the earlier."""
     is_free = np.ones(len(groups), bool)
     chosen = [Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
     for pairs in _turns(found, queue, truth, groups, np.nextafter(least_iou, 1)):
@@ -100,7 +100,7 @@ def _turns(found: Columns, queue: Queue, truth: Columns, groups: Array, least_io
 
 
 def _overlaps(found: Columns, rows: Array, truth: Columns, starts: Array, lengths: Array) -> Pairs:
-    """Each of `rows` with those of its range of boxes that it touches. The arithmetic is that of pycocotools."""
+    """Each of `rows` with the boxes of its range that it touches. The arithmetic is that of pycocotools."""
     x, y, w, h = (found[name][rows].astype(np.float64, copy=False) for name in "xywh")
     detection, box = np.repeat(np.arange(len(rows)), lengths), ranges(starts, lengths)
     width = np.minimum((x + w)[detection], truth["x2"][box]) - np.maximum(x[detection], truth["x"][box])

@@ -95,7 +95,7 @@ class Report:
         return self._named(rows.with_columns(view=0), *class_columns)
 
     def _named(self, rows: pl.LazyFrame, *class_columns: str) -> pl.LazyFrame:
-        """Names in place of the numbers of views and classes. `NO_CLASS` counts from the end, to the background."""
+        """Names for the numbers of views and classes. `NO_CLASS`, being -1, picks the background."""
         return rows.with_columns(
             *(_looked_up(self._names, column).alias(column) for column in class_columns),
             *(_looked_up(names, "view") for names in self._truth.views),

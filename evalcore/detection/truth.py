@@ -60,10 +60,10 @@ def read_truth(spec: DetectionSpec, detections: Sequence[BoxInput]) -> Truth:
 
     if source.is_normalized or any(found.is_normalized for found in detections):
         images.sizes = _sizes(spec, source, table, images)
-    attributes = None
+    attributes = pl.DataFrame()
     if needs_attributes:
         attributes = (table or _own_image_table(spec, source, images)).attributes(images)
-    if attributes is not None and spec.where:
+    if spec.where:
         images.is_kept = np.bincount(attributes["number"].to_numpy(), minlength=len(images.ids)) > 0
 
     classes = decide_classes(spec, source, categories, _distinct(blocks, "class").to_list())
@@ -102,22 +102,21 @@ def _coco_images(dataset: CocoDataset) -> Images:
 def _yolo_images(source: BoxInput, table: ImageTable | None, detections: Sequence[BoxInput]) -> Images:
     """An image needs no label file. So without `images`, the detections say which others there are."""
     if table:
-        return _listed_images(stems(table.ids()).unique(), by_stem=True)
-    labelled = pl.Series(source.yolo_images, dtype=pl.String)
-    ids, lookup = [labelled], Lookup(labelled, by_stem=True)
+        images = _listed_images(stems(table.ids()).unique(), by_stem=True)
+        if unlisted := source.yolo_images.filter(images.by_id.find(source.yolo_images) == UNKNOWN).to_list():
+            raise EvalcoreError(
+                f"{source} has label files for {listing(unlisted, 5)}, which are not in {table}. Check that "
+                "`images` is of the same split, and has all the pictures."
+            )
+        return images
+    ids, lookup = [source.yolo_images], Lookup(source.yolo_images, by_stem=True)
     for found in (found for found in detections if found.is_normalized):
-        named = pl.Series(found.yolo_images, dtype=pl.String)
+        named = found.yolo_images
         if found.format != "yolo":
             named = pl.concat(
                 [named, *(_distinct([b], "image") for part in found.parts for b in part.blocks())]
             )
-        is_new = lookup.find(named) == UNKNOWN
-        if len(named) and is_new.all():
-            raise EvalcoreError(
-                f"{found} and {source} share no image: the one has {listing(named, 3)}, and the other "
-                f"{listing(labelled, 3)}. Check that both are of the same split."
-            )
-        ids.append(stems(named.filter(is_new)))
+        ids.append(stems(named.filter(lookup.find(named) == UNKNOWN)))
     return _listed_images(pl.concat(ids).unique(), by_stem=True)
 
 
@@ -131,8 +130,8 @@ def _sizes(spec: DetectionSpec, source: BoxInput, table: ImageTable | None, imag
         return None
     if unknown := images.ids.gather(np.flatnonzero(~(sizes.min(axis=1) > 0))).to_list():
         raise EvalcoreError(
-            f"Normalised boxes need their images' sizes, but there is no width and height in {table or source} "
-            f"for {listing(unknown, 5)}. Add them."
+            f"Normalised boxes need their images' sizes, but there is no width and height in "
+            f"{table or source} for {listing(unknown, 5)}. Add them."
         )
     return sizes
 
@@ -145,7 +144,7 @@ def _own_image_table(spec: DetectionSpec, source: BoxInput, images: Images) -> I
 
 def _without_blank_rows(block: BoxBlock) -> BoxBlock:
     """A row without a box only declares its image."""
-    block.refuse(block.rows["image"].is_null(), "has no image. Fill it in")
+    block.refuse(block.rows["image"].is_null().to_numpy(), "has no image. Fill it in")
     is_null = pl.all_horizontal(pl.col(COORDINATES).is_null())
     # pandas writes NaN for null.
     is_nan = pl.all_horizontal(pl.col(COORDINATES).is_nan()).fill_null(False) & pl.col("class").is_null()
@@ -160,9 +159,8 @@ def _numbered(block: BoxBlock, source: BoxInput, images: Images, classes: ClassK
         boxes = in_pixels(block, boxes, None if images.sizes is None else images.sizes[image])
     crowd, area = _crowd_flags(block), boxes["w"] * boxes["h"]
     if "area" in block.rows.columns:
-        stated = block.rows["area"]
-        block.refuse((~stated.is_finite() | (stated < 0)).fill_null(False), "has the area {area}. Mend it")
-        area = np.where(stated.is_null().to_numpy(), area, stated.to_numpy())
+        area = np.where(block.rows["area"].is_null().to_numpy(), area, block.rows["area"].to_numpy())
+        block.refuse(~np.isfinite(area) | (area < 0), "has the area {}. Mend it, or leave it null", "area")
     # A crowd counts in no area range.
     boxes |= {
         "image": image,
@@ -184,5 +182,5 @@ def _crowd_flags(block: BoxBlock) -> Array:
         .replace_strict(CROWD_FLAGS, default=None, return_dtype=pl.Boolean)
     )
     flags = values.replace_strict(distinct, meanings, return_dtype=pl.Boolean)
-    block.refuse(flags.is_null(), "has the crowd flag {crowd!r}. Write 0, 1, true or false")
+    block.refuse(flags.is_null().to_numpy(), "has the crowd flag {}. Write 0, 1, true or false", "crowd")
     return flags.to_numpy()

@@ -18,7 +18,7 @@ class BoxLayout(Section):
 
     box_format: BoxFormat | None = None
     normalized: bool | None = None
-    columns: dict[Role, Name] = {}
+    columns: dict[Role, Name] = Field(default_factory=dict)
     box: Name | Annotated[list[Name], Field(min_length=4, max_length=4)] | None = None
     category_offset: int | None = None
     image_key: Literal["id", "file_name"] | None = None
@@ -32,7 +32,7 @@ class BoxSource(BoxLayout):
     source: Locations
     format: SourceFormat | None = None
     where: Name | None = None
-    derive: dict[Name, Name] = {}
+    derive: dict[Name, Name] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
@@ -47,7 +47,7 @@ def _listed(classes: Any) -> Any:
 class DetectionSpec(BoxLayout, Spec):
     task: Literal["detection"] = "detection"
     source: BoxSource | None = None
-    models: dict[Name, BoxSource] = {}
+    models: dict[Name, BoxSource] = Field(default_factory=dict)
     truth: BoxSource
     images: Locations | None = None
     names: LocalPath | None = None
@@ -61,6 +61,17 @@ class DetectionSpec(BoxLayout, Spec):
             raise ValueError("give either `source`, for one model's detections, or `models`, for several.")
         return self
 
+    @model_validator(mode="after")
+    def _derived_columns_are_used(self) -> Self:
+        expressions = {"": self.where or "", **self.derive}
+        for name in self.derive.keys() - self.slice_columns:
+            if not any(name.lower() in text.lower() for key, text in expressions.items() if key != name):
+                raise ValueError(
+                    f"`derive` makes attributes of images, and neither `by` nor `where` uses {name!r}. For a "
+                    "column of boxes, put it in that source: truth = { source = ..., derive = { ... } }."
+                )
+        return self
+
     @property
     def model_names(self) -> list[str]:
         return list(self.models) or [ONLY_MODEL]
@@ -70,8 +81,10 @@ class DetectionSpec(BoxLayout, Spec):
         return {ONLY_MODEL: self.source} if self.source else self.models
 
     def layout_of(self, source: BoxSource, kind: SourceFormat) -> BoxSource:
-        """`source` with the shared keys filled in. COCO and YOLO have units of their own."""
+        """`source` with the shared keys filled in, but for those that its format settles."""
         shared = {key: getattr(self, key) for key in BoxLayout.model_fields if getattr(source, key) is None}
         if kind != "table":
             shared.pop("normalized", None)
+        if kind == "yolo":
+            shared.pop("category_offset", None)
         return source.model_copy(update=shared | {"columns": self.columns | source.columns})

@@ -12,6 +12,7 @@ from read_json(
     $path,
     format = 'array',
     records = true,
+    auto_detect = false,
     hive_partitioning = false,
     columns = {image_id: 'varchar', category_id: 'varchar', bbox: 'double[4]', score: 'double'}
 )

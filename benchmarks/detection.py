@@ -1,0 +1,76 @@
+"""Times detection against the fastest COCO evaluators, and on ten times the data.
+
+python benchmarks/detection.py [peers] [scale]
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import DATA, Timings, check_agreement, python, race
+
+HERE = Path(__file__).parent
+PEERS = ("hotcoco", "ultrafast_pycocotools")
+TOLERANCE = 1e-9
+
+
+def data_set(images: int, *options: str) -> Path:
+    """Written by another process, and only once."""
+    folder = DATA / "-".join(["detection", str(images), *(o.strip("-") for o in options if o != "--json")])
+    if not (folder / "truth.parquet").exists():
+        subprocess.run(python(HERE / "detection_data.py", folder, images, *options), check=True)
+    return folder
+
+
+def contender(name: str, truth: Path, detections: Path, *output: str) -> list[str]:
+    return python(HERE / "detection_contenders.py", name, truth, detections, *output)
+
+
+def from_parquet(folder: Path, *output: str) -> list[str]:
+    return contender("evalcore", folder / "truth.parquet", folder / "detections", *output)
+
+
+def report(timings: dict[str, Timings], reference: list[float], heading: str) -> None:
+    print(f"\n| contender | seconds | peak GB | {heading} |\n|---|---|---|---|")
+    for name, own in timings.items():
+        ratio = statistics.median(a / b for a, b in zip(own.seconds, reference, strict=True))
+        print(f"| {name} | {own.median:.2f} | {own.peak_gb:.2f} | {ratio:.2f} |")
+
+
+def against_peers() -> None:
+    folder = data_set(50_000, "--json")
+    as_json = (folder / "truth.json", folder / "detections.json")
+    ours = {
+        "evalcore, Parquet": from_parquet(folder),
+        "evalcore, shuffled Parquet": from_parquet(data_set(50_000, "--shuffled")),
+        "evalcore, COCO JSON": contender("evalcore", *as_json),
+    }
+    timings = race(ours | {f"{peer}, COCO JSON": contender(peer, *as_json) for peer in PEERS}, rounds=7)
+    peers = [timings[f"{peer}, COCO JSON"] for peer in PEERS]
+    for peer in peers:  # shuffling changes the order of tied scores, and so the answer
+        check_agreement(timings["evalcore, Parquet"].answer, peer.answer, TOLERANCE)
+        check_agreement(timings["evalcore, COCO JSON"].answer, peer.answer, TOLERANCE)
+    fastest = list(map(min, *(peer.seconds for peer in peers)))
+    report(timings, fastest, "time over the faster peer's")
+
+
+def at_scale() -> None:
+    with tempfile.TemporaryDirectory() as output:
+        commands = {
+            "5 million": from_parquet(data_set(50_000, "--json")),
+            "50 million": from_parquet(data_set(500_000)),
+            "50 million, published with plots": from_parquet(data_set(500_000), output),
+            "50 million, shuffled, all of one class": from_parquet(
+                data_set(500_000, "--shuffled", "--classes", "1")
+            ),
+        }
+        timings = race(commands, rounds=3)
+    report(timings, timings["5 million"].seconds, "time over that of 5 million")
+
+
+if __name__ == "__main__":
+    benchmarks = {"peers": against_peers, "scale": at_scale}
+    for name in sys.argv[1:] or benchmarks:
+        benchmarks[name]()
