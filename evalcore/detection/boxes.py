@@ -12,7 +12,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.spec.detection import BoxFormat
 
 COORDINATES = ("first", "second", "third", "fourth")
-LARGEST_SHARE = 2.0
+SURELY_PIXELS = 8
 """Normalised boxes may stick out of the image, but one that reaches this far is in pixels."""
 
 
@@ -77,7 +77,7 @@ def reach(boxes: Columns) -> float:
 def in_pixels(block: BoxBlock, boxes: Columns, sizes: Array | None) -> Columns:
     """Scale normalised boxes by their images' sizes. IoU does not depend on them, so they may be unknown."""
     block.refuse(
-        (boxes["x"] + boxes["w"] > LARGEST_SHARE) | (boxes["y"] + boxes["h"] > LARGEST_SHARE),
+        (boxes["x"] + boxes["w"] >= SURELY_PIXELS) | (boxes["y"] + boxes["h"] >= SURELY_PIXELS),
         "should be in shares of the image's size, but lies far beyond 1. If it is in pixels, set "
         "`normalized = false`",
     )

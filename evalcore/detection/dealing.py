@@ -7,8 +7,8 @@ import numpy as np
 
 from evalcore.detection.arrays import Array, Columns, take
 from evalcore.detection.boxes import (
-    LARGEST_SHARE,
     NO_BOXES,
+    SURELY_PIXELS,
     BoxBlock,
     BoxPart,
     checked_boxes,
@@ -23,7 +23,7 @@ from evalcore.detection.truth import Truth
 from evalcore.errors import EvalcoreError, listing
 
 BUCKET_BITS = 12
-SURELY_PIXELS = 8
+LIKELY_SHARES = 2
 ULTRALYTICS_RESULTS = "predictions.json"
 DECLARING = {
     "table": "Declare an image without objects by a truth row with a null box",
@@ -186,7 +186,7 @@ def refuse_mismatched_sides(found: BoxInput, dealt: Dealt, truth: Truth) -> None
     sides = [(found, dealt.reach), (truth.input, truth.reach)]
     for (small, its_reach), (large, other_reach) in (sides, sides[::-1]):
         is_unstated = small.layout.normalized is None and not small.is_normalized
-        if is_unstated and 0 < its_reach < LARGEST_SHARE and other_reach >= SURELY_PIXELS:
+        if is_unstated and 0 < its_reach < LIKELY_SHARES and other_reach >= SURELY_PIXELS:
             raise EvalcoreError(
                 f"The boxes of {small} all end within {its_reach:.3g}, while those of {large} reach "
                 f"{other_reach:.4g}. Set `normalized` for the former: true for shares of the image's size, "

@@ -49,6 +49,10 @@ def open_input(spec: DetectionSpec, own: BoxSource, *, is_truth: bool) -> BoxInp
     layout = spec.layout_of(own, kind)
     if kind == "table":
         source = open_table(spec, layout, parse_expressions(layout.where, layout.derive, spec.timezone))
+        if not source.reading.names(source.largest):
+            raise EvalcoreError(
+                f"{source} is empty, as after a failed export. A table without boxes still needs its header."
+            )
         parts = table_parts(source, layout, worker_count(spec), is_truth=is_truth)
         return BoxInput(layout, kind, parts, source.files, source.estimate_rows())
     if own.where or own.derive or own.box or own.box_format or own.columns:

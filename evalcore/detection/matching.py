@@ -35,7 +35,7 @@ class Queue(NamedTuple):
 
 
 def match_for_matrix(found: Columns, queue: Queue, truth: Columns, groups: Array, least_iou: float) -> Pairs:
-    """Each detection takes the free box that it overlaps most, if above `least_iou`. Ties go to the earlier."""
+    """Each detection takes the free box that it overlaps most, the earlier of equals, above `least_iou`."""
     is_free = np.ones(len(groups), bool)
     chosen = [Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
     for pairs in _turns(found, queue, truth, groups, np.nextafter(least_iou, 1)):

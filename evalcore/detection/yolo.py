@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from evalcore.detection.boxes import COORDINATES, BoxBlock
-from evalcore.errors import EvalcoreError, first_line, listing
+from evalcore.errors import EvalcoreError, listing
 
 FILES_PER_PART = 5_000
 NAMES_FILE = "classes.txt"
@@ -96,7 +96,7 @@ def read_names(file: Path, encoding: str) -> dict[str, str]:
         try:
             document = yaml.load(text, yaml.BaseLoader)  # which keeps a class called "no" or "007" as text
         except yaml.YAMLError as error:
-            raise EvalcoreError(f"{file} is not valid YAML: {first_line(error)}. Mend it.") from None
+            raise EvalcoreError(f"{file} is not valid YAML. Mend it: {error}") from None
         names = document.get("names") if isinstance(document, dict) else None
     else:
         names = text.rstrip().splitlines()

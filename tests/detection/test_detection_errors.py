@@ -99,6 +99,14 @@ def test_bad_specs(keys, phrase):
         evalcore.evaluate_detection(**{"source": FOUND, "truth": TRUTH} | keys)
 
 
+def test_an_empty_file_is_not_a_model_that_found_nothing(tmp_path):
+    (tmp_path / "found.csv").touch()
+    with refusal("found.csv is empty"):
+        evalcore.evaluate_detection(tmp_path / "found.csv", truth=TRUTH)
+    FOUND.clear().write_csv(tmp_path / "found.csv")
+    assert evalcore.evaluate_detection(tmp_path / "found.csv", truth=TRUTH).run["rows_used"] == 0
+
+
 def test_boxes_within_the_unit_square_are_not_taken_for_small_objects():
     found, truth = (table.with_columns(pl.col(CORNERS) / 20) for table in (FOUND, TRUTH))
     result = evalcore.evaluate_detection(found, truth=truth)

@@ -248,6 +248,18 @@ def test_a_photograph_on_its_side_has_the_size_that_it_is_shown_in(yolo, plain_s
     assert matches["truth_x2"].max() == widest
 
 
+@pytest.mark.parametrize("stem", ["12.0", "a.b c", "x_jpg.rf.1f", "写真"])
+def test_yolo_file_names(tmp_path, stem):
+    for folder, score in (("labels", ""), ("found", " .9")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / f"{stem}.txt").write_text(f"0 .5 .5 .2 .2{score}")
+    images = pl.DataFrame({"image": [f"val/{stem}.jpg"]})
+    for keys in ({}, {"images": images}):
+        result = evalcore.evaluate_detection(tmp_path / "found", truth=tmp_path / "labels", **keys)
+        assert our_cells(result) == {("0", "0"): 1}
+        assert result.matches.collect()["image"].to_list() == [stem]
+
+
 def test_class_names_stay_text(yolo):
     yolo["names"].write_text("names: [no, 007, '{x}']")
     assert evalcore.evaluate_detection(**yolo).run["classes"] == ["no", "007", "{x}"]
