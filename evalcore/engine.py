@@ -81,6 +81,8 @@ def open_engine(threads: int | None = None, memory_limit: int | None = None) -> 
         tempfile.TemporaryDirectory(prefix="evalcore-") as spill,
         open_duckdb(temp_directory=spill, **{key: value for key, value in limits.items() if value}) as db,
     ):
+        # DuckDB takes a registered frame for a tiny one, and would join it row by row.
+        db.execute("set asof_loop_join_threshold = 0")
         db.execute(read_sql_folder("formulas"))
         yield Engine(db)
 

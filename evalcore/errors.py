@@ -18,6 +18,17 @@ class StorageError(EvalcoreError):
     """The results could not be written. The spec and the input may be fine."""
 
 
+class InputChanged(EvalcoreError):
+    def __init__(self, place: object) -> None:
+        super().__init__(
+            f"{place} gave other rows, or another order, when it was read again. Run again once it is complete, "
+            "collect a lazy frame first, and keep the clock and chance out of `where` and `derive`."
+        )
+
+    def __reduce__(self) -> tuple[type[EvalcoreError], tuple[str]]:
+        return EvalcoreError, (str(self),)  # as it comes back from a cluster's worker
+
+
 class GateFailed(Exception):
     """A run was published, but did not pass its gates. The message is the run's summary."""
 

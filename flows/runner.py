@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
-from prefect.utilities.annotations import quote
 
 from evalcore.errors import EvalcoreError, import_extra
 from evalcore.runner import Job, Outcome, in_order, worker_count
@@ -30,9 +30,8 @@ def _is_worth_retrying(_task: Any, _run: Any, state: State[Any]) -> bool:
     cache_policy=NO_CACHE,
     persist_result=False,
 )
-def work_on_chunk(work: tuple[Callable[[Any], Any], Any]) -> Any:
-    step, job = work
-    return step(job)
+def work_on_chunk(work: Callable[[], Any]) -> Any:
+    return work()
 
 
 class FlowRunner:
@@ -43,9 +42,9 @@ class FlowRunner:
 
     def map(self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
         named = work_on_chunk.with_options(name=step.__name__.strip("_").replace("_", "-"))
-        # Quoted, the job is not searched through for futures.
+        # Inside a partial, the job is not searched through for futures.
         return in_order(
-            lambda job: self._tasks.submit(named, {"work": quote((step, job))}).result, jobs, self._ahead
+            lambda job: self._tasks.submit(named, {"work": partial(step, job)}).result, jobs, self._ahead
         )
 
 

@@ -10,7 +10,7 @@ from support import assert_same_results, binary, row
 
 import evalcore
 from evalcore import spill
-from evalcore.classification import refinement, tally
+from evalcore.classification import refinement, runs, tally
 from evalcore.classification.bins import Bins
 
 BINNED = 1_050_000
@@ -132,14 +132,14 @@ def multiclass_sample(size):
 def test_every_multiclass_number_is_within_its_bound(always_binned):
     frame, y, scores = multiclass_sample(40_000)
     result = evalcore.evaluate(frame, label="y", models={"m": "p_{class}"}, weight="w")
-    exact = oracles.multiclass_metrics(y, scores, frame["w"].to_numpy())
+    expected = oracles.multiclass_metrics(y, scores, frame["w"].to_numpy())
     for found in result.metrics.iter_rows(named=True):
         key = found["metric"], found["class"], found["average"]
-        assert abs(found["value"] - exact[key]) <= found["error_bound"] + 1e-12, key
+        assert abs(found["value"] - expected[key]) <= found["error_bound"] + 1e-12, key
     assert 0 < result.metrics.filter(metric="roc_auc", average="macro")["error_bound"].item() <= 1e-4
     macro = result.curves.filter(average="macro")
     assert np.trapezoid(macro["tpr"], macro["fpr"]) == pytest.approx(
-        exact["roc_auc", None, "macro"], abs=1e-4
+        expected["roc_auc", None, "macro"], abs=1e-4
     )
 
 
@@ -195,3 +195,38 @@ def test_bins_are_ranges_and_refined_ones_nest(values, extra_bits):
         assert len(set(keys)) == len(changes[-1]) + 1
         assert all(scores[place] > scores[place - 1] for place in changes[-1])
     assert changes[0] <= changes[1] <= changes[2]
+
+
+@pytest.fixture
+def small_ranges(monkeypatch):
+    def shrink():
+        monkeypatch.setattr(refinement, "EXACT_UP_TO", 0)
+        monkeypatch.setattr(runs, "LONGEST_TIE", 64)
+        for module in ("scoring", "exact"):
+            monkeypatch.setattr(f"evalcore.classification.{module}.SCORES_PER_RANGE", 2_000)
+
+    return shrink
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_external_sort_is_exact(small_ranges, shape, weighted):
+    small_ranges()
+    y, s, random = sample(shape, 12_000)
+    w = random.lognormal(0, 1, len(y)) if weighted else None
+    result = binary(y, s, columns={"w": w}, weight="w" if weighted else None, tolerance=0)
+    assert_promise(result, y, s, w, tolerance=0)
+    assert result.run["passes"] > 1
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_the_external_sort_agrees_with_sql_in_every_view(small_ranges, weight):
+    frame = multiclass_sample(3_000)[0].with_columns(day=pl.int_range(3_000).mod(4).cast(pl.Date), absent=pl.col("y") == 2)
+    parts = [frame[:2_000], frame[2_000:].with_columns(pl.col("^p_.$").round(1).cast(pl.Float32))]
+    keys = {"label": "y", "models": {"m": "p_{class}"}, "by": ["g", "absent"], "time": "day", "windows": 2, "weight": weight}
+    in_sql = evalcore.evaluate(parts, **keys)
+    small_ranges()
+    sorted_outside = evalcore.evaluate(parts, tolerance=0, **keys)
+    for result in (in_sql, sorted_outside):
+        result.metrics = result.metrics.drop("ci_low", "ci_high")  # their standard errors come from the bins
+    assert_same_results(in_sql, sorted_outside)

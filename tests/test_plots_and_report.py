@@ -4,11 +4,10 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
-from matplotlib import font_manager
 from playwright.sync_api import sync_playwright
 
 import evalcore
-from evalcore.plots.style import CJK_FONTS
+from evalcore.plots.style import installed_cjk_fonts
 
 HOSTILE = [
     "<script>document.title='x'</script>",
@@ -61,7 +60,7 @@ def test_eighty_classes_keep_their_names_and_a_short_legend():
 
 @pytest.mark.filterwarnings("error")
 def test_japanese_names_find_a_font():
-    if not {font.name for font in font_manager.fontManager.ttflist} & set(CJK_FONTS):
+    if not installed_cjk_fonts():
         pytest.skip("no Japanese font is installed")
     # Matplotlib warns of each glyph that it lacks.
     multiclass(["猫", "犬", "きつね"]).plots["m/confusion_matrix"].savefig(picture := io.BytesIO())

@@ -72,7 +72,7 @@ def tally_chunk(work: SaveJob) -> Path:
             batches = [_write_tally(archive, str(batch), tally) for batch, tally in enumerate(job.tallies())]
             index = {
                 "batches": batches,
-                "bins": [asdict(bins) for bins in job.bins],
+                "bins": [asdict(bins) for bins in job.bins if bins],
                 "fingerprints": [
                     piece.fingerprint if piece.file.stamp and not piece.file.has_changed() else None
                     for piece in job.pieces

@@ -9,6 +9,7 @@ import polars as pl
 
 from evalcore.classification.cache import digest
 from evalcore.classification.classes import Classes, decide_classes
+from evalcore.classification.exact import make_exact
 from evalcore.classification.gathering import Gatherer
 from evalcore.classification.label_join import LabelJoin
 from evalcore.classification.merge import Merged
@@ -44,15 +45,16 @@ def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path |
                 open_label_source(spec, spec.labels), spec.labels, spec.label, engine, runner, scratch
             )
             pieces, key_files = labels.join(pieces, source.reading, kept or scratch)
-        folder = kept or (None if runner.shares_memory else scratch)
-        gatherer = Gatherer(pieces, source.reading, plan, runner, worker_count(spec), folder)
+        gatherer = Gatherer(pieces, source.reading, plan, runner, worker_count(spec), kept, scratch)
         merged, settled = _tally_until_accurate(spec, source, gatherer, engine)
+        if spec.tolerance == 0:
+            make_exact(settled, merged, gatherer)
         tables = defaultdict(list, left_out=[merged.left_out.lazy()])
         for number, (model, (scorer, scored)) in enumerate(zip(plan.models, settled, strict=True)):
             for table, part in model_tables(scorer, model, merged.outcomes.filter(model=number), scored):
                 tables[table].append(scorer.views.named(part, model.name))
         is_paired = spec.baseline and spec.paired_tests and len(spec.models) > 1
-        paired = paired_tests(str(spec.baseline), settled, gatherer, scratch) if is_paired else []
+        paired = paired_tests(str(spec.baseline), settled, gatherer) if is_paired else []
     classes = settled[0][0].classes
     return Findings(
         tables,
@@ -79,7 +81,7 @@ def _tally_until_accurate(
         _refuse_empty(merged, source)
         classes = _classes(spec, merged)
         views = Views(spec, merged, classes)
-        wanted = wanted or [starting_bins(spec, model, _rows_used(merged)) for model in plan.models]
+        wanted = wanted or [starting_bins(model, _rows_used(merged)) for model in plan.models]
         settled = []
         for number, model in enumerate(plan.models):
             scorer = Scorer(engine, spec, classes, views, read_on[number], merged.extents[number])

@@ -1,6 +1,7 @@
 """Getting the whole input's tally: from the cache where it can be, and by reading where it must."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from evalcore.classification.bins import Bins
 from evalcore.classification.cache import Entry, SaveJob, find_entries, open_entry, tally_chunk
 from evalcore.classification.merge import Merged
 from evalcore.classification.plan import Plan
-from evalcore.classification.tally import TallyJob
+from evalcore.classification.tally import Tally, TallyJob
 from evalcore.runner import Runner, ThreadRunner
 from evalcore.sources import Piece, Reading, pack_chunks
 
@@ -20,15 +21,17 @@ class Gatherer:
     plan: Plan
     runner: Runner
     workers: int
-    folder: Path | None
-    """Where tallies are kept. Without one they go straight from the reader into the sum."""
+    cache: Path | None
+    """Where tallies are kept for later runs."""
+    scratch: Path
+    """Where tasks in other processes leave what is not to be kept."""
     files_read: set[int] = field(default_factory=set)
     entries_used: list[Path] = field(default_factory=list)
     passes: int = 0
 
     def remembered_bins(self, guesses: Sequence[Bins]) -> list[Bins]:
         """The bins that the last run ended up reading on, which this one will most likely need too."""
-        entries = find_entries(self.folder, self.pieces) if self.folder else []
+        entries = find_entries(self.cache, self.pieces) if self.cache else []
         if not entries:
             return list(guesses)
         pairs = zip(entries[0].bins, guesses, strict=True)
@@ -37,24 +40,35 @@ class Gatherer:
     def gather(self, bins: Sequence[Bins]) -> Merged:
         merged = Merged(self.plan, bins)
         self.entries_used = []
-        unread = self._add_cached(merged, self.folder) if self.folder else self.pieces
-        self.count_pass(unread)
-        jobs = [
-            TallyJob(chunk, self.reading, self.plan, bins, keeps_pieces_apart=self.folder is not None)
-            for chunk in pack_chunks(unread, self.workers)
-        ]
-        if self.folder:
-            for path in self.runner.map(tally_chunk, [SaveJob(job, self.folder) for job in jobs]):
-                self._add_entry(merged, open_entry(path), None)
-        else:
-
-            def add(job: TallyJob) -> None:
-                for tally in job.tallies():
-                    merged.add(tally)
-
-            list(self.runner.map(add, jobs))
+        unread = self._add_cached(merged, self.cache) if self.cache else self.pieces
+        self.entries_used += self._read(unread, bins, merged.add, self.cache)
         merged.finish()
         return merged
+
+    def read_raw_scores(self, consume: Callable[[Tally], None]) -> None:
+        self._read(self.pieces, [None] * len(self.plan.models), consume, None)
+
+    def _read(
+        self, pieces: Sequence[Piece], bins: Sequence[Bins | None], consume: Callable[[Tally], None], cache: Path | None
+    ) -> list[Path]:
+        """Pass each tally of `pieces` to `consume`, from any thread, and return the entries added to `cache`."""
+        self.count_pass(pieces)
+        jobs = [
+            TallyJob(chunk, self.reading, self.plan, bins, keeps_pieces_apart=cache is not None)
+            for chunk in pack_chunks(pieces, self.workers)
+        ]
+        if self.runner.shares_memory and not cache:
+            list(self.runner.map(lambda job: deque(map(consume, job.tallies()), maxlen=0), jobs))
+            return []
+        kept = []
+        for path in self.runner.map(tally_chunk, [SaveJob(job, cache or self.scratch) for job in jobs]):
+            for tally in open_entry(path).tallies():
+                consume(tally)
+            if cache:
+                kept.append(path)
+            else:
+                path.unlink()
+        return kept
 
     def count_pass(self, pieces: Sequence[Piece]) -> None:
         self.files_read |= {id(piece.file) for piece in pieces}
@@ -84,7 +98,7 @@ class Gatherer:
         list(threads.map(lambda choice: self._add_entry(merged, *choice), chosen))
         return list(unread.values())
 
-    def _add_entry(self, merged: Merged, entry: Entry, pieces: list[int] | None) -> None:
+    def _add_entry(self, merged: Merged, entry: Entry, pieces: list[int]) -> None:
         self.entries_used.append(entry.path)
         for tally in entry.tallies():
             merged.add(tally, pieces)

@@ -35,4 +35,4 @@ def find_operating_points(engine: Engine, spec: ClassificationSpec, extent: Exte
 
 def doubts_about_points(engine: Engine, spec: ClassificationSpec) -> pl.DataFrame:
     """The bins that keep the points last found from being exact."""
-    return engine.query("classification/operating_doubts", tolerance=spec.tolerance)
+    return engine.query("classification/operating_doubts", tolerance=spec.binning_tolerance)

@@ -21,7 +21,7 @@ from evalcore.classification.plan import ModelPlan, Plan
 from evalcore.classification.rows import usable_rows
 from evalcore.classification.scoring import Scored, Scorer
 from evalcore.classification.tally import score_matrix
-from evalcore.errors import EvalcoreError
+from evalcore.errors import InputChanged
 from evalcore.labels import label_text
 from evalcore.slices import slice_keys
 from evalcore.sources import Piece, Reading, pack_chunks
@@ -54,7 +54,7 @@ class PairJob(NamedTuple):
 
 
 def paired_tests(
-    baseline: str, settled: Sequence[tuple[Scorer, Scored]], gatherer: Gatherer, scratch: Path
+    baseline: str, settled: Sequence[tuple[Scorer, Scored]], gatherer: Gatherer
 ) -> list[pl.LazyFrame]:
     """The standard error of each model's difference from the baseline, overall and in each slice."""
     plan, scorer = gatherer.plan, settled[0][0]
@@ -67,7 +67,7 @@ def paired_tests(
         )
         for model, (own_scorer, scored) in zip(plan.models, settled, strict=True)
     ]
-    lookups = scratch / "lookups.pickle"
+    lookups = gatherer.scratch / "lookups.pickle"
     names = [model.name for model in plan.models]
     lookups.write_bytes(pickle.dumps(Lookups(scorer.classes, views, models, names.index(baseline))))
     jobs = [
@@ -95,10 +95,7 @@ def compare_chunk(job: PairJob) -> list[pl.DataFrame]:
                 try:
                     found = list(_Block(frame, slicing, names, lookups).moments())
                 except KeyError:
-                    raise EvalcoreError(
-                        f"{piece.file} gave other rows when it was read again for the paired tests. Run again "
-                        "once it is complete, and keep chance out of `where` and `derive`."
-                    ) from None
+                    raise InputChanged(piece.file) from None
                 if found:
                     total.add(
                         pl.DataFrame(

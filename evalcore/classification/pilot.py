@@ -22,7 +22,7 @@ FEWEST_PAIRS = 200
 
 def guess_reading_bins(spec: ClassificationSpec, plan: Plan, source: Source) -> list[Bins]:
     rows = source.estimate_rows() or 4 * EXACT_UP_TO
-    guesses = [starting_bins(spec, model, rows // 2) for model in plan.models]
+    guesses = [starting_bins(model, rows // 2) for model in plan.models]
     # Spare bits are nearly free until slices or periods multiply the tally.
     is_large = plan.slicings or spec.time
     needs_sample = [
@@ -36,7 +36,7 @@ def guess_reading_bins(spec: ClassificationSpec, plan: Plan, source: Source) -> 
         if needs_sample[number] and sample.height:
             binned = sample.with_columns(**guesses[number].keys(sample[model.scores[0]].to_numpy()))
             # A cache outlives this run's data, so it gets more room.
-            tolerance = spec.tolerance * (0.6 if spec.output else 0.97)
+            tolerance = spec.binning_tolerance * (0.6 if spec.output else 0.97)
             excess = max(_excess(binned, by, tolerance, rows / sample.height) for by in plan.slicings or [()])
             bits = int(np.clip(COARSEST_BITS + np.ceil(np.log2(excess)), COARSEST_BITS, FINEST_BITS))
         guesses[number] = replace(guesses[number], bits=bits)

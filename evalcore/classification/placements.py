@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evalcore.classification.bins import MANTISSA_BITS, Bins, Floats
-from evalcore.classification.merge import merge_bins
+from evalcore.classification.merge import merge_bins, with_running_totals
 from evalcore.classification.scoring import Scored, Scorer
 
 MOST_ENTRIES = 4_000_000
@@ -76,7 +76,7 @@ def build_placements(scorer: Scorer, scored: Scored, views: int) -> Placements:
         place = (pl.lit(edges).search_sorted(pl.col("score_min"), "right").cast(pl.Int64) - 1) // step
         series = pl.col("view").cast(pl.Int64) * columns + (0 if is_binary else pl.col("class"))
         grouped = part.select("^score_m..$", "^(positive|negative)(s|_weight)$", series=series, place=place)
-        scorer.engine.register(grouped=merge_bins(grouped, "series", "place").collect())
+        scorer.engine.register(grouped=with_running_totals(merge_bins(grouped, "series", "place").collect()))
         found.append(scorer.engine.query("classification/placements"))
     table = (
         pl.concat(found)

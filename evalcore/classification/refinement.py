@@ -13,7 +13,6 @@ import polars as pl
 from evalcore.classification.bins import FINEST_BITS, Bins
 from evalcore.classification.plan import ModelPlan
 from evalcore.classification.scoring import Scored, Scorer, TooCoarse
-from evalcore.spec import ClassificationSpec
 from evalcore.spill import Pile
 
 EXACT_UP_TO = 1_000_000
@@ -22,9 +21,9 @@ LEAST_EXTRA_BITS = 2
 SPARE_BITS = 2
 
 
-def starting_bins(spec: ClassificationSpec, model: ModelPlan, rows: int) -> Bins:
+def starting_bins(model: ModelPlan, rows: int) -> Bins:
     bins = Bins.cut_at([*model.other_thresholds, *([] if model.threshold is None else [model.threshold])])
-    return bins.exact() if spec.tolerance == 0 or rows * len(model.scores) <= EXACT_UP_TO else bins
+    return bins.exact() if rows * len(model.scores) <= EXACT_UP_TO else bins
 
 
 def settle(scorer: Scorer, overall: Pile, sliced: Pile | None, bins: Bins) -> tuple[Bins, Scored | None]:

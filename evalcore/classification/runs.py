@@ -16,12 +16,13 @@ from evalcore.classification.bins import Bins, Floats, margins
 SCORES_PER_SORT = 1 << 20
 SCORES_PER_WINDOW = 1 << 17
 ROWS_PER_FRAME = 1 << 18
+LONGEST_TIE = 1 << 10
 
 Columns = dict[str, NDArray[Any]]
 
 
 def tally_segments(
-    blocks: Sequence[Floats], weights: Sequence[Floats], segments: pl.DataFrame, bins: Bins
+    blocks: Sequence[Floats], weights: Sequence[Floats], segments: pl.DataFrame, bins: Bins | None
 ) -> Iterator[pl.DataFrame]:
     """`blocks` have a row for each score column. `segments` says, cell by cell, where in them to look."""
     waiting: list[Columns] = []
@@ -35,11 +36,11 @@ def tally_segments(
 
 
 def _frame(tallies: list[Columns]) -> pl.DataFrame:
-    return pl.DataFrame({name: np.concatenate([tally[name] for tally in tallies]) for name in tallies[0]})
+    return pl.concat(map(pl.DataFrame, tallies), how="diagonal_relaxed", rechunk=True)
 
 
 def _tallies(
-    blocks: Sequence[Floats], weights: Sequence[Floats], segments: pl.DataFrame, bins: Bins
+    blocks: Sequence[Floats], weights: Sequence[Floats], segments: pl.DataFrame, bins: Bins | None
 ) -> Iterator[Columns]:
     # The work is cut to a size whose memory can be used again, which is far quicker than fresh memory.
     sized = segments.select("cell", "block", "start", "end", size=pl.col("end") - pl.col("start"))
@@ -58,7 +59,27 @@ def _tallies(
             some = [block[first : first + step] for block in blocks]
             scores = np.concatenate([some[block][:, start:end] for block, start, end in spans], axis=1)
             moved = _sort_within_cells(scores, in_order, edges)
-            yield from _tally_sorted(scores, moved, edges, cells, first, bins)
+            if bins:
+                yield from _tally_sorted(scores, moved, edges, cells, first, bins)
+            else:
+                yield from _raw_scores(scores, moved, edges, cells, first)
+
+
+def _raw_scores(
+    scores: Floats, weights: Floats | None, edges: NDArray[np.intp], cells: NDArray[Any], first_column: int
+) -> Iterator[Columns]:
+    """The scores as they are, except that a long tie becomes one weighted row, since no range could split it."""
+    sampled = scores.reshape(-1)[::LONGEST_TIE]
+    if (sampled[1:] == sampled[:-1]).any():
+        for tally in _tally_sorted(scores, weights, edges, cells, first_column, Bins.cut_at([]).exact()):
+            weight = tally.get("weight", tally["count"]).astype(np.float64)
+            yield {"column": tally["column"], "cell": tally["cell"], "score": tally["score_min"], "weight": weight}
+        return
+    yield {
+        "column": np.repeat(np.arange(len(scores), dtype=np.uint16) + first_column, scores.shape[1]),
+        "cell": np.tile(np.repeat(cells, np.diff(edges)), len(scores)),
+        "score": scores.reshape(-1),
+    } | ({} if weights is None else {"weight": weights.reshape(-1)})
 
 
 def _sort_within_cells(scores: Floats, weights: Floats | None, edges: NDArray[np.intp]) -> Floats | None:

@@ -8,7 +8,7 @@ import polars as pl
 
 from evalcore.classification.bins import Bins
 from evalcore.classification.classes import Classes
-from evalcore.classification.merge import Extent, merge_bins, with_bins
+from evalcore.classification.merge import Extent, merge_bins, with_bins, with_running_totals
 from evalcore.classification.operating_points import doubts_about_points, find_operating_points
 from evalcore.classification.views import Views
 from evalcore.engine import Engine
@@ -17,6 +17,8 @@ from evalcore.spill import Pile, Shelf
 
 MICRO = -1
 CURVE_STEPS_IN_ALL = 200_000
+SCORES_PER_RANGE = 2_000_000
+"""How many raw scores exact mode sorts at a time."""
 
 
 class TooCoarse(Exception):
@@ -67,8 +69,17 @@ class Scorer:
                     self._summarise(tally, cells, scored, is_pool=True)
 
     @property
+    def scored_class(self) -> pl.Expr:
+        """The class that a score `column` is for."""
+        positive = self.classes.positive
+        return pl.col("column").cast(pl.Int32) if positive is None else pl.lit(positive, pl.Int32)
+
+    def series_number(self, class_: pl.Expr) -> pl.Expr:
+        """One number for a `view` and a class, or the pool of all classes."""
+        return pl.col("view").cast(pl.Int32) * self._stride + class_ + 1
+
+    @property
     def _stride(self) -> int:
-        """A series is numbered `view * stride + class + 1`, which leaves 0 for the pool of all classes."""
         return len(self.classes.names) + 1
 
     def _unpacked(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -89,8 +100,7 @@ class Scorer:
 
     def _one_vs_rest(self, part: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
         positive = self.classes.positive
-        scored_class = pl.col("column").cast(pl.Int32) if positive is None else pl.lit(positive, pl.Int32)
-        is_positive = pl.col("actual") == scored_class
+        is_positive = pl.col("actual") == self.scored_class
         is_weighted = "weight" in part.columns
         sums = {"s": "count", "_margin": "margin"}
         if is_weighted:
@@ -110,7 +120,7 @@ class Scorer:
             .select(
                 pl.col("^(sub_)?bin$"),
                 pl.col("score_min", "score_max").cast(pl.Float64),
-                series=pl.col("view").cast(pl.Int32) * self._stride + scored_class + 1,
+                series=self.series_number(self.scored_class),
                 **sides,
             )
         )
@@ -128,8 +138,8 @@ class Scorer:
     ) -> None:
         engine = self.engine
         is_overall = cells["periods"][0] is None and not cells["is_sliced"][0]
-        engine.register(tally=tally.drop("bin", "sub_bin", strict=False))
-        engine.create("classification/ranked")
+        engine.register(tally=with_running_totals(tally.drop("bin", "sub_bin", strict=False)))
+        engine.execute("classification/ranked")
         summary = engine.query("classification/summary")
         if not is_pool:  # the pool reports whatever bound the classes' bins give it
             engine.register(summary=summary)
@@ -137,7 +147,8 @@ class Scorer:
             doubts = [
                 engine.query(
                     "classification/doubts",
-                    tolerance=self.spec.tolerance,
+                    tolerance=self.spec.binning_tolerance,
+                    most_rows=SCORES_PER_RANGE // len(self.classes.names) if is_overall and not self.spec.tolerance else None,
                     overall=is_overall,
                     probabilities=probabilities,
                 )

@@ -46,8 +46,8 @@ class TallyJob:
     pieces: Sequence[Piece]
     reading: Reading
     plan: Plan
-    bins: Sequence[Bins]
-    """For each model."""
+    bins: Sequence[Bins | None]
+    """For each model. None asks for its sorted scores themselves."""
     keeps_pieces_apart: bool = False
 
     def tallies(self) -> Iterator[Tally]:
@@ -75,7 +75,7 @@ class _Segments(NamedTuple):
 class _Batch:
     """Collects blocks, each rearranged so that a cell's rows lie side by side."""
 
-    def __init__(self, plan: Plan, bins: Sequence[Bins]) -> None:
+    def __init__(self, plan: Plan, bins: Sequence[Bins | None]) -> None:
         self.plan, self.bins = plan, bins
         self.bytes = 0
         self.blocks: list[_Segments] = []

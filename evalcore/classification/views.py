@@ -1,6 +1,7 @@
 """The views that results are reported for. A view is a slice over all time, one period or a rolling window."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import polars as pl
 
@@ -18,7 +19,7 @@ VIEW_KEYS = ["periods", "slicing", "slice", "period"]
 
 class Views:
     def __init__(self, spec: ClassificationSpec, merged: Merged, classes: Classes) -> None:
-        self._classes = classes
+        self._classes, self._merged = classes, merged
         cells = merged.cells.with_row_index("cell").with_columns(actual=classes.number(pl.col("label")))
         members = pl.concat(_spans(cells, spec))
         views = members.select(*VIEW_KEYS, "slice_parts").unique(VIEW_KEYS)
@@ -50,6 +51,16 @@ class Views:
             )
         )
         """The views that each cell is part of. `balance` gives every class of a view the same weight."""
+
+    @cached_property
+    def members_as_read(self) -> pl.DataFrame:
+        """`members`, with each cell of the whole input replaced by the slices' cells that it is the sum of."""
+        sliced = self.members.filter("is_sliced")
+        if sliced.is_empty():
+            return self.members
+        parts = self._merged.in_whole_input().alias("cell").to_frame().with_row_index("part")
+        whole = self.members.join(parts, "cell").with_columns(cell="part").drop("part")
+        return pl.concat([whole, sliced])
 
     def confusion(self, outcomes: pl.DataFrame) -> pl.DataFrame:
         return (

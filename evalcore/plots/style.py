@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import matplotlib
@@ -26,11 +27,21 @@ CJK_FONTS = (
 )
 
 
+@cache
+def installed_cjk_fonts() -> list[str]:
+    manager = font_manager.fontManager
+    # Matplotlib lists the system's fonts once and for all, so it misses those installed since.
+    for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
+        with suppress(OSError, RuntimeError):  # such as a font of bitmaps
+            manager.addfont(path)
+    installed = {font.name for font in manager.ttflist}
+    return [name for name in CJK_FONTS if name in installed]
+
+
 @contextmanager
 def house_style() -> Iterator[None]:
-    installed = {font.name for font in font_manager.fontManager.ttflist}
     settings: dict[Any, Any] = {
-        "font.family": ["DejaVu Sans", *(name for name in CJK_FONTS if name in installed)],
+        "font.family": ["DejaVu Sans", *installed_cjk_fonts()],
         "font.size": 10,
         "text.parse_math": False,  # a class may be called "$5 to $10"
         "text.usetex": False,

@@ -17,7 +17,9 @@ def draw_over_time(tables: Tables) -> Figure | None:
         return None
     rows = headline_rows(rows, tables.run["task"]).sort("periods", "period", maintain_order=True)
     metric = "roc_auc" if rows.filter(metric="roc_auc")["value"].count() else "accuracy"
-    rows = rows.filter(metric=metric)
+    rows = rows.filter(metric=metric).filter(pl.col("value").count().over("model") > 0)
+    if rows.is_empty():
+        return None
     unit = json.loads(tables.run["spec"])["period"]
     figure = Figure(figsize=(9, 4.8))
     axes, volume = figure.subplots(2, sharex=True, height_ratios=[4, 1])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import InputChanged
 from evalcore.slices import value_text
 from evalcore.sources.columns import Column, Kind, categorical
 
@@ -44,10 +44,7 @@ class JoinedColumn:
             stored = scan.slice(row, frame.height).collect()
             row += frame.height
             if not stored["key"].equals(join_key(frame)):
-                raise EvalcoreError(
-                    f"{place} gave other rows, or another order, when it was read again to attach its labels. "
-                    "Run again once it is complete, collect a lazy frame first, and keep chance out of `where`."
-                )
+                raise InputChanged(place)
             return frame.with_columns(stored["value"].cast(categorical()).alias(self.name))
 
         return attach

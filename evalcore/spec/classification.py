@@ -9,6 +9,9 @@ from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, Locations, Name, Names, Number, Section, as_list, plain
 
 
+DEFAULT_TOLERANCE = 1e-4
+
+
 class Model(Section):
     score: Name | None = None
     scores: Name | Annotated[list[Name], Field(min_length=2)] | None = None
@@ -68,7 +71,7 @@ class ClassificationSpec(Spec):
     positive: Label | None = None
     threshold: Number | None = None
     weight: Name | None = None
-    tolerance: Annotated[float, Field(ge=0, le=0.1)] = 1e-4
+    tolerance: Annotated[float, Field(ge=0, le=0.1)] = DEFAULT_TOLERANCE
     on_invalid: Literal["error", "skip"] = "error"
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
     time: Name | None = None
@@ -98,6 +101,11 @@ class ClassificationSpec(Spec):
     @property
     def period_lengths(self) -> list[int]:
         return sorted({1, *self.windows}) if self.time else []
+
+    @property
+    def binning_tolerance(self) -> float:
+        """Exact mode makes the usual tallies, for its curves, and then computes its metrics from the rows."""
+        return self.tolerance or DEFAULT_TOLERANCE
 
     @property
     def z(self) -> float:

@@ -78,6 +78,12 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
+    def _cluster_has_a_folder(self) -> Self:
+        if self.cluster and not self.output:
+            raise ValueError("`cluster` needs an `output` that the workers can write to.")
+        return self
+
+    @model_validator(mode="after")
     def _gates_can_be_judged(self) -> Self:
         for model in (self.baseline, *(gate.model for gate in self.gates)):
             if model and model not in self.model_names:

@@ -24,7 +24,11 @@ merged_selection as (
         sum(columns('^(positive|negative)'))
     from query_table(selection)
     group by class, bin, sub_bin
+),
+
+running_selection as (
+    from running_totals('merged_selection')
 )
 
-from ranked_bins('merged_selection')
+from ranked_bins('running_selection')
 where (select is_sound from checked);

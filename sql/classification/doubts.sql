@@ -48,3 +48,8 @@ select
     sum(doubt) over (partition by series) as excess
 from shares
 qualify parts > 1
+union all
+-- Exact mode sorts whole bins in memory.
+select score_min, score_max, 4 * (positives + negatives) / $most_rows::bigint, 'infinity'
+from ranked
+where is_mixed and positives + negatives > $most_rows::bigint

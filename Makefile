@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint wheel-test bench
+
+demo: .venv/.installed
+	$(BIN)/evalcore demo
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A package that is missing from pyproject.toml works in an editable install, and only there.
+wheel-test: .venv/.installed-dev
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	$(BIN)/python -m build --outdir "$$away" . > /dev/null; \
+	$(PYTHON) -m venv "$$away/venv"; \
+	"$$away/venv/bin/pip" install --quiet "$$away"/*.whl; \
+	cd "$$away"; \
+	venv/bin/python -c "import evalcore.detection.evaluation, evalcore.flows.scheduling"; \
+	PREFECT_HOME="$$away/prefect" venv/bin/evalcore demo; \
+	venv/bin/evalcore query results "select model, slice, shortfall from worst_slices"
+
+bench: .venv/.installed-bench
+	$(BIN)/python benchmarks/matrix.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@ .venv/.installed

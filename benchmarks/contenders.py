@@ -1,0 +1,136 @@
+"""One contender on one job, as a whole process:  python benchmarks/contenders.py NAME SPEC_AS_JSON
+
+Each prints its AUCs (or accuracy) as JSON, by "model/class/slice or day", and imports only what it needs.
+"""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+Job = dict[str, Any]
+Answers = dict[str, float]
+
+
+def with_evalcore(job: Job) -> Answers:
+    import polars as pl
+
+    import evalcore
+
+    result = evalcore.evaluate(**job)
+    metric = "accuracy" if "prediction" in str(job["models"]) else "roc_auc"
+    rows = result.metrics.filter(pl.col("average").is_null(), pl.col("value").is_not_null(), metric=metric)
+    place = pl.coalesce("slice", pl.col("period").dt.date().cast(pl.String), pl.lit(""))
+    class_ = pl.col("class") if result.run["task"] == "multiclass" else pl.lit("")
+    rows = rows.select(pl.concat_str("model", class_, place, separator="/"), "value", "error_bound")
+    return {key: value for key, value, _ in rows.rows()} | {f"{key} bound": bound for key, _, bound in rows.rows()}
+
+
+def _files(job: Job) -> str:
+    return f"{job['source']}/*"
+
+
+def _group(job: Job) -> str | None:
+    return job.get("time") or next(iter(job.get("by", [])), None)
+
+
+def _series(job: Job) -> Iterator[tuple[str, Any]]:
+    """For each score column, its key and a frame of `y`, `s` and perhaps `w` and `g`."""
+    import polars as pl
+
+    scan, label = pl.scan_parquet(_files(job)), pl.col(job["label"])
+    extra = {name: column for name, column in (("w", job.get("weight")), ("g", _group(job))) if column}
+    for model, column in job["models"].items():
+        if "{class}" in column:
+            everything = scan.collect()
+            for n in range(everything.width - 1):
+                yield f"{model}/{n}/", everything.select(y=label == n, s=f"p_{n}")
+        else:
+            yield f"{model}//", scan.select(y=label == job.get("positive", True), s=column, **extra).collect()
+
+
+def _each_group(job: Job, auc: Any) -> Answers:
+    answers = {}
+    for key, rows in _series(job):
+        groups = rows.partition_by("g", as_dict=True) if "g" in rows else {("",): rows}
+        answers |= {f"{key}{name}": float(auc(part)) for (name,), part in groups.items() if part["y"].any()}
+    return answers
+
+
+def with_scors(job: Job) -> Answers:
+    import scors
+
+    def auc(rows: Any) -> float:
+        weights = rows["w"].to_numpy() if "w" in rows else None
+        return scors.roc_auc(rows["y"].to_numpy(), rows["s"].to_numpy(), weights=weights)
+
+    return _each_group(job, auc)
+
+
+def with_rapidstats(job: Job) -> Answers:
+    from rapidstats.metrics import roc_auc
+
+    return _each_group(job, lambda rows: roc_auc(rows["y"], rows["s"], rows.get_column("w", default=None)))
+
+
+def with_polars_ds(job: Job) -> Answers:
+    import polars_ds
+
+    return _each_group(job, lambda rows: rows.select(polars_ds.query_roc_auc("y", "s")).item())
+
+
+def with_sklearn(job: Job) -> Answers:
+    from sklearn.metrics import roc_auc_score
+
+    return _each_group(job, lambda rows: roc_auc_score(rows["y"], rows["s"], sample_weight=rows.get_column("w", default=None)))
+
+
+def _with_duckdb(job: Job, key: str, losses: bool) -> Answers:
+    import duckdb
+
+    duckdb.execute("set enable_progress_bar = false")
+    answers, group = {}, _group(job) or "''"
+    sums = ", sum(-ln(greatest(if(y, s, 1 - s), 1e-15))) as log_loss, sum((s - y::int) ^ 2) as brier" if losses else ""
+    for model, column in job["models"].items():
+        query = f"""
+            with rows as (select {group} as g, {job["label"]} as y, {column} as s from '{_files(job)}.parquet'),
+            tally as (select g, {key} as k, sum(y::int)::double as p, count(*) - p as n {sums} from rows group by all),
+            ranked as (select *, sum(n) over (partition by g order by k rows unbounded preceding) as below from tally)
+            select g, sum(p * (below - n / 2)) / nullif(sum(p) * sum(n), 0) {", sum(log_loss), sum(brier)" * losses}
+            from ranked group by g
+        """
+        answers |= {f"{model}//{name}": auc for name, auc, *_ in duckdb.sql(query).fetchall() if auc is not None}
+    return answers
+
+
+def with_duckdb_window(job: Job) -> Answers:
+    return _with_duckdb(job, "s", losses=False)
+
+
+def with_duckdb_bins(job: Job) -> Answers:
+    """10,000 even bins with log-loss and Brier sums, one query a model."""
+    return _with_duckdb(job, "floor(s * 10000)::int", losses=True)
+
+
+def with_duckdb_counts(job: Job) -> Answers:
+    import duckdb
+
+    cells = duckdb.sql(f"select y, guess, count(*) from '{_files(job)}.parquet' group by all").fetchall()
+    return {"m//": sum(n for y, guess, n in cells if y == guess) / sum(n for *_, n in cells)}
+
+
+def with_scan(job: Job) -> Answers:
+    """The floor: Polars decodes the same columns and does next to nothing with them."""
+    import polars as pl
+
+    scan = pl.scan_csv(_files(job)) if job["source"].endswith("csv") else pl.scan_parquet(_files(job))
+    names = [job["label"], job.get("weight"), _group(job)]
+    for model in job["models"].values():
+        names.append(model["prediction"] if isinstance(model, dict) else model.replace("p_{class}", "^p_.*$"))
+    columns = scan.select(name for name in names if name)
+    columns.select(pl.selectors.string().str.len_bytes().sum(), (~pl.selectors.string()).to_physical().sum()).collect()
+    return {}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[f"with_{sys.argv[1]}"](json.loads(sys.argv[2]))))
