@@ -11,14 +11,11 @@ from evalcore.detection.rules import AREA_RANGES, RECALL_LEVELS
 from evalcore.detection.shards import NO_CLASS
 from evalcore.detection.truth import Truth
 from evalcore.engine import Engine
+from evalcore.metric_names import DETECTION_METRICS
 from evalcore.spill import Shelf
 from evalcore.tables import BACKGROUND
 
-FIGURES = (
-    *("ap", "ap_50", "ap_75", "ap_small", "ap_medium", "ap_large"),
-    *("ar_1", "ar_10", "ar_100", "ar_small", "ar_medium", "ar_large"),
-)
-METRICS = (*FIGURES, "precision", "recall", "f1")
+FIGURES = [name for name in DETECTION_METRICS if name.startswith(("ap", "ar"))]
 SIZE_OF_FIGURE = {name: name[3:] if name[3:] in AREA_RANGES else "all" for name in FIGURES}
 CELLS_PER_BATCH = 30_000
 
@@ -75,7 +72,7 @@ class Report:
                 figures=_one_row_a_figure(figures.filter(in_batch)),
             )
             engine.create("detection/class_metrics", in_pixels=self._truth.is_in_pixels)
-            order = ["view", pl.col("metric").cast(pl.Enum(METRICS)), "class", "average"]
+            order = ["view", pl.col("metric").cast(pl.Enum(DETECTION_METRICS)), "class", "average"]
             metrics.add(engine.query("detection/metrics").sort(order, nulls_last=True))
         return metrics
 

@@ -1,6 +1,7 @@
 """Small cases with known answers, the result tables and the plots."""
 
 import pickle
+import re
 import runpy
 import shutil
 
@@ -22,8 +23,10 @@ from support import ROOT, row
 
 import evalcore
 from evalcore.pipeline import run_evaluation
-from evalcore.spec import DetectionSpec, parse_spec
+from evalcore.spec import DetectionSpec, Spec, parse_spec
+from evalcore.spec.detection import BoxSource
 
+MANUAL = ROOT / "docs" / "detection.md"
 CAT = ("a", "cat", 0, 0, 10, 10)
 PETS = true_boxes(
     CAT, ("a", "dog", 50, 50, 90, 90), ("b", "cat", 0, 0, 20, 20), ("c", "cat", 5, 5, 9, 9), ("d",)
@@ -221,4 +224,13 @@ def test_the_example_runs_through_the_flow(tmp_path, cli, prefect_server):
         where model = 'large' and metric = 'ap' and average = 'macro' and slice_by = 'all' """
     with evalcore.connect(folder / "results") as connection:
         assert connection.sql(query).fetchall() == [(pytest.approx(our_figures(direct)["ap", None]),)]
-        assert connection.sql("select count(*) from matches").fetchall()[0][0] > 0
+        assert connection.sql("select passed from gates").fetchall() == [(True,), (True,)]
+        queries = re.findall(r"```sql\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+        assert queries
+        for query in queries:
+            assert connection.sql(query).fetchall(), query
+
+
+def test_every_key_is_in_the_manual():
+    own_keys = (DetectionSpec.model_fields.keys() - Spec.model_fields.keys()) | BoxSource.model_fields.keys()
+    assert not [key for key in own_keys if f"`{key}" not in MANUAL.read_text()]
