@@ -32,7 +32,9 @@ CASES = {
     "exact32": Case("100M rows, exact, float32", "clicks", {"models": ONE, "tolerance": 0}, EXACT_PEERS),
     "exact64": Case("100M rows, exact, float64", "doubles", {"models": ONE, "tolerance": 0}, EXACT_PEERS),
     "one_file": Case("100M rows in one file", "one_file", {"models": ONE}),
-    "small_files": Case("10M rows in 5,000 files", "small_files", {"models": ONE}, ("scors", "duckdb_window")),
+    "small_files": Case(
+        "10M rows in 5,000 files", "small_files", {"models": ONE}, ("scors", "duckdb_window")
+    ),
     "float64": shape("float64", "float64"),
     "logits": shape("logits", "logit"),
     "ties": shape("100 distinct scores", "tied", ("scors", "duckdb_window")),
@@ -51,30 +53,65 @@ CASES = {
 
 # evalcore against itself: the title, the two jobs, and whether the second also pays for a bare scan of the first.
 RATIOS = {
-    "paired": ("100M rows, paired comparison ÷ plain run", ("clicks", {"models": TWO, "baseline": "a"}), ("clicks", {"models": TWO}), False),
-    "paired_sliced": ("the same with 50 slices", ("clicks", SLICED | {"baseline": "a"}), ("clicks", SLICED), False),
-    "csv": ("20M-row CSV ÷ (its bare scan + the Parquet run)", ("csv", {"models": ONE}), ("twenty_million", {"models": ONE}), True),
-    "long_csv": ("100M-row CSV ÷ 20M-row CSV", ("long_csv", {"models": ONE}), ("csv", {"models": ONE}), False),
+    "paired": (
+        "100M rows, paired comparison ÷ plain run",
+        ("clicks", {"models": TWO, "baseline": "a"}),
+        ("clicks", {"models": TWO}),
+        False,
+    ),
+    "paired_sliced": (
+        "the same with 50 slices",
+        ("clicks", SLICED | {"baseline": "a"}),
+        ("clicks", SLICED),
+        False,
+    ),
+    "csv": (
+        "20M-row CSV ÷ (its bare scan + the Parquet run)",
+        ("csv", {"models": ONE}),
+        ("twenty_million", {"models": ONE}),
+        True,
+    ),
+    "long_csv": (
+        "100M-row CSV ÷ 20M-row CSV",
+        ("long_csv", {"models": ONE}),
+        ("csv", {"models": ONE}),
+        False,
+    ),
     "billion": ("1B rows ÷ 100M, two models, 50 slices", ("billion", SLICED), ("clicks", SLICED), False),
-    "billion_exact": ("1B rows ÷ 100M, exact", ("billion", {"models": ONE, "tolerance": 0}), ("clicks", {"models": ONE, "tolerance": 0}), False),
+    "billion_exact": (
+        "1B rows ÷ 100M, exact",
+        ("billion", {"models": ONE, "tolerance": 0}),
+        ("clicks", {"models": ONE, "tolerance": 0}),
+        False,
+    ),
 }
 
 
 def command(contender: str, dataset: str, keys: dict[str, Any]) -> list[str]:
     subprocess.run(python(HERE / "datasets.py", dataset), check=True)
-    return python(HERE / "contenders.py", contender, json.dumps({"source": str(DATA / dataset), "label": "y"} | keys))
+    return python(
+        HERE / "contenders.py", contender, json.dumps({"source": str(DATA / dataset), "label": "y"} | keys)
+    )
 
 
 def check_within_bounds(ours: Timings, name: str, peer: Timings) -> None:
     # Even bins have an error of their own, and scors sums weights in the scores' type.
     slack = 1e-5 if name == "duckdb_bins" else 1e-7
-    wrong = [key for key, value in peer.answer.items() if not abs(ours.answer[key] - value) <= ours.answer[f"{key} bound"] + slack]
+    wrong = [
+        key
+        for key, value in peer.answer.items()
+        if not abs(ours.answer[key] - value) <= ours.answer[f"{key} bound"] + slack
+    ]
     if wrong or not peer.answer:
-        raise SystemExit(f"{name} disagrees: {[(key, ours.answer[key], peer.answer[key]) for key in wrong[:5]]}")
+        raise SystemExit(
+            f"{name} disagrees: {[(key, ours.answer[key], peer.answer[key]) for key in wrong[:5]]}"
+        )
 
 
 def run_case(case: Case, rounds: int) -> str:
-    timings = race({name: command(name, case.dataset, case.keys) for name in ("evalcore", "scan", *case.peers)}, rounds)
+    timings = race(
+        {name: command(name, case.dataset, case.keys) for name in ("evalcore", "scan", *case.peers)}, rounds
+    )
     ours, scan = timings.pop("evalcore"), timings.pop("scan")
     for name, peer in timings.items():
         check_within_bounds(ours, name, peer)
@@ -88,7 +125,9 @@ def run_ratio(name: str, rounds: int) -> str:
     commands = {"job": command("evalcore", *job), "base": command("evalcore", *base)}
     timings = race(commands | ({"scan": command("scan", *job)} if with_scan else {}), rounds)
     ours = timings.pop("job")
-    others = Timings([sum(round_) for round_ in zip(*(part.seconds for part in timings.values()), strict=True)])
+    others = Timings(
+        [sum(round_) for round_ in zip(*(part.seconds for part in timings.values()), strict=True)]
+    )
     return f"| {title} | {ours.median:.1f} | {ours.peak_gb:.2f} | {others.median:.1f} | **{others.times_as_fast_as(ours):.2f}** |"
 
 
@@ -99,7 +138,9 @@ def main() -> None:
     arguments = parser.parse_args()
     chosen = arguments.cases or [*CASES, *RATIOS, *OTHER_PARTS]
     if cases := [name for name in chosen if name in CASES]:
-        print("| case | seconds | peak GB | peers' seconds | times as fast | times the scan |\n|---|---|---|---|---|---|")
+        print(
+            "| case | seconds | peak GB | peers' seconds | times as fast | times the scan |\n|---|---|---|---|---|---|"
+        )
     for name in cases:
         print(run_case(CASES[name], arguments.rounds), flush=True)
     if ratios := [name for name in chosen if name in RATIOS]:

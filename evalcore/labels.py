@@ -5,15 +5,14 @@ from collections.abc import Iterable
 import polars as pl
 
 from evalcore.errors import EvalcoreError, listing
-from evalcore.slices import value_text
+from evalcore.spelling import plain_whole_numbers, plain_words, value_text
 
 BOOLEAN_AS_NUMBER = {"false": "0", "true": "1"}
 
 
 def label_text(values: pl.Series) -> pl.Series:
     """1, 1.0 and "1" are one label, and so are true and TRUE. 007, 1.1 and 1.10 stay as they are."""
-    text = value_text(values).str.strip_chars().str.replace(r"^(-?(?:0|[1-9]\d*))[.,]0{1,2}$", "$1")
-    return text.str.replace(r"(?i)^true$", "true").str.replace(r"(?i)^false$", "false")
+    return plain_words(plain_whole_numbers(value_text(values)))
 
 
 def label_texts(values: Iterable[str]) -> list[str]:

@@ -3,7 +3,11 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
 
 LOCK_FILE = ".evalcore-lock"
 RESULT_FOLDERS = ("runs", "bulk")
@@ -15,6 +19,11 @@ def file_name(text: str) -> str:
         return text
     readable = re.sub(r"[^\w-]+", "_", text).strip("_-")[:40]
     return f"{readable}.{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip(".")
+
+
+class PastRun(NamedTuple):
+    folder: Path
+    started_at: datetime
 
 
 @dataclass(frozen=True)
@@ -51,3 +60,11 @@ class Layout:
     def run_folders(self) -> list[Path]:
         """The published runs, oldest first."""
         return sorted(file.parent for file in self.runs.glob("*/runs.parquet"))
+
+    def last_passed(self) -> PastRun | None:
+        """The latest run that passed all its gates."""
+        for folder in reversed(self.run_folders()):
+            run = pl.read_parquet(folder / "runs.parquet", glob=False, hive_partitioning=False)
+            if run["passed"].item():
+                return PastRun(folder, run["started_at"].item())
+        return None

@@ -6,10 +6,11 @@ import polars as pl
 
 from evalcore.engine import ArrowStream, open_duckdb
 from evalcore.errors import EvalcoreError
+from evalcore.spelling import MISSING_WORDS
 
 LENGTHS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo"}
 ENDS_IN_OFFSET = r"(?i):\d\d(\.\d+)?\s*(z|utc|[+-]\d\d(:?\d\d)?)$"
-STARTS_WITH_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?($|[T ][\d:.]+\s*([Zz]|UTC|[+-][\d:]+)?$)"
+ISO_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?($|[T ][\d:.]+\s*([Zz]|UTC|[+-][\d:]+)?$)"
 
 
 def period_starts(times: pl.Series, period: str, zone: str, place: str) -> pl.Series:
@@ -49,18 +50,21 @@ def _on_wall_clock(times: pl.Series, zone: str) -> pl.Series:
     return times.cast(pl.Datetime("us"))
 
 
-def _parsed(text: pl.Series, zone: str, place: str) -> pl.Series:
+def parse_times(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """ISO text as times in UTC, or null where it is something else, and whether each has an offset."""
     trimmed = text.str.strip_chars()
     with open_duckdb(threads=1) as connection:
-        connection.register("times", ArrowStream(trimmed.to_frame("written")))
-        instants = pl.DataFrame(
-            connection.sql("select try_cast(written as timestamptz) from times")
-        ).to_series()
-    unreadable = (instants.is_null() | ~trimmed.str.contains(STARTS_WITH_DATE)) & (trimmed != "")
+        connection.register("times", ArrowStream(trimmed.str.extract(f"({ISO_TIME})").to_frame("written")))
+        instants = pl.DataFrame(connection.sql("select try_cast(written as timestamptz) from times"))
+    return instants.to_series().alias(""), trimmed.str.contains(ENDS_IN_OFFSET)
+
+
+def _parsed(text: pl.Series, zone: str, place: str) -> pl.Series:
+    instants, has_offset = parse_times(text)
+    unreadable = instants.is_null() & ~text.str.strip_chars().str.to_lowercase().is_in(MISSING_WORDS)
     if unreadable.any():
         raise EvalcoreError(
             f"{place} holds {text.filter(unreadable).min()!r}, which is not an ISO time such as 2026-01-31 or "
             "2026-01-31T09:30:00Z. Say how to read it with `derive`, as in strptime(day, '%d/%m/%Y')."
         )
-    has_offset = trimmed.str.contains(ENDS_IN_OFFSET)
     return _on_wall_clock(instants, zone).zip_with(has_offset, _on_wall_clock(instants, "UTC"))

@@ -5,18 +5,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from evalcore.errors import EvalcoreError
+from evalcore.spelling import plain_words, value_text
 
 MOST_SLICES = 200_000
-
-
-def value_text(values: pl.Series) -> pl.Series:
-    """Values as text. Whole numbers lose their decimals, so that a column may drift from int to float."""
-    text = values.cast(pl.String)
-    if values.dtype.is_float() or values.dtype.is_decimal():
-        return text.str.replace(r"^(-?\d+)\.0*$", "$1").replace("-0", "0")
-    if values.dtype == pl.Datetime:
-        return text.str.replace(r"\.0+($|[+-])", "$1")
-    return text
 
 
 def slice_keys(columns: Sequence[pl.Series]) -> dict[str, pl.Expr]:
@@ -26,7 +17,7 @@ def slice_keys(columns: Sequence[pl.Series]) -> dict[str, pl.Expr]:
     """
     if not columns:
         return {"slice": pl.lit(None, pl.String), "slice_parts": pl.lit([], pl.List(pl.String))}
-    parts = [pl.lit(value_text(column)) for column in columns]
+    parts = [pl.lit(plain_words(value_text(column))) for column in columns]
     name = parts[0] if len(parts) == 1 else pl.concat_str(map(_field, parts), separator=",")
     return {"slice": name, "slice_parts": pl.concat_list(parts)}
 

@@ -16,7 +16,7 @@ import polars as pl
 
 ROWS_IN_MEMORY = 2_000_000
 ROWS_PER_PART = 1_500_000
-PARTITIONS = 256
+PARTITIONS = 128
 
 Fetch = Callable[[], pl.DataFrame]
 
@@ -53,12 +53,15 @@ class Shelf:
         self._scratch = Scratch()
         self._rows = 0
 
-    def add(self, frame: pl.DataFrame) -> None:
+    def add(
+        self, frame: pl.DataFrame, finish: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy
+    ) -> None:
+        """`finish` adds what is cheaper to derive than to store."""
         self._rows += frame.height
-        if self._rows <= ROWS_IN_MEMORY:
-            self.parts.append(frame.lazy())
-        else:
-            self.parts.append(pl.defer(self._scratch.put(frame), schema=frame.schema))
+        is_small = self._rows <= ROWS_IN_MEMORY
+        self.parts.append(
+            finish(frame.lazy() if is_small else pl.defer(self._scratch.put(frame), schema=frame.schema))
+        )
 
 
 class Pile:
@@ -78,6 +81,7 @@ class Pile:
         self._family = family
         self._frames: list[pl.DataFrame] = []
         self._unmerged_rows = 0
+        self._shrinks = True
         self._spilled: defaultdict[int, list[Fetch]] = defaultdict(list)
         self._spilled_rows: defaultdict[int, int] = defaultdict(int)
         self._scratch = Scratch()
@@ -90,6 +94,10 @@ class Pile:
                 self._compact()
 
     def parts(self) -> Iterator[pl.DataFrame]:
+        return (self._merged([part]) if self._spilled else part for part in self.loose_parts())
+
+    def loose_parts(self) -> Iterator[pl.DataFrame]:
+        """Parts that may repeat a group, for a caller who is about to group them anyway."""
         if self._unmerged_rows:
             self._compact()
         if not self._spilled:
@@ -100,19 +108,24 @@ class Pile:
         rows = 0
         for partition, fetches in sorted(self._spilled.items()):
             if waiting and rows + self._spilled_rows[partition] > ROWS_PER_PART:
-                yield self._merged([fetch() for fetch in waiting])
+                yield pl.concat((fetch() for fetch in waiting), how="diagonal_relaxed")
                 waiting, rows = [], 0
             waiting += fetches
             rows += self._spilled_rows[partition]
-        yield self._merged([fetch() for fetch in waiting])
+        yield pl.concat((fetch() for fetch in waiting), how="diagonal_relaxed")
 
     def _merged(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
         return self._merge(pl.concat(frames, how="diagonal_relaxed").lazy()).collect()
 
     def _compact(self) -> None:
-        self._frames = [self._merged(self._frames)]
+        before = sum(map(len, self._frames))
+        self._frames = [
+            self._merged(self._frames) if self._shrinks else pl.concat(self._frames, how="diagonal_relaxed")
+        ]
         self._unmerged_rows = 0
-        if self._frames[0].height > ROWS_IN_MEMORY:
+        if self._frames[0].height > ROWS_IN_MEMORY or not self._shrinks:
+            # Once merging is seen to save little, it waits until a family's rows come back together.
+            self._shrinks = self._frames[0].height < 0.7 * before
             self._spill()
 
     def _spill(self) -> None:

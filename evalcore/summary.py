@@ -1,8 +1,9 @@
 """A run in a few lines, for the terminal, a notebook or a Prefect artifact."""
 
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -14,7 +15,7 @@ HEADLINES = {
     "multiclass": ["roc_auc", "roc_auc_ovo", "average_precision", "log_loss", "accuracy", "f1"],
     "detection": ["ap", "ap_50", "ap_75", "ar_100", "precision", "recall", "f1"],
 }
-MOST_FAILURES_SHOWN = 10
+MOST_ROWS_SHOWN = 12
 
 
 class Summary(NamedTuple):
@@ -38,7 +39,7 @@ def summarise(tables: Tables) -> Summary:
         (model, name): value for model, name, value in metrics.select("model", "metric", "value").iter_rows()
     }
     rows = [
-        [model, *("-" if values[model, name] is None else f"{values[model, name]:.4f}" for name in names)]
+        [model, *(_number(values[model, name]) for name in names)]
         for model in metrics["model"].unique(maintain_order=True)
     ]
     classes = f"positive class {run['positive']!r}" if run["positive"] else f"{len(run['classes']):,} classes"
@@ -72,10 +73,91 @@ def _about_run(tables: Tables) -> list[str]:
     if gates.height:
         notes.append(f"Gates: {gates.height - failed.height:,} of {gates.height:,} checks passed.")
     notes += [
-        f"FAILED {gate['gate']} ({gate['model']}, {describe_slice(gate['slice_by'], gate['slice'])}): {gate['reason']}."
-        for gate in failed.head(MOST_FAILURES_SHOWN).iter_rows(named=True)
+        f"FAILED {gate['gate']} ({gate['model']}, {_describe_view(gate)}): {gate['reason']}."
+        for gate in failed.head(MOST_ROWS_SHOWN).iter_rows(named=True)
     ]
     return notes
+
+
+def _describe_view(row: dict[str, Any]) -> str:
+    parts = (
+        [describe_slice(row["slice_by"], row["slice"])]
+        if row["slice_by"] != "all" or not row["period"]
+        else []
+    )
+    return ", ".join([*parts, *([str(row["period"]).removesuffix(" 00:00:00")] if row["period"] else [])])
+
+
+def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
+    """The first rows of what else was asked for, each as a table with its header."""
+    task, is_shown = tables.run["task"], pl.col("metric").is_in(names)
+    views = tables.scan("metrics").filter(
+        is_shown, (pl.col("slice_by") == "all") != pl.col("period").is_null()
+    )
+    metrics = headline_rows(views.filter(pl.col("periods").fill_null(1) == 1).collect(), task)
+    values = (pl.col("value").filter(pl.col("metric") == name).first().alias(name) for name in names)
+    wide = metrics.group_by("slice_by", "slice", "period", "model", maintain_order=True).agg(values)
+    for title, rows in (
+        ("slice", wide.filter(pl.col("period").is_null())),
+        ("period", wide.drop_nulls("period").sort("period", descending=True, maintain_order=True)),
+    ):
+        yield _first_rows(
+            [title, "model", *names],
+            rows,
+            lambda row: [_describe_view(row), row["model"], *(_number(row[name]) for name in names)],
+        )
+    differences = headline_rows(tables.overall("comparisons").filter(is_shown), task).drop_nulls("difference")
+    yield _first_rows(
+        ["comparison", "metric", "difference", "p_value"],
+        differences.sort(pl.col("p_value").is_null(), maintain_order=True),
+        lambda row: [
+            f"{row['model']} - {row['baseline']}",
+            row["metric"],
+            _number(row["difference"], "+.4f"),
+            _number(row["p_value"], ".2g"),
+        ],
+    )
+    yield _first_rows(
+        ["operating point", "model", "class", "value", "threshold"],
+        tables.overall("operating_points"),
+        lambda row: [
+            f"{row['point']} {row['target'] or ''}",
+            row["model"],
+            row["class"] or "(all)",
+            _number(row["value"]),
+            _number(row["threshold"], ""),
+        ],
+    )
+
+
+def _first_rows(
+    header: list[str], rows: pl.DataFrame, cells: Callable[[dict[str, Any]], list[str]]
+) -> list[list[str]]:
+    shown = [cells(row) for row in rows.head(MOST_ROWS_SHOWN).iter_rows(named=True)]
+    more = (
+        [[f"({rows.height - len(shown):,} more)", *[""] * (len(header) - 1)]]
+        if rows.height > len(shown)
+        else []
+    )
+    return [header, *shown, *more] if shown else []
+
+
+def _number(value: float | None, style: str = ".4f") -> str:
+    return "-" if value is None else format(value, style)
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    from rich.cells import cell_len
+
+    table = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    pads = (
+        [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in table
+    )
+    return "\n".join(
+        "  ".join([row[0] + pad[0], *map(str.__add__, pad[1:], row[1:])]).rstrip()
+        for row, pad in zip(table, pads, strict=True)
+    )
 
 
 def printable(text: str) -> str:
@@ -84,17 +166,12 @@ def printable(text: str) -> str:
 
 
 def summary_text(tables: Tables, path: Path | None) -> str:
-    from rich.cells import cell_len
-
-    title, header, rows, about_metrics, about_run = summarise(tables)
-    table = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
-    lines = []
-    for model, *values in table:
-        padded = model + " " * (widths[0] - cell_len(model))
-        lines.append("  ".join([padded, *map(str.rjust, values, widths[1:])]))
-    published = [f"Results: {path}"] if path else []
-    return printable("\n".join([title, "", *lines, "", *about_metrics, *about_run, *published]).rstrip())
+    summary = summarise(tables)
+    # A published run has its report for the details.
+    details = [] if path else filter(None, _details(tables, summary.header[1:]))
+    notes = "\n".join([*summary.notes, *([f"Results: {path}"] if path else [])])
+    blocks = map(_aligned, [[summary.header, *summary.rows], *details])
+    return printable("\n\n".join([summary.title, *blocks, notes]).rstrip())
 
 
 def summary_markdown(tables: Tables, path: Path | None) -> str:

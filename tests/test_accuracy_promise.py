@@ -221,9 +221,18 @@ def test_the_external_sort_is_exact(small_ranges, shape, weighted):
 
 @pytest.mark.parametrize("weight", [None, "w"])
 def test_the_external_sort_agrees_with_sql_in_every_view(small_ranges, weight):
-    frame = multiclass_sample(3_000)[0].with_columns(day=pl.int_range(3_000).mod(4).cast(pl.Date), absent=pl.col("y") == 2)
+    frame = multiclass_sample(3_000)[0].with_columns(
+        day=pl.int_range(3_000).mod(4).cast(pl.Date), absent=pl.col("y") == 2
+    )
     parts = [frame[:2_000], frame[2_000:].with_columns(pl.col("^p_.$").round(1).cast(pl.Float32))]
-    keys = {"label": "y", "models": {"m": "p_{class}"}, "by": ["g", "absent"], "time": "day", "windows": 2, "weight": weight}
+    keys = {
+        "label": "y",
+        "models": {"m": "p_{class}"},
+        "by": ["g", "absent"],
+        "time": "day",
+        "windows": 2,
+        "weight": weight,
+    }
     in_sql = evalcore.evaluate(parts, **keys)
     small_ranges()
     sorted_outside = evalcore.evaluate(parts, tolerance=0, **keys)

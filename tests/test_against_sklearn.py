@@ -136,3 +136,8 @@ def test_slices_of_a_cross_stay_apart():
         None: 1,
         "": 1,
     }
+
+
+def test_log_loss_warns_when_scores_do_not_sum_to_one():
+    frame = pl.DataFrame({"y": [0, 1, 2], "p_0": 1.0, "p_1": 1.0, "p_2": 1.0})
+    assert "do not sum to 1" in repr(evalcore.evaluate(frame, label="y", models={"m": "p_{class}"}))

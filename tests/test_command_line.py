@@ -107,3 +107,14 @@ def test_help_imports_no_engine():
 @pytest.mark.parametrize("command", commands.commands)
 def test_every_command_is_documented(command):
     assert f"evalcore {command} " in (ROOT / "docs" / "commands.md").read_text()
+
+
+def test_without_an_output_the_details_are_printed(published, cli):
+    options = ["--prediction", "y", "--by", "g", "--baseline", "y", "--set", "operating_points.f1 = true"]
+    printed = cli(
+        "evaluate", "log.parquet", "--label", "y", "--score", "a", *options, cwd=published[0]
+    ).stdout
+    assert re.search(r"g = -1 +a .* 1\.0000", printed) and re.search(
+        r"a - y +accuracy +-0\.5000 +0\.5", printed
+    )
+    assert re.search(r"f1 +a +1 +0\.8000 +0\.3", printed)

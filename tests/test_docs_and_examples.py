@@ -21,7 +21,11 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 def example(name, tmp_path):
-    return shutil.copytree(ROOT / "examples" / name, tmp_path / "examples" / name, ignore=shutil.ignore_patterns("results", "data"))
+    return shutil.copytree(
+        ROOT / "examples" / name,
+        tmp_path / "examples" / name,
+        ignore=shutil.ignore_patterns("results", "data"),
+    )
 
 
 def test_the_cookbook_and_the_nightly_example(tmp_path):

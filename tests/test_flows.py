@@ -184,7 +184,7 @@ def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_s
             stack.enter_context(running("distributed.cli.dask_worker", address, *options, cwd="/"))
             for _ in range(2)
         ]
-        run = stack.enter_context(running("evalcore", "run", spec.name, cwd=tmp_path, stderr=None))
+        run = stack.enter_context(running("evalcore", "run", spec.name, cwd=tmp_path))
         wait_until(lambda: list(tmp_path.glob("out/*/.cache/*/*.zip")) or run.poll() is not None)
         assert not published_runs(tmp_path) and run.poll() is None
         workers[0].send_signal(signal.SIGKILL)

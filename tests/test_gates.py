@@ -6,6 +6,7 @@ import pytest
 from support import row
 
 import evalcore
+from evalcore.store.pruning import prune
 
 TODAY = datetime.now(UTC).date()
 GOOD, BAD = [0.1, 0.2, 0.8, 0.9], [0.1, 0.8, 0.2, 0.9]  # AUC 1 and 0.75
@@ -98,7 +99,9 @@ def test_change_from_the_last_run_that_passed(tmp_path):
         frame = LOG.with_columns(new=pl.Series(scores))
         return judge(frame, keys={"output": tmp_path}, model="new", against="last_passed", min=-0.1)
 
-    results = [run(scores) for scores in (GOOD, BAD, BAD, GOOD)]
+    results = [run(GOOD), run(BAD)]
+    prune(tmp_path, keep=1)  # which must not take the run that the gate goes by
+    results += [run(BAD), run(GOOD)]
     assert [result.passed for result in results] == [True, False, False, True]
     assert results[2].gates.select("value", "reference").row(0) == (-0.25, 1)
 
@@ -108,6 +111,7 @@ def test_change_from_the_last_run_that_passed(tmp_path):
     [
         ({}, "give `min`, `max` or both"),
         ({"min": 0, "metric": "rocauc"}, "Did you mean 'roc_auc'"),
+        ({"min": 1, "max": 0}, "above `max`"),
         ({"min": 0, "model": "newer"}, "no model 'newer'"),
         ({"min": 0, "by": "h"}, "must be one of the spec's: 'g'"),
         ({"min": 0, "periods": 7}, "need `time`"),

@@ -66,6 +66,8 @@ CASES = [
     ({"tolerence": 0}, r"unknown key 'tolerence'. Did you mean 'tolerance'\?"),
     ({"models": {"m": {"score": "score", "treshold": 1}}}, r"models.m: unknown key 'treshold'. Did you mean"),
     ({"models": {"m": "score", "n": ["a", "b"]}}, r"multiclass, while .* binary"),
+    ({"classes": ["b", "a"], "models": {"m": ["p_a", "p_b"]}}, r"same order"),
+    ({"models": {"m": {"prediction": "signed"}}}, r"'y' holds '0', '1', but 'signed' also predicts '-1'"),
     ({"label": None}, r"label: this key is required"),
     ({"windows": [7]}, r"need `time`"),
     ({"timezone": "Mars/Olympus"}, r"timezone: 'Mars/Olympus' is unknown"),

@@ -178,3 +178,28 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(evalcore.EvalcoreError, match="'xlsx' extra"):
         evaluate(tmp_path)
+
+
+def test_pandas_buckets_periods_and_fixed_offsets(tmp_path):
+    times = pd.to_datetime(["2026-01-01T01:00+05:30"] * 6)
+    frame = LOG.to_pandas().assign(
+        t=times, age=pd.cut([5, 5, 5, 15, 15, 15], [0, 10, 20]), wait=pd.Timedelta("90s")
+    )
+    result = evaluate(frame.assign(month=pd.Period("2026-01")), by=["age", "month", "wait"])
+    assert set(result.confusion["slice"]) == {None, "(0, 10]", "(10, 20]", "2026-01", "1m 30s"}
+    frame.drop(columns="age").to_parquet(tmp_path / "log.parquet")
+    for source in (frame, tmp_path):
+        assert set(evaluate(source, time="t").confusion["period"].dt.date()) == {None, date(2025, 12, 31)}
+
+
+def test_a_derived_column_replaces_one_in_another_case():
+    assert value(evaluate(LOG, derive={"Y": "1 - y"}), "roc_auc") == pytest.approx(1 / 9)
+
+
+def test_many_tiny_files_and_the_one_that_is_bad(tmp_path):
+    for number in range(700):
+        write(LOG.cast({"s": pl.Float32}) if number == 650 else LOG, tmp_path / f"{number:03}.parquet")
+    assert cells(evaluate(tmp_path)) == {cell: 700 * n for cell, n in cells(evaluate(LOG)).items()}
+    write(LOG.with_columns(s=np.nan), tmp_path / "123.parquet")
+    with pytest.raises(evalcore.EvalcoreError, match=r"123\.parquet has null, NaN"):
+        evaluate(tmp_path)

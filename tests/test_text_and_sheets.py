@@ -184,3 +184,69 @@ def test_a_sheet_keeps_digits_and_late_text(tmp_path):
     write_sheet(tmp_path / "log.xlsx", rows)
     with pytest.raises(EvalcoreError, match=r"row 1,804 of the sheet 'Scores', the column 's' holds 'oops'"):
         evalcore.evaluate(tmp_path / "log.xlsx", **keys)
+
+
+def test_a_stray_quote_swallows_no_rows(evaluate):
+    with pytest.raises(EvalcoreError, match=r"Line 2 of .* opens a quote"):
+        evaluate('y\ts\tg\n0\t.1\t"Great film\n1\t.9\tok\n0\t.3\t"Bad" one\n1\t.2\td\n')
+
+
+@pytest.mark.parametrize("content", ["y;s;w\n1;0,1;1.000\n0;0,2;500\n", "y;s;w\n1;0.1;1,000\n0;0.2;500\n"])
+def test_a_thousands_separator_is_not_taken_for_a_decimal_mark(evaluate, content):
+    with pytest.raises(EvalcoreError, match=r"line 2, the column 'w' holds '1.000'"):
+        evaluate(content, by=[], weight="w")
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "v = '1.10'",
+        "zip like '9%'",
+        "month < 10",
+        "t >= '2026-01-02 09:00:00'",
+        "hour(t) = 12",
+        "minute(local) = 30",
+        "h = '1.10'",
+    ],
+)
+def test_a_columns_type_follows_its_use(evaluate, where):
+    content = (
+        "y,s,g,v,zip,month,t,local\n1,0.9,a,1.10,94110,09,2026-01-02T13:00:00+01:00,2026-01-02 10:30\n"
+        "0,0.1,a,1.1,10001,10,2026-01-02T01:00:00Z,2026-01-03\n"
+    )
+    assert cells(evaluate(content, where=where, derive={"h": "v"})) == {("1", "1"): 1}
+
+
+def test_other_programs_spellings(evaluate):
+    content = (
+        'y, s, g\n1.000000000000000000e+00, True, "cafe\u0301"\n0.000, FALSE, café\n1, 1, True\n0, 0, true\n'
+    )
+    assert evaluate(content).confusion.select("slice", "actual", "predicted").rows()[2:] == [
+        (name, label, label) for name in ("café", "true") for label in "01"
+    ]
+
+
+def test_a_repeated_header_makes_no_classes(evaluate):
+    with pytest.raises(EvalcoreError, match="hold their own names"):
+        evaluate("y,p,g\ncat,cat,a\n" * 2, models={"m": {"prediction": "p"}})
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [('{"y": 1, "s": NaN}', "write null"), ("[1, 2]", "not an object"), ("{", "Expecting")]
+)
+def test_a_bad_json_line_is_named(evaluate, line, cause):
+    with pytest.raises(EvalcoreError, match=rf"Line 2 of .*log.jsonl.*{cause}"):
+        evaluate('{"y": 0, "s": 0.1, "g": 1}\n' + line + "\n", "log.jsonl")
+
+
+def test_hidden_sheets_are_passed_over_and_merged_cells_fill_their_rows(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "log.xlsx") as workbook:
+        hidden, sheet = workbook.add_worksheet(), workbook.add_worksheet()
+        sheet.activate()
+        hidden.hide()
+        for number, row in enumerate([["y", "s", "g"], [1, 0.9], [0, 0.1]]):
+            sheet.write_row(number, 0, row)
+        sheet.merge_range(1, 2, 2, 2, "both")
+    assert (
+        value(evalcore.evaluate(tmp_path, label="y", models={"m": "s"}, by="g"), "roc_auc", slice="both") == 1
+    )

@@ -177,3 +177,15 @@ def test_a_join_on_two_columns_over_many_blocks(monkeypatch):
     labels = {"source": frame.sample(fraction=1, shuffle=True, seed=0), "on": ["user", "item"]}
     joined = evalcore.evaluate(frame.drop("y"), labels=labels, **keys)
     assert_same_results(joined, evalcore.evaluate(frame, **keys), ["metrics", "confusion", "comparisons"])
+
+
+def test_keys_match_whatever_their_spelling_or_are_refused(with_labels):
+    assert with_labels(["1.0,1", " 3 ,0"]).run["rows_used"] == 2
+    with pytest.raises(EvalcoreError, match=r"No label in .* matches.*'id-1'.*predictions '1'"):
+        with_labels(["id-1,1"], missing=0)
+
+
+def test_the_plot_over_time_shows_an_outage():
+    days = [date(2026, 1, day) for day in (1, 1, 4, 4)]
+    figure = binary([0, 1, 0, 1], [0.1, 0.9] * 2, columns={"t": days}, time="t").plots["over_time"]
+    np.testing.assert_array_equal(figure.axes[0].lines[0].get_ydata(), [1, np.nan, np.nan, 1])

@@ -47,3 +47,14 @@ def test_confused_pairs():
         ("a", "c", 1, 0.25),
         ("b", "a", 1, 0.5),
     ]
+
+
+def test_slices_sampled_at_different_rates_raise_no_more_alarms():
+    random, trials = np.random.default_rng(2), 60
+    y, is_heavy = random.random(5_500) < 0.3, np.arange(5_500) < 500
+    guesses = {f"m{trial}": y ^ (random.random(5_500) < 0.2) for trial in range(trials)}
+    frame = pl.DataFrame({"y": y, "g": is_heavy, "w": np.where(is_heavy, 100, 1), **guesses})
+    result = evalcore.evaluate(
+        frame, label="y", models={name: {"prediction": name} for name in guesses}, by="g", weight="w"
+    )
+    assert result.worst_slices["model"].n_unique() <= 0.1 * trials

@@ -68,6 +68,9 @@ def decide_classes(
                 "Map one onto the other with `derive`; if these are scores, give them as `score`."
             )
 
+    for column in predictions if not declared else ():
+        _refuse_strays(spec.label, truth, column, columns[column])
+
     names = declared or in_natural_order(seen)
     has_score = any(len(model.scores) == 1 for model in plan.models)
     if positive or has_score or (_usual_pair(names) and not plan.scored_classes):
@@ -110,6 +113,21 @@ def _refuse_unknown(column: str, values: set[str], declared: list[str], spec: Cl
         f"The column {column!r} holds the unknown labels {listing(unknown)}, while {side} {listing(declared)}."
         f"{suggestion(unknown[0], declared) if spec.classes else ''} {remedy}, or leave these rows out with `where`."
     )
+
+
+def _refuse_strays(label: str, truth: set[str], column: str, predicted: set[str]) -> None:
+    """Predicted labels may add classes of their own, but these would be no real ones."""
+    if label != column and label in truth and column in predicted:
+        raise EvalcoreError(
+            f"The columns {label!r} and {column!r} hold their own names, as when files are joined with their "
+            "headers. Remove those lines, or list the files as the source."
+        )
+    if len(truth) == 2 and _usual_pair(truth) and not predicted <= truth:
+        raise EvalcoreError(
+            f"{label!r} holds {listing(in_natural_order(truth))}, but {column!r} also predicts "
+            f"{listing(in_natural_order(predicted - truth))}. Map them with `derive`, give scores as `score`, "
+            "or list all the classes in `classes`."
+        )
 
 
 def _binary_classes(names: list[str], positive: str | None, column: str) -> tuple[list[str], str]:

@@ -49,7 +49,11 @@ class Gatherer:
         self._read(self.pieces, [None] * len(self.plan.models), consume, None)
 
     def _read(
-        self, pieces: Sequence[Piece], bins: Sequence[Bins | None], consume: Callable[[Tally], None], cache: Path | None
+        self,
+        pieces: Sequence[Piece],
+        bins: Sequence[Bins | None],
+        consume: Callable[[Tally], None],
+        cache: Path | None,
     ) -> list[Path]:
         """Pass each tally of `pieces` to `consume`, from any thread, and return the entries added to `cache`."""
         self.count_pass(pieces)

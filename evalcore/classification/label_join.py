@@ -79,7 +79,9 @@ class LabelJoin:
             joined=str(joined),
         )
         digests = self.engine.query("labels/digests", joined=glob.escape(str(joined)))
-        found = {piece: (rows, digest) for piece, rows, digest in digests.iter_rows()}
+        if not digests["has_matches"].any():
+            self._refuse_strangers(labels, _as_patterns(key_files))
+        found = {piece: (rows, digest) for piece, rows, _, digest in digests.iter_rows()}
         attached, first_row = [], 0
         for number, piece in enumerate(pieces):
             rows, digest = found.get(number, (0, 0))
@@ -109,6 +111,15 @@ class LabelJoin:
         jobs = [KeysJob(pieces[number], reading, key_columns(self.table.on), kept) for number in unread]
         files |= zip(unread, self.runner.map(copy_keys, jobs), strict=True)
         return [files[number] for number in range(len(pieces))]
+
+    def _refuse_strangers(self, *sides: list[str]) -> None:
+        """With `missing`, keys that never match would make every row a negative."""
+        ours, theirs = (self.engine.query("labels/some_keys", files=files)["key"] for files in sides)
+        if len(ours) and len(theirs):
+            raise EvalcoreError(
+                f"No label in {self.source} matches a prediction on {listing(self.table.on)}. The labels have keys "
+                f"such as {listing(ours)}, and the predictions {listing(theirs)}. Make them alike with `derive`."
+            )
 
     def _refuse_repeats(self, labels: list[str]) -> None:
         for key, times, keys in self.engine.query("labels/repeated_keys", labels=labels).iter_rows():

@@ -28,14 +28,20 @@ def merge_bins(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
 
 def with_running_totals(tally: pl.DataFrame) -> pl.DataFrame:
     """What the SQL macro `running_totals` gives, in a third of the time that DuckDB's window takes."""
+    positive, negative = (
+        ("positive_weight", "negative_weight") if "positive_weight" in tally else ("positives", "negatives")
+    )
     ranked = tally.sort("series", "score_min", descending=[False, True])
     running = ranked.with_columns(
-        tp=pl.col("positive_weight").cum_sum().over("series"), fp=pl.col("negative_weight").cum_sum().over("series")
+        tp=pl.col(positive).cast(pl.Float64).cum_sum().over("series"),
+        fp=pl.col(negative).cast(pl.Float64).cum_sum().over("series"),
     )
     lengths = ranked["series"].rle().struct.field("len").cast(pl.Int64).to_numpy()
     last = np.repeat(lengths.cumsum() - 1, lengths)
     return running.with_columns(
-        all_positive=running["tp"].gather(last), all_negative=running["fp"].gather(last), bins=np.repeat(lengths, lengths)
+        all_positive=running["tp"].gather(last),
+        all_negative=running["fp"].gather(last),
+        bins=np.repeat(lengths, lengths),
     )
 
 
@@ -94,7 +100,7 @@ class Merged:
         self._outcomes.add(renumbered(pl.concat(self._outcomes.parts()), numbers))
         self.overall = [self._new_pile() for _ in self.plan.models]
         for sliced, overall in zip(self.scores, self.overall, strict=True):
-            for part in sliced.parts():
+            for part in sliced.loose_parts():
                 overall.add(renumbered(part, numbers))
 
     def in_whole_input(self) -> pl.Series:

@@ -11,7 +11,8 @@ from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_PROBABILITIES, N
 _NO_SERIES = pl.DataFrame(
     schema={"view": pl.Int32, "class": pl.Int32, "positive_rows": pl.Int64}
     | dict.fromkeys(
-        ["positive_weight", "negative_weight", "auc_standard_error", "positive_log_loss"], pl.Float64
+        ["positive_weight", "negative_weight", "auc_standard_error", "positive_log_loss", "mean_score"],
+        pl.Float64,
     )
     | {
         f"{name}{suffix}": pl.Float64

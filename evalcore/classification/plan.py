@@ -147,9 +147,9 @@ def _score_columns(
     if isinstance(model.scores, list):
         by_class = dict(zip(label_texts(model.scores), model.scores, strict=True))
         if spec.classes and len(model.scores) == len(classes):
-            if set(by_class) == set(classes) and list(by_class) != list(classes):
+            if _is_reordered(model.scores, classes):
                 raise EvalcoreError(
-                    f"The model {name!r} lists its scores as {listing(by_class)}, but `classes` has the "
+                    f"The model {name!r} lists its scores as {listing(model.scores)}, but `classes` has the "
                     f"order {listing(classes)}. Put both in the same order."
                 )
             return model.scores
@@ -165,6 +165,18 @@ def _score_columns(
     if set(by_class) != set(classes):
         raise _mismatch(name, list(by_class.values()), classes)
     return [by_class[label] for label in classes]
+
+
+def _is_reordered(columns: Sequence[str], classes: Sequence[str]) -> bool:
+    """Whether the columns are named after the classes, as p_dog and p_cat are, but in another order."""
+    first = columns[0].casefold()
+    for name in classes:
+        before, found, after = first.rpartition(name.casefold())
+        expected = [f"{before}{other.casefold()}{after}" for other in classes]
+        actual = [column.casefold() for column in columns]
+        if found and expected != actual and sorted(expected) == sorted(actual):
+            return True
+    return False
 
 
 def _matches(pattern: str, spec: ClassificationSpec, source: Source) -> dict[str, str]:

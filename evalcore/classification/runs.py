@@ -27,16 +27,20 @@ def tally_segments(
     """`blocks` have a row for each score column. `segments` says, cell by cell, where in them to look."""
     waiting: list[Columns] = []
     for tally in _tallies(blocks, weights, segments, bins):
-        waiting.append(tally)
-        if sum(len(tally["cell"]) for tally in waiting) >= ROWS_PER_FRAME:
+        if waiting and (
+            sum(len(some["cell"]) for some in waiting) >= ROWS_PER_FRAME or tally.keys() != waiting[0].keys()
+        ):
             yield _frame(waiting)
             waiting = []
+        waiting.append(tally)
     if waiting:
         yield _frame(waiting)
 
 
 def _frame(tallies: list[Columns]) -> pl.DataFrame:
-    return pl.concat(map(pl.DataFrame, tallies), how="diagonal_relaxed", rechunk=True)
+    if len(tallies) == 1:
+        return pl.DataFrame(tallies[0])
+    return pl.DataFrame({name: np.concatenate([tally[name] for tally in tallies]) for name in tallies[0]})
 
 
 def _tallies(
@@ -73,7 +77,12 @@ def _raw_scores(
     if (sampled[1:] == sampled[:-1]).any():
         for tally in _tally_sorted(scores, weights, edges, cells, first_column, Bins.cut_at([]).exact()):
             weight = tally.get("weight", tally["count"]).astype(np.float64)
-            yield {"column": tally["column"], "cell": tally["cell"], "score": tally["score_min"], "weight": weight}
+            yield {
+                "column": tally["column"],
+                "cell": tally["cell"],
+                "score": tally["score_min"],
+                "weight": weight,
+            }
         return
     yield {
         "column": np.repeat(np.arange(len(scores), dtype=np.uint16) + first_column, scores.shape[1]),

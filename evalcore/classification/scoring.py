@@ -51,7 +51,7 @@ class Scorer:
         pooled = {
             span: Pile(lambda rows: merge_bins(rows, "series"), lambda rows: rows["series"]) for span in spans
         }
-        for part in pile.parts():
+        for part in pile.loose_parts():
             part = self._rebinned(part, bins)
             for span, cells in spans.items():
                 tally = self._one_vs_rest(part, cells)
@@ -59,8 +59,7 @@ class Scorer:
                 if scored.doubts:
                     continue
                 if span in ((None,), (1,)):
-                    whole_bins = {} if bins.has_zones else {"sub_bin": pl.lit(0)}
-                    scored.tables["tallies"].add(self._unpacked(tally).with_columns(**whole_bins))
+                    scored.tables["tallies"].add(self._unpacked(tally), _in_full)
                 if self.classes.positive is None:
                     pooled[span].add(tally.with_columns(pl.col("series") // self._stride * self._stride))
         if self.classes.positive is None and not scored.doubts:
@@ -124,21 +123,16 @@ class Scorer:
                 **sides,
             )
         )
-        tally = merge_bins(rows, "series").collect()
-        if not is_weighted:  # the new columns share their memory
-            for side in ("positive", "negative"):
-                weight = tally[f"{side}s"].cast(pl.Float64)
-                tally = tally.with_columns(
-                    weight.alias(f"{side}_weight"), weight.alias(f"{side}_weight_squares")
-                )
-        return tally if positive is None else tally.with_columns(balanced_weight="negative_weight")
+        return merge_bins(rows, "series").collect()
 
     def _summarise(
         self, tally: pl.DataFrame, cells: pl.DataFrame, scored: Scored, *, is_pool: bool = False
     ) -> None:
         engine = self.engine
         is_overall = cells["periods"][0] is None and not cells["is_sliced"][0]
-        engine.register(tally=with_running_totals(tally.drop("bin", "sub_bin", strict=False)))
+        engine.register(
+            tally=_in_full(with_running_totals(tally.drop("bin", "sub_bin", strict=False)).lazy()).collect()
+        )
         engine.execute("classification/ranked")
         summary = engine.query("classification/summary")
         if not is_pool:  # the pool reports whatever bound the classes' bins give it
@@ -148,7 +142,9 @@ class Scorer:
                 engine.query(
                     "classification/doubts",
                     tolerance=self.spec.binning_tolerance,
-                    most_rows=SCORES_PER_RANGE // len(self.classes.names) if is_overall and not self.spec.tolerance else None,
+                    most_rows=SCORES_PER_RANGE // len(self.classes.names)
+                    if is_overall and not self.spec.tolerance
+                    else None,
                     overall=is_overall,
                     probabilities=probabilities,
                 )
@@ -165,7 +161,9 @@ class Scorer:
         gap = (pl.col("positive_rate") - pl.col("mean_score")).abs()
         total = pl.col("weight").sum()
         ece = calibration.group_by("series").agg(
-            ece=(gap * pl.col("weight")).sum() / total, ece_bound=pl.col("doubt").sum() / total
+            mean_score=(pl.col("mean_score") * pl.col("weight")).sum() / total,
+            ece=(gap * pl.col("weight")).sum() / total,
+            ece_bound=pl.col("doubt").sum() / total,
         )
         scored.series.append(self._unpacked(summary.join(ece, "series")))
         if self.extent.are_probabilities:
@@ -179,3 +177,15 @@ class Scorer:
         """The more curves there are, the fewer points each keeps."""
         curves = cells["view"].n_unique() * (len(self.classes.names) if self.classes.positive is None else 1)
         return int(np.clip(CURVE_STEPS_IN_ALL // curves, 25, 500 if cells["view"].max() == 0 else 100))
+
+
+def _in_full(tally: pl.LazyFrame) -> pl.LazyFrame:
+    """Add the columns that a tally does without when it has no weights, no zones or just two classes."""
+    present = tally.collect_schema()
+    implied = {"sub_bin": pl.lit(0)}
+    for side in ("positive", "negative"):
+        implied |= dict.fromkeys(
+            [f"{side}_weight", f"{side}_weight_squares"], pl.col(f"{side}s").cast(pl.Float64)
+        )
+    tally = tally.with_columns(**{name: column for name, column in implied.items() if name not in present})
+    return tally if "balanced_weight" in present else tally.with_columns(balanced_weight="negative_weight")

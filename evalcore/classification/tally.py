@@ -5,7 +5,9 @@ A *cell* is the rows that share a slice, a period and a true label. Everything i
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +20,15 @@ from evalcore.classification.outcomes import OUTCOME_SUMS, count_by_label, count
 from evalcore.classification.plan import Plan
 from evalcore.classification.rows import Rows, usable_rows
 from evalcore.classification.runs import tally_segments
+from evalcore.errors import EvalcoreError
 from evalcore.labels import label_text
 from evalcore.slices import MOST_SLICES, refuse_too_many, slice_keys
 from evalcore.sources import Piece, Reading
+from evalcore.sources.source import bundle_tiny_files
 
 MOST_CLASSES = 50_000
 BYTES_PER_BATCH = 88 << 20
+BLOCKS_PER_BUNDLE = 16
 BYTES_PER_SEGMENT = 300
 BYTES_PER_CELL = 8 << 20
 """With this much to sort in each cell, waiting for more rows would hardly shrink the tally."""
@@ -52,14 +57,31 @@ class TallyJob:
 
     def tallies(self) -> Iterator[Tally]:
         batch = _Batch(self.plan, self.bins)
-        for number, piece in enumerate(self.pieces):
-            blocks = self.reading.blocks(piece, self.plan.columns)
-            for rows in usable_rows(blocks, self.plan, piece.file):
-                if batch.is_full:
-                    yield batch.finish()
-                    batch = _Batch(self.plan, self.bins)
-                batch.add(rows, number if self.keeps_pieces_apart else 0)
+        for number, rows in self._numbered_rows():
+            if batch.is_full:
+                yield batch.finish()
+                batch = _Batch(self.plan, self.bins)
+            batch.add(rows, number)
         yield batch.finish()
+
+    def _numbered_rows(self) -> Iterator[tuple[int, Rows]]:
+        if self.keeps_pieces_apart:
+            yield from (
+                (number, rows) for number, piece in enumerate(self.pieces) for rows in self._rows(piece)
+            )
+            return
+        for bundle, pieces in bundle_tiny_files(self.pieces):
+            together = []
+            # One by one, files may differ in their types, and an error names the right one.
+            with suppress(EvalcoreError):
+                together = list(islice(self._rows(bundle), BLOCKS_PER_BUNDLE)) if bundle else []
+            is_whole = 0 < len(together) < BLOCKS_PER_BUNDLE
+            yield from (
+                (0, rows) for rows in (together if is_whole else chain.from_iterable(map(self._rows, pieces)))
+            )
+
+    def _rows(self, piece: Piece) -> Iterator[Rows]:
+        return usable_rows(self.reading.blocks(piece, self.plan.columns), self.plan, piece.file)
 
 
 class _Segments(NamedTuple):

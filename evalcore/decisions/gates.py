@@ -31,8 +31,11 @@ def judge_gates(
         )
         if gate.against == "baseline":
             own = _with_reference(own, rows.filter(model=spec.baseline), ["slice"])
-        elif gate.against and layout and (last := _last_passed(layout)):
-            own = _with_reference(own, _judged_rows(gate, spec, last[0], task, last[1]), ["model", "slice"])
+        elif gate.against and layout and (last := layout.last_passed()):
+            earlier = pl.scan_parquet(last.folder / "metrics.parquet", glob=False, hive_partitioning=False)
+            own = _with_reference(
+                own, _judged_rows(gate, spec, earlier, task, last.started_at), ["model", "slice"]
+            )
         else:
             own = _with_reference(own, rows.clear(), ["slice"])
         checks.append(_verdicts(gate, own, _staleness(gate, spec, now)))
@@ -53,16 +56,6 @@ def _judged_rows(gate: Gate, spec: Spec, metrics: pl.LazyFrame, task: str, now: 
     if gate.class_:
         return found.filter(pl.col("class") == label_texts([gate.class_])[0])
     return found.filter(average=gate.average) if gate.average else headline_rows(found, task)
-
-
-def _last_passed(layout: Layout) -> tuple[pl.LazyFrame, datetime] | None:
-    for folder in reversed(layout.run_folders()):
-        run = pl.read_parquet(folder / "runs.parquet", glob=False, hive_partitioning=False).row(0, named=True)
-        if run["passed"]:
-            return pl.scan_parquet(folder / "metrics.parquet", glob=False, hive_partitioning=False), run[
-                "started_at"
-            ]
-    return None
 
 
 def _with_reference(rows: pl.DataFrame, references: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
@@ -111,5 +104,5 @@ def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame
         value=checked,
         error_bound=bound,
         passed=failure.is_null(),
-        reason=pl.coalesce(failure, note),
+        reason=pl.coalesce(failure, note, "reason"),
     )

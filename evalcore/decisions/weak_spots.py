@@ -23,7 +23,7 @@ def _view(tables: Tables, name: str) -> pl.DataFrame:
             .filter(all_time, pl.col("metric").is_in(["roc_auc", "accuracy"]))
             .collect(),
             curves=tables.scan("curves").filter(all_time, pl.col("threshold").is_infinite()).collect(),
-            confusion=tables.overall("confusion"),
+            confusion=tables.scan("confusion").filter(all_time).collect(),
         )
         engine.execute("analysis/3_weak_spots")
         return pl.DataFrame(engine.connection.view(name))

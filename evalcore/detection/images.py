@@ -12,11 +12,12 @@ from evalcore.detection.box_tables import column_for, open_table, required_colum
 from evalcore.detection.lookup import PICTURE_SUFFIXES, UNKNOWN, Lookup, key_text
 from evalcore.detection.yolo import files_below
 from evalcore.errors import EvalcoreError, first_line, listing
-from evalcore.slices import MOST_SLICES, name_slices, refuse_too_many, slice_keys, value_text
+from evalcore.slices import MOST_SLICES, name_slices, refuse_too_many, slice_keys
 from evalcore.sources import Column, Kind, Source
 from evalcore.sources.columns import find_column, matching_names
 from evalcore.sources.expressions import parse_expressions
 from evalcore.spec.detection import BoxSource, DetectionSpec
+from evalcore.spelling import value_text
 
 EXIF_ORIENTATION, FIRST_SIDEWAYS_ORIENTATION = 0x0112, 5
 

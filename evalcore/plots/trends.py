@@ -7,6 +7,7 @@ from matplotlib import dates
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from evalcore.periods import LENGTHS
 from evalcore.plots.style import DASHES, FAINT, line_style, shortened
 from evalcore.tables import Tables, headline_rows
 
@@ -21,12 +22,17 @@ def draw_over_time(tables: Tables) -> Figure | None:
     if rows.is_empty():
         return None
     unit = json.loads(tables.run["spec"])["period"]
+    # A period without data is a gap in the lines.
+    every = pl.select(
+        period=pl.datetime_range(rows["period"].min(), rows["period"].max(), LENGTHS[unit], time_unit="us")
+    )  # type: ignore[arg-type]
     figure = Figure(figsize=(9, 4.8))
     axes, volume = figure.subplots(2, sharex=True, height_ratios=[4, 1])
     handles, labels = [], []
     for number, ((model,), of_model) in enumerate(rows.group_by("model", maintain_order=True)):
         colour = line_style(number)["color"]
         for dash, ((length,), line) in enumerate(of_model.group_by("periods", maintain_order=True)):
+            line = every.join(line, "period", "left", maintain_order="left")
             times, values = line["period"].to_numpy(), line["value"].to_numpy()
             if length == 1:
                 handles += axes.plot(times, values, color=colour, linewidth=0.8, marker="o", markersize=2.5)
@@ -38,8 +44,10 @@ def draw_over_time(tables: Tables) -> Figure | None:
                     times, values, color=colour, linewidth=2, linestyle=DASHES[(dash - 1) % 4]
                 )
             labels.append(f"{shortened(model)}, {f'each {unit}' if length == 1 else f'{length} {unit}s'}")
-    support = rows.filter(periods=1).unique("period").sort("period")
-    volume.fill_between(support["period"].to_numpy(), support["support"].to_numpy(), step="mid", color=FAINT)
+    support = every.join(rows.filter(periods=1).unique("period"), "period", "left", maintain_order="left")
+    volume.fill_between(
+        support["period"].to_numpy(), support["support"].fill_null(0), step="mid", color=FAINT
+    )
     volume.set(ylabel="Rows", ylim=(0, None))
     volume.yaxis.set_major_formatter(EngFormatter(sep=""))
     volume.xaxis.set_major_formatter(dates.ConciseDateFormatter(volume.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import polars as pl
 
 from evalcore.errors import EvalcoreError, listing, suggestion
+from evalcore.spelling import MISSING_WORDS
 
 CLASS_PLACEHOLDER = "{class}"
-MISSING_NUMBERS = ["", "na", "n/a", "#n/a", "null", "none", "\\n"]
+THOUSANDS = r"^-?[1-9]\d{{0,2}}{}\d{{3}}$"
 
 
 class Kind(Enum):
@@ -96,18 +97,22 @@ def _as_numbers(values: pl.Series, decimal_comma: bool) -> pl.Series:
 def parse_numbers(text: pl.Series, decimal_comma: bool) -> tuple[pl.Series, pl.Series]:
     """Return the numbers, and which values are neither a number nor a usual word for a missing one."""
     numbers = text.cast(pl.Float64, strict=False)
-    if numbers.null_count() == text.null_count():
+    if numbers.null_count() == text.null_count() and not decimal_comma:
         return numbers, pl.Series([False])
-    text = text.str.strip_chars().str.replace("−", "-", literal=True)
-    numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    unreadable = numbers.is_null() & ~text.str.to_lowercase().is_in(MISSING_NUMBERS)
+    text = text.str.strip_chars().str.to_lowercase().replace({"true": "1", "false": "0"})
+    numbers = text.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
+    unreadable = numbers.is_null() & ~text.is_in(MISSING_WORDS)
     # 1,234 and 1.234 can each mean 1234. Only the file's own decimal mark is safe in that position.
-    has_comma = text.str.contains(",", literal=True)
-    if decimal_comma or (has_comma & ~text.str.contains(r"^-?[1-9]\d{0,2},\d{3}$")).any():
-        unreadable |= text.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$") & has_comma.any()
-    else:
-        unreadable |= has_comma
+    unreadable |= text.str.contains(THOUSANDS.format(r"\." if decimal_comma else ","))
     return numbers, unreadable.fill_null(False)
+
+
+def writes_decimal_commas(cells: Iterable[str], *, if_unknown: bool) -> bool:
+    """What the first number that leaves no doubt says."""
+    for cell in map(str.strip, cells):
+        if (number := re.fullmatch(r"-?\d+([.,])\d+", cell)) and not re.match(THOUSANDS.format("[.,]"), cell):
+            return number[1] == ","
+    return if_unknown
 
 
 def _as_vectors(values: pl.Series) -> pl.Series:
@@ -144,6 +149,8 @@ def _from_spark_vectors(vectors: pl.Series) -> pl.Series:
 
 
 def _as_keys(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Duration:
+        values = values.dt.to_string("polars")
     if values.dtype.is_nested() or values.dtype == pl.Object:
         raise BadValue(None, f"holds {values.dtype}. Make one value a row from it with `derive`")
     if values.dtype.is_float():
@@ -151,39 +158,3 @@ def _as_keys(values: pl.Series) -> pl.Series:
     if values.dtype in (pl.String, pl.Binary, pl.Null):
         return values.cast(pl.String).cast(categorical())
     return values
-
-
-def narrowest_type(blocks: Iterable[pl.Series], decimal_comma: bool) -> pl.DataType:
-    """The type that holds a whole text column without loss, for use in an expression."""
-    candidates: list[pl.DataType] = [pl.Int64(), pl.Float64(), pl.Boolean(), pl.Date(), pl.Datetime("us")]
-    is_empty = True
-    for text in blocks:
-        distinct = text.drop_nulls().unique()
-        is_empty &= distinct.is_empty()
-        candidates = [dtype for dtype in candidates if _fits(distinct, dtype, decimal_comma)]
-    if is_empty:
-        return pl.Null()
-    return candidates[0] if candidates else pl.String()
-
-
-def _fits(text: pl.Series, dtype: pl.DataType, decimal_comma: bool) -> bool:
-    if dtype.is_numeric() and text.str.contains(r"^-?0\d|^\d{19,}$").any():
-        return False  # a code such as 007
-    if dtype == pl.Float64:
-        numbers, unreadable = parse_numbers(text, decimal_comma)
-        return not unreadable.any() and (text.is_empty() or numbers.count() > 0)
-    return from_text(text, dtype, decimal_comma).null_count() == 0
-
-
-def from_text(text: pl.Series, dtype: pl.DataType, decimal_comma: bool) -> pl.Series:
-    if dtype == pl.Float64:
-        return parse_numbers(text, decimal_comma)[0]
-    if dtype == pl.Boolean:
-        return text.str.to_lowercase().replace_strict({"true": True, "false": False}, default=None)
-    if dtype == pl.Date:
-        return text.str.extract(r"^(\d{4}-\d\d-\d\d)$").str.to_date("%Y-%m-%d", strict=False)
-    if dtype == pl.Datetime:
-        return text.str.replace("T", " ").str.to_datetime(
-            "%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False
-        )
-    return text.cast(dtype, strict=False)

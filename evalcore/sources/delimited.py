@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from evalcore.errors import EvalcoreError, first_line
-from evalcore.sources.columns import Column, Kind
+from evalcore.sources.columns import Column, Kind, writes_decimal_commas
 from evalcore.sources.files import DataFile
 from evalcore.sources.headers import ROWS_SEARCHED, find_header
 from evalcore.sources.tables import Table
@@ -36,7 +36,8 @@ class DelimitedTable(Table):
         _, self.names, self._header_lines = headers[self._separator]
         self._longest_line = max(map(len, top), default=0)
         self._has_rows = len(top) > self._header_lines
-        self.decimal_comma = self._separator == ";"
+        cells = (cell for line in top[self._header_lines :] for cell in _fields(line, self._separator))
+        self.decimal_comma = writes_decimal_commas(cells, if_unknown=self._separator == ";")
 
     def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         batches: list[pl.DataFrame] = []
@@ -56,18 +57,20 @@ class DelimitedTable(Table):
         if not self._has_rows:
             return
         places = {name: self.names.index(name) for name, _ in columns}
-        last_field = ""
+        spans_lines = False
         try:
-            with self._bytes() as stream:
+            with open_decompressed(self._file) as stream:
                 for batch in self._reader(stream):
                     frame = pl.DataFrame({name: _tidied(batch[places[name]], kind) for name, kind in columns})
                     if frame.height:
-                        last_field = batch[-1][-1].as_py() or ""
+                        spans_lines |= any(
+                            b"\n" in field.buffers()[2].to_pybytes() for field in batch.columns
+                        )
                         yield _without_empty_rows(frame, batch)
         except (pa.ArrowInvalid, UnicodeError) as error:
             self._check_every_record()
             raise EvalcoreError(f"Cannot read {self._file}: {first_line(error)}. Export it again.") from None
-        if "\n" in last_field:  # a quote that is never closed swallows the rest of the file
+        if spans_lines:  # a stray quote swallows rows in the same way
             self._check_every_record()
 
     def _reader(self, stream: Any) -> Any:
@@ -106,7 +109,7 @@ class DelimitedTable(Table):
             except csv.Error:
                 raise EvalcoreError(
                     f"Line {line:,} of {self._file} opens a quote that is not closed properly. "
-                    "Close it, and write a quote inside a field twice."
+                    "Put such a field in quotes as a whole, and write each quote inside it twice."
                 ) from None
 
     def _check_every_record(self) -> None:
@@ -119,17 +122,9 @@ class DelimitedTable(Table):
                 )
 
     @contextmanager
-    def _bytes(self) -> Iterator[Any]:
-        with closing(self._file.open()) as raw:
-            stream = pa.PythonFile(raw, mode="r")
-            yield (
-                pa.CompressedInputStream(stream, self._file.compression) if self._file.compression else stream
-            )
-
-    @contextmanager
     def _text(self) -> Iterator[Iterator[str]]:
         try:
-            with self._bytes() as stream:
+            with open_decompressed(self._file) as stream:
                 lines = io.TextIOWrapper(stream, self._encoding, newline="")
                 yield (line.removeprefix("\ufeff") for line in lines)
         except UnicodeError:
@@ -142,6 +137,13 @@ class DelimitedTable(Table):
         )
 
 
+@contextmanager
+def open_decompressed(file: DataFile) -> Iterator[Any]:
+    with closing(file.open()) as raw:
+        stream = pa.PythonFile(raw, mode="r")
+        yield pa.CompressedInputStream(stream, file.compression) if file.compression else stream
+
+
 def _fields(line: str, separator: str) -> list[str]:
     return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
 
@@ -150,6 +152,8 @@ def _tidied(field: Any, kind: Kind) -> pl.Series:
     text = pl.Series(field)
     if kind is Kind.NUMBER:
         return text  # trimmed only if it does not parse as it is
+    if text.str.starts_with(' "').any():  # quoted after a separator and a space
+        text = text.str.replace(r'^ +"(.*)" *$', "$1")
     text = text.str.strip_chars()
     return text.replace("", None) if (text.str.len_bytes() == 0).any() else text
 

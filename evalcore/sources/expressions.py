@@ -11,6 +11,7 @@ import polars as pl
 
 from evalcore.engine import ArrowStream, open_duckdb, quote
 from evalcore.errors import EvalcoreError, first_line
+from evalcore.sources.text_types import Use
 
 ROW = "__evalcore_row"
 # These read the clock, although they look like columns or DuckDB lists them as consistent.
@@ -25,7 +26,7 @@ class Expressions:
     where: str | None
     derive: Mapping[str, str]
     timezone: str
-    names: frozenset[str]
+    names: Mapping[str, Use]
     """What may be a column of the source. Some turn out to be a struct's field or a lambda's parameter."""
     is_repeatable: bool
     """False if the same row may give another value in another run."""
@@ -48,7 +49,7 @@ class Expressions:
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             raise EvalcoreError(
                 f"`where` or `derive` fails on {place}: {first_line(error)}. Each must be a DuckDB expression "
-                "over one row, with 'text' in single quotes and \"column names\" in double quotes."
+                "over one row of that file. 'Text' takes single quotes, a \"column\" double ones, and cast() changes a type."
             ) from None
 
     def connect(self) -> duckdb.DuckDBPyConnection:
@@ -64,10 +65,11 @@ def parse_expressions(where: str | None, derive: Mapping[str, str], timezone: st
     with open_duckdb() as connection:
         nodes = [node for key, text in texts.items() for node in _parse(connection, key, text)]
     names = {name for node in nodes for name in node.get("column_names", [])}
+    uses = dict.fromkeys(sorted(names), Use.UNKNOWN) | dict(use for node in nodes for use in _uses(node))
     calls = {node["function_name"].lower() for node in nodes if "function_name" in node}
     reads_clock = (calls | ({name.lower() for name in names} - {"age", "ago"})) & CLOCK_WORDS
     is_repeatable = not reads_clock and not calls & _unstable_functions()
-    return Expressions(where, derive, timezone, frozenset(names), is_repeatable)
+    return Expressions(where, derive, timezone, uses, is_repeatable)
 
 
 def _parse(connection: duckdb.DuckDBPyConnection, key: str, text: str) -> list[dict[str, Any]]:
@@ -91,6 +93,24 @@ def _parse(connection: duckdb.DuckDBPyConnection, key: str, text: str) -> list[d
             "Compute it beforehand, or pass a DuckDB relation as the source."
         )
     return nodes
+
+
+def _uses(node: dict[str, Any]) -> Iterator[tuple[str, Use]]:
+    """What a node says of the columns directly below it: `zip = '10'` wants text, and `month > 9` a number."""
+    operands = [
+        node[key] for key in ("left", "right", "input", "lower", "upper") if isinstance(node.get(key), dict)
+    ]
+    operands += [*node.get("children", []), *node.get("select_list", [])]
+    operands += [argument["expression"] for argument in node.get("arguments", [])]
+    constants = [operand["literal"]["kind"] for operand in operands if "literal" in operand]
+    is_ordering = any(word in str(node.get("type")) for word in ("THAN", "BETWEEN"))
+    if "select_list" in node or ("STRING" in constants and not is_ordering):
+        use = Use.AS_TEXT
+    elif set(constants) - {"STRING"} and (node.get("class") != "FUNCTION" or node["is_operator"]):
+        use = Use.AS_NUMBER
+    else:
+        return
+    yield from ((operand["column_names"][-1], use) for operand in operands if "column_names" in operand)
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:

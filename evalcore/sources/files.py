@@ -39,6 +39,8 @@ class DataFile:
     stamp: str | None = None
     """Changes whenever the content does. None where there is no telling, as for a frame."""
     frame: Any = None
+    companions: tuple[str, ...] = ()
+    """Further Parquet files that are read as if they were part of this one."""
 
     def __repr__(self) -> str:
         return without_credentials(self.location)

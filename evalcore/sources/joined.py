@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from evalcore.errors import InputChanged
-from evalcore.slices import value_text
 from evalcore.sources.columns import Column, Kind, categorical
+from evalcore.spelling import plain_whole_numbers, value_text
 
 
 def key_columns(names: list[str]) -> dict[str, Column]:
@@ -17,7 +17,11 @@ def key_columns(names: list[str]) -> dict[str, Column]:
 
 def join_key(frame: pl.DataFrame) -> pl.Series:
     """A row's keys as one text, so that the id 7 in Parquet finds "7" in a CSV. Null if any part is."""
-    parts = [value_text(column) for column in frame if column.name.startswith("key_")]
+    parts = [
+        column.cast(pl.String) if column.dtype.is_integer() else plain_whole_numbers(value_text(column))
+        for column in frame
+        if column.name.startswith("key_")
+    ]
     joined = parts[0] if len(parts) == 1 else pl.select(pl.concat_str(parts, separator="\x1f")).to_series()
     return joined.alias("key")
 

@@ -1,7 +1,7 @@
 """A piece of a source as blocks of checked columns."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,14 +17,13 @@ from evalcore.sources.columns import (
     Kind,
     conform,
     find_column,
-    from_text,
     matching_names,
-    narrowest_type,
 )
 from evalcore.sources.expressions import ROW, Expressions
 from evalcore.sources.files import DataFile
 from evalcore.sources.joined import JoinedColumn
-from evalcore.sources.tables import Table, scan_file, scan_frame
+from evalcore.sources.tables import Table, scan_delta, scan_frame, scan_parquet
+from evalcore.sources.text_types import from_text, narrowest_type
 
 ROWS_PER_BLOCK = 1 << 19
 VALUES_PER_BLOCK = 1 << 22
@@ -43,7 +42,7 @@ class Piece(NamedTuple):
         file = self.file
         # A signed URL changes its query string from run to run, but its stamp tells one file from another.
         place = repr(file) if file.is_remote else str(Path(file.location).absolute())
-        parts = (place, file.size, file.stamp, self.rows, self.joined and self.joined.digest)
+        parts = (place, file.size, file.stamp, file.partitions, self.rows, self.joined and self.joined.digest)
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
@@ -65,7 +64,7 @@ class Reading:
 
     def open(self, file: DataFile) -> Table:
         expected = [*self.expected, *(self.expressions.names if self.expressions else ())]
-        # Most runs need neither of these readers, and their imports are slow.
+        # Most runs need none of these readers, and their imports are slow.
         if file.format == "delimited":
             from evalcore.sources.delimited import DelimitedTable
 
@@ -74,7 +73,13 @@ class Reading:
             from evalcore.sources.workbook import SheetTable
 
             return SheetTable(file, self.sheet, expected)
-        return scan_frame(file.frame) if file.format == "frame" else scan_file(file)
+        if file.format == "json_lines":
+            from evalcore.sources.json_lines import scan_json_lines
+
+            return scan_json_lines(file)
+        if file.format == "frame":
+            return scan_frame(file.frame)
+        return scan_delta(file) if file.format == "delta" else scan_parquet(file.location, *file.companions)
 
     def names(self, file: DataFile) -> list[str]:
         """The columns that `blocks` can give from this file, which has none if it is empty."""
@@ -117,9 +122,14 @@ class _PieceReader:
             for name in (expressions.names if expressions else ())
             if matching_names(name, stored)
         }
-        known = [*stored, *self.derived]
+        if len({name.lower() for name in self.operands}) < len(set(self.operands.values())):
+            raise EvalcoreError(
+                f"`where` or `derive` uses columns of {piece.file} that differ only by case. Rename one."
+            )
+        place = f"{piece.file}{table.part}"
         self.actual = {
-            name: name if name in self.derived else find_column(name, known, piece.file)
+            name: next(iter(matching_names(name, self.derived)), None)
+            or find_column(name, [*stored, *self.derived], place)
             for name, _ in columns.values()
         }
 
@@ -164,14 +174,15 @@ class _PieceReader:
     def _operand_types(self) -> dict[str, pl.DataType]:
         """Text must become numbers or dates before an expression sees it, and the whole file decides which."""
         types = {}
-        for name in set(self.operands.values()):
-            if name in self.partitions:
-                types[name] = narrowest_type([pl.Series([self.partitions[name]], dtype=pl.String)], False)
-            elif self.table.is_text:
-                blocks = self.table.blocks([Column(name, Kind.RAW)], ROWS_PER_BLOCK, None)
-                types[name] = narrowest_type(
-                    (block.to_series().alias("") for block in blocks), self.table.decimal_comma
-                )
+        for name, actual in self.operands.items():
+            blocks: Iterable[pl.Series] = [pl.Series([self.partitions.get(actual)], dtype=pl.String)]
+            if actual not in self.partitions:
+                if not self.table.is_text:
+                    continue
+                frames = self.table.blocks([Column(actual, Kind.RAW)], ROWS_PER_BLOCK, None)
+                blocks = (frame.to_series().alias("") for frame in frames)
+            assert self.expressions
+            types[actual] = narrowest_type(blocks, self.expressions.names[name], self.table.decimal_comma)
         return types
 
     def _operands(self, values: dict[str, pl.Series]) -> pl.DataFrame:

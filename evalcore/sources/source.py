@@ -1,7 +1,9 @@
 """A source as pieces of work."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from evalcore.sources.files import find_files
@@ -11,6 +13,7 @@ from evalcore.sources.tables import Table
 ROWS_PER_PIECE = 1 << 24
 BYTES_PER_CHUNK = 64 << 20
 BYTES_ALWAYS_WHOLE = 1 << 20
+BYTES_BUNDLED = 1 << 18
 FILES_PER_CHUNK = 500
 BYTES_PER_TEXT_ROW = 20
 
@@ -67,6 +70,20 @@ class Source:
                     Piece(file, range(start, min(start + step, rows))) for start in range(0, rows, step)
                 ]
         return pieces
+
+
+def bundle_tiny_files(pieces: Sequence[Piece]) -> Iterator[tuple[Piece | None, list[Piece]]]:
+    """Runs of tiny Parquet files, each with one piece that reads them all at once if their columns agree."""
+
+    def family(piece: Piece) -> object:
+        file = piece.file
+        is_tiny = file.format == "parquet" and file.size < BYTES_BUNDLED and not (piece.rows or piece.joined)
+        return file.partitions if is_tiny else object()
+
+    for _, run in groupby(pieces, family):
+        members = list(run)
+        others = tuple(piece.file.location for piece in members[1:])
+        yield Piece(replace(members[0].file, companions=others)) if others else None, members
 
 
 def pack_chunks(pieces: Sequence[Piece], workers: int) -> list[list[Piece]]:

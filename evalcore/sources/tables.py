@@ -1,5 +1,6 @@
 """What a format must offer, and the formats that Polars scans by itself."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -11,11 +12,16 @@ from evalcore.errors import EvalcoreError
 from evalcore.sources.columns import Column, Kind, categorical
 from evalcore.sources.files import DataFile
 
+# Otherwise one column in a zone such as +05:30, even an unused one, makes a whole file unreadable.
+os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+
 
 class Table(ABC):
     is_text = False
     """Whether every column arrives as text, because the format has no types."""
     decimal_comma = False
+    part = ""
+    """Which part of the file this is, for messages."""
     names: list[str]
 
     @abstractmethod
@@ -80,23 +86,27 @@ class PandasTable(Table):
 
 
 def _converted(column: Any) -> pl.Series:
+    if getattr(column.dtype, "tz", None):
+        column = column.dt.tz_convert("UTC")  # Polars has no fixed offsets such as +05:30
+    elif str(getattr(getattr(column.dtype, "categories", column), "dtype", "")).startswith(
+        ("interval", "period")
+    ):
+        column = column.astype("string")
     try:
         return pl.Series(pl.from_pandas(column))
     except (TypeError, ValueError):  # objects of several types, such as 1 and "1"
         return pl.Series(pl.from_pandas(column.astype("string")))
 
 
-def scan_file(file: DataFile) -> Table:
-    if file.format == "parquet":
-        scan = pl.scan_parquet(file.location, glob=False, hive_partitioning=False)
-    elif file.format == "delta":
-        scan = pl.scan_delta(file.location, version=int(str(file.stamp).rpartition("@")[2]))
-    elif file.is_remote:
-        scan = pl.scan_ndjson(file.location, infer_schema_length=None)
-    else:
-        with file.open() as stream:  # given a name, Polars would take it for a glob
-            scan = pl.scan_ndjson(stream, infer_schema_length=None) if file.size else pl.LazyFrame()
-    return ScannedTable(scan, knows_length=file.format == "parquet")
+def scan_parquet(*locations: str) -> Table:
+    return ScannedTable(
+        pl.scan_parquet(list(locations), glob=False, hive_partitioning=False), knows_length=True
+    )
+
+
+def scan_delta(file: DataFile) -> Table:
+    version = int(str(file.stamp).rpartition("@")[2])
+    return ScannedTable(pl.scan_delta(file.location, version=version), knows_length=False)
 
 
 def scan_frame(frame: Any) -> Table:

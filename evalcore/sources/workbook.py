@@ -20,20 +20,30 @@ class SheetTable(Table):
         try:
             with file.open() as stream:
                 workbook = calamine.CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
-            sheets = workbook.sheet_names if sheet is None else matching_names(sheet, workbook.sheet_names)
+            visible = [
+                about.name
+                for about in workbook.sheets_metadata
+                if about.visible == calamine.SheetVisibleEnum.Visible
+            ]
+            sheets = visible if sheet is None else matching_names(sheet, workbook.sheet_names)
             if not sheets:
                 raise EvalcoreError(
                     f"There is no sheet {sheet!r} in {file}. Set `sheet` to one of "
                     f"{listing(workbook.sheet_names)}."
                 )
-            cells = workbook.get_sheet_by_name(sheets[0], load_merged_cells=False).to_python(
-                skip_empty_area=False
-            )
+            loaded = workbook.get_sheet_by_name(sheets[0], load_merged_cells=True)
+            cells = loaded.to_python(skip_empty_area=False)
         except calamine.CalamineError as error:
             raise EvalcoreError(f"Cannot read {file}: {first_line(error)}. Save it again as xlsx.") from None
         self._sheet = sheets[0]
         top = [[_text(cell) or "" for cell in row] for row in cells[:ROWS_SEARCHED]]
         _, self.names, end = find_header(top, expected)
+        # Only the first of merged cells holds the value, which is meant for every row that they span.
+        for (first, column), (last, _) in loaded.merged_cell_ranges or ():
+            for row in cells[first + 1 : last + 1] if first >= end else ():
+                row[column : column + 1] = cells[first][column : column + 1]
+        if len(visible) > 1:
+            self.part = f" (the sheet {self._sheet!r}; set `sheet` for another of {listing(visible)})"
         self._rows = {number: row for number, row in enumerate(cells[end:], end + 1) if any(map(_text, row))}
 
     def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:

@@ -8,13 +8,12 @@ from pydantic import BeforeValidator, Field, model_validator
 from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, Locations, Name, Names, Number, Section, as_list, plain
 
-
 DEFAULT_TOLERANCE = 1e-4
 
 
 class Model(Section):
     score: Name | None = None
-    scores: Name | Annotated[list[Name], Field(min_length=2)] | None = None
+    scores: Name | Annotated[list[Label], Field(min_length=2)] | None = None
     prediction: Name | None = None
     threshold: Number | None = None
 
@@ -90,6 +89,8 @@ class ClassificationSpec(Spec):
                 "`scores` makes the task multiclass, while `score`, `positive` and `threshold` make it "
                 "binary. For a binary task, give each model the positive class's column as its `score`."
             )
+        if self.labels and self.label in self.derive:
+            raise ValueError("the label comes from `labels`, so derive it with `labels.derive`.")
         if self.time is None and (self.windows or self.period != "day"):
             raise ValueError("`period` and `windows` need `time`, the column that says when a row happened.")
         return self

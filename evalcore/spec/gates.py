@@ -32,6 +32,12 @@ class Gate(Section):
             raise ValueError(f"unknown metric {self.metric!r}.{hint}")
         if self.min is None and self.max is None:
             raise ValueError("give `min`, `max` or both.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`.")
+        if self.max_age and self.periods == "all":
+            raise ValueError(
+                "`max_age` is about the period that is judged, so it cannot go with periods = 'all'."
+            )
         return self
 
     @property

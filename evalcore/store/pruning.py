@@ -41,7 +41,9 @@ def prune(
 def _old_runs(layout: Layout, keep: int | None, days: float | None) -> list[Path]:
     if keep is None and days is None:
         return []
-    runs = layout.run_folders()[: -max(keep or 1, 1)]
+    # Without the last run that passed, a gate against it would have nothing to fail by.
+    reference = layout.last_passed()
+    runs = [run for run in layout.run_folders()[: -(keep or 1)] if not reference or run != reference.folder]
     if days is None:
         return runs
     cutoff = f"{datetime.now(UTC) - timedelta(days=days):{RUN_TIME}}"

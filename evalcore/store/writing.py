@@ -13,7 +13,7 @@ import duckdb
 import polars as pl
 from filelock import FileLock, Timeout
 
-from evalcore.errors import StorageError, first_line
+from evalcore.errors import EvalcoreError, StorageError, first_line
 from evalcore.layout import Layout, file_name
 from evalcore.store.reading import views_script
 from evalcore.tables import Tables
@@ -47,7 +47,8 @@ def locked(output: Path, evaluation: str, *, wait: bool = True) -> Iterator[Layo
     except Timeout:
         raise AlreadyRunning from None
     except OSError as error:
-        raise StorageError(f"Cannot write to {output}: {error.strerror}. Choose another `output`.") from None
+        kind = StorageError if DISK_IS_FULL.search(str(error)) else EvalcoreError
+        raise kind(f"Cannot write to {output}: {error.strerror}. Choose another `output`.") from None
     with lock:
         for leftover in (layout.staging, *layout.cache.glob("evalcore-*")):  # of a run that was killed
             shutil.rmtree(leftover, ignore_errors=True)

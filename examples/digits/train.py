@@ -1,6 +1,6 @@
 """Train three models on scikit-learn's digits (Alpaydin and Kaynak, UCI) and save their predictions.
 
-    python examples/digits/train.py && evalcore run examples/digits/digits.toml
+python examples/digits/train.py && evalcore run examples/digits/digits.toml
 """
 
 from pathlib import Path
@@ -20,6 +20,7 @@ MODELS = {
 
 pixels, digits = load_digits(return_X_y=True)
 predictions = pl.DataFrame({"digit": digits, "ink": pixels.sum(axis=1)}).with_columns(
-    pl.Series(name, cross_val_predict(model, pixels / 16, digits, method="predict_proba")) for name, model in MODELS.items()
+    pl.Series(name, cross_val_predict(model, pixels / 16, digits, method="predict_proba"))
+    for name, model in MODELS.items()
 )
 predictions.write_parquet(Path(__file__).parent / "data" / "predictions.parquet", mkdir=True)

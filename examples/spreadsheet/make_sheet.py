@@ -15,10 +15,16 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 HERE = Path(__file__).parent
-MODELS = {"M1": LogisticRegression(), "M2": KNeighborsClassifier(), "M3": DecisionTreeClassifier(max_depth=2, random_state=0)}
+MODELS = {
+    "M1": LogisticRegression(),
+    "M2": KNeighborsClassifier(),
+    "M3": DecisionTreeClassifier(max_depth=2, random_state=0),
+}
 
 features, truth = load_iris(return_X_y=True)
-scores = np.hstack([cross_val_predict(model, features[:, :2], truth, method="predict_proba") for model in MODELS.values()])
+scores = np.hstack(
+    [cross_val_predict(model, features[:, :2], truth, method="predict_proba") for model in MODELS.values()]
+)
 rows = [
     ["GT", *(cell for name in MODELS for cell in (name, "", ""))],
     ["", *["C1", "C2", "C3"] * len(MODELS)],

@@ -10,47 +10,70 @@ with judged as (
     qualify metric = max(metric) filter (value is not null) over (partition by evaluation, model)
 ),
 
+weights as (
+    select evaluation, model, slice_by, slice, sum(weight) as weight
+    from confusion
+    where period is null
+    group by all
+),
+
 -- A slice's AUC is as precise as its number of positives and negatives allows; its accuracy, as its rows do.
 sized as (
     select
         judged.*,
-        if(metric = 'roc_auc', support * fn * tn / ((fn + tn) * (fn + tn)), support) as size
+        if(metric = 'roc_auc', support * fn * tn / ((fn + tn) * (fn + tn)), support) as size,
+        coalesce(fn + tn, weights.weight) / support as mean_weight
     from judged
     left join curves as origin
         on origin.threshold = 'infinity' and origin.period is null
         and (origin.evaluation, origin.model, origin.slice_by) = (judged.evaluation, judged.model, judged.slice_by)
         and origin.slice is not distinct from judged.slice
+    left join weights
+        on (weights.evaluation, weights.model, weights.slice_by) = (judged.evaluation, judged.model, judged.slice_by)
+        and weights.slice is not distinct from judged.slice
     where value is not null
 ),
 
--- The interval's width says how many coin tosses the overall figure is worth.
 overall as (
     select
         evaluation,
         model,
         least(greatest(value, 1e-9), 1 - 1e-9) as overall,
         error_bound as overall_bound,
-        size as overall_size,
-        (ci_high - ci_low - 2 * error_bound) / (2 * normal_quantile(level)) as standard_error,
-        least(overall * (1 - overall) / (standard_error * standard_error), 100 * support) as overall_tosses
+        greatest(
+            ((ci_high - ci_low - 2 * error_bound) / (2 * normal_quantile(level))) ^ 2,
+            overall * (1 - overall) / (100 * support)
+        ) as overall_variance
     from sized
     where slice_by = 'all' and ci_low is not null
 ),
 
--- A likelihood-ratio test, which unlike a normal one stays sound for slices of a few rows.
+-- If slices do not differ, each has the variance c / size, and the overall figure is their weighted mean.
+-- That gives c. A slice is part of the whole, so it can differ from it less than an outsider could.
+spread as (
+    select
+        *,
+        size * mean_weight / sum(size * mean_weight) over slicing as part,
+        overall_variance * sum(size * mean_weight) over slicing ^ 2 / sum(size * mean_weight ^ 2) over slicing as c,
+        c / size * (1 - 2 * part) + overall_variance as variance,
+        count(*) over (partition by evaluation, model) as slices
+    from sized
+    join overall using (evaluation, model)
+    where slice_by <> 'all'
+    window slicing as (partition by evaluation, model, slice_by)
+),
+
+-- A likelihood-ratio test on as many coin tosses as that variance is worth. Unlike a normal test, it stays sound
+-- for slices of a few rows. Bonferroni's correction allows for the number of slices looked at.
 tested as (
     select
         *,
         least(greatest(value + error_bound + overall_bound, 1e-9), overall) as at_best,
-        -- A slice is part of the whole, so it can differ from it less than an outsider could.
-        overall_tosses * size / greatest(overall_size - size, 1e-9) as tosses,
+        overall * (1 - overall) / greatest(variance, 1e-30) as tosses,
         at_best * ln(at_best / overall) + (1 - at_best) * ln((1 - at_best) / (1 - overall)) as divergence,
-        -- Bonferroni's correction for the number of slices looked at.
-        least(1, count(*) over (partition by evaluation, model) * normal_tail(sqrt(2 * tosses * greatest(divergence, 0))))
-            as p_value
-    from sized
-    join overall using (evaluation, model)
-    where slice_by <> 'all'
+        least(1, slices * normal_tail(sqrt(2 * tosses * greatest(divergence, 0)))) as p_value
+    from spread
+    where part < 1 - 1e-9
 )
 
 select

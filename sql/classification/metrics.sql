@@ -51,7 +51,8 @@ whole_losses as (
         sum(positive_log_loss) as log_loss,
         sum(log_loss_bound) as log_loss_bound,
         sum(brier) / if(count(*) = 2, 2, 1) as brier,
-        sum(brier_bound) as brier_bound
+        sum(brier_bound) as brier_bound,
+        if(abs(sum(mean_score) - 1) > 0.01, 'misleading, since the scores of a row do not sum to 1', null) as caution
     from per_class
     left join series using (view, class)
     where metric = 'brier'
@@ -78,7 +79,8 @@ numbers as (
     union all by name
     select *, 0 as error_bound from matrix_metrics
     union all by name
-    select view, 'log_loss' as metric, log_loss as value, log_loss_bound as error_bound from whole_losses
+    select view, 'log_loss' as metric, log_loss as value, log_loss_bound as error_bound, caution as reason
+    from whole_losses
     union all by name
     select view, 'brier' as metric, brier as value, brier_bound as error_bound from whole_losses
 )

@@ -4,13 +4,13 @@ select
     position,
     difference,
     error_bound,
-    difference - error_bound - $z * standard_error as ci_low,
-    difference + error_bound + $z * standard_error as ci_high,
+    difference - error_bound - $z * nullif(standard_error, 0) as ci_low,
+    difference + error_bound + $z * nullif(standard_error, 0) as ci_high,
     case
         when difference is null or standard_error is null then null
         when tested is not null then tested
         when abs(difference) <= error_bound + 1e-12 then 1
-        when standard_error = 0 then 0
+        when standard_error = 0 then null
         else 2 * normal_tail((abs(difference) - error_bound) / standard_error)
     end as p_value
 from differences

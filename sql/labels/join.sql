@@ -3,6 +3,7 @@ copy (
     select
         pieces.piece,
         predictions.key,
+        labels.key is not null as is_matched,
         if(labels.key is null and predictions.key is not null, $missing::text, labels.value) as value
     from read_parquet($keys, hive_partitioning = false, filename = true, file_row_number = true) as predictions
     join pieces on pieces.file = parse_filename(predictions.filename)
