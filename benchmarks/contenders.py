@@ -23,9 +23,7 @@ def with_evalcore(job: Job) -> Answers:
     place = pl.coalesce("slice", pl.col("period").dt.date().cast(pl.String), pl.lit(""))
     class_ = pl.col("class") if result.run["task"] == "multiclass" else pl.lit("")
     rows = rows.select(pl.concat_str("model", class_, place, separator="/"), "value", "error_bound")
-    return {key: value for key, value, _ in rows.rows()} | {
-        f"{key} bound": bound for key, _, bound in rows.rows()
-    }
+    return {key: value for key, value, _ in rows.rows()} | {f"{key} bound": bound for key, _, bound in rows.rows()}
 
 
 def _files(job: Job) -> str:
@@ -85,8 +83,7 @@ def with_sklearn(job: Job) -> Answers:
     from sklearn.metrics import roc_auc_score
 
     return _each_group(
-        job,
-        lambda rows: roc_auc_score(rows["y"], rows["s"], sample_weight=rows.get_column("w", default=None)),
+        job, lambda rows: roc_auc_score(rows["y"], rows["s"], sample_weight=rows.get_column("w", default=None))
     )
 
 
@@ -95,11 +92,7 @@ def _with_duckdb(job: Job, key: str, losses: bool) -> Answers:
 
     duckdb.execute("set enable_progress_bar = false")
     answers, group = {}, _group(job) or "''"
-    sums = (
-        ", sum(-ln(greatest(if(y, s, 1 - s), 1e-15))) as log_loss, sum((s - y::int) ^ 2) as brier"
-        if losses
-        else ""
-    )
+    sums = ", sum(-ln(greatest(if(y, s, 1 - s), 1e-15))) as log_loss, sum((s - y::int) ^ 2) as brier" if losses else ""
     for model, column in job["models"].items():
         query = f"""
             with rows as (select {group} as g, {job["label"]} as y, {column} as s from '{_files(job)}.parquet'),
@@ -108,9 +101,7 @@ def _with_duckdb(job: Job, key: str, losses: bool) -> Answers:
             select g, sum(p * (below - n / 2)) / nullif(sum(p) * sum(n), 0) {", sum(log_loss), sum(brier)" * losses}
             from ranked group by g
         """
-        answers |= {
-            f"{model}//{name}": auc for name, auc, *_ in duckdb.sql(query).fetchall() if auc is not None
-        }
+        answers |= {f"{model}//{name}": auc for name, auc, *_ in duckdb.sql(query).fetchall() if auc is not None}
     return answers
 
 
@@ -139,9 +130,7 @@ def with_scan(job: Job) -> Answers:
     for model in job["models"].values():
         names.append(model["prediction"] if isinstance(model, dict) else model.replace("p_{class}", "^p_.*$"))
     columns = scan.select(name for name in names if name)
-    columns.select(
-        pl.selectors.string().str.len_bytes().sum(), (~pl.selectors.string()).to_physical().sum()
-    ).collect()
+    columns.select(pl.selectors.string().str.len_bytes().sum(), (~pl.selectors.string()).to_physical().sum()).collect()
     return {}
 
 

@@ -21,9 +21,7 @@ def logistic(z: np.ndarray) -> np.ndarray:
 def clicks(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
     """10% positives; two float32 models with AUCs of 0.80 and 0.76; 50 countries of equal size."""
     y = random.random(rows, np.float32) < 0.1
-    a, b = (
-        logistic(random.standard_normal(rows, np.float32) + np.float32(gain) * y - 2.4) for gain in (1.2, 1.0)
-    )
+    a, b = (logistic(random.standard_normal(rows, np.float32) + np.float32(gain) * y - 2.4) for gain in (1.2, 1.0))
     country = pl.Series([f"country {n}" for n in range(50)]).gather(random.integers(0, 50, rows))
     return pl.DataFrame({"y": y, "a": a, "b": b, "country": country})
 
@@ -44,9 +42,9 @@ def shapes(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
             "narrow": 1000 + 0.003 * z,
             "w": random.exponential(1, rows).astype(np.float32),
             "segment": (10_000 * random.random(rows) ** 2).astype(np.int32),
-            "day": pl.Series(
-                (np.arange(rows) + number * rows) * 365 // (50 * MILLION) + 20_089, dtype=pl.Int32
-            ).cast(pl.Date),
+            "day": pl.Series((np.arange(rows) + number * rows) * 365 // (50 * MILLION) + 20_089, dtype=pl.Int32).cast(
+                pl.Date
+            ),
         }
     )
 
@@ -59,16 +57,13 @@ def doubles(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame
 def ten_models(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
     y = random.random(rows) < 0.3
     scores = {
-        f"m{n}": logistic(random.standard_normal(rows, np.float32) + np.float32(0.5 + n / 5) * y - 1)
-        for n in range(10)
+        f"m{n}": logistic(random.standard_normal(rows, np.float32) + np.float32(0.5 + n / 5) * y - 1) for n in range(10)
     }
     return pl.DataFrame({"y": y, **scores})
 
 
 def daily(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
-    return clicks(random, rows, number).with_columns(
-        day=date.fromordinal(date(2026, 1, 1).toordinal() + number)
-    )
+    return clicks(random, rows, number).with_columns(day=date.fromordinal(date(2026, 1, 1).toordinal() + number))
 
 
 def classes(count: int) -> Maker:
@@ -97,11 +92,7 @@ DATASETS: dict[str, tuple[Maker, int, int]] = {
     "twenty_million": (clicks, 2, 10 * MILLION),
     "daily": (daily, 101, 3 * MILLION),
 }
-CONVERSIONS = {
-    "one_file": ("clicks", "parquet"),
-    "csv": ("twenty_million", "csv"),
-    "long_csv": ("clicks", "csv"),
-}
+CONVERSIONS = {"one_file": ("clicks", "parquet"), "csv": ("twenty_million", "csv"), "long_csv": ("clicks", "csv")}
 
 
 def write(name: str) -> None:

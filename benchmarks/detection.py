@@ -62,9 +62,7 @@ def at_scale() -> None:
             "5 million": from_parquet(data_set(50_000, "--json")),
             "50 million": from_parquet(data_set(500_000)),
             "50 million, published with plots": from_parquet(data_set(500_000), output),
-            "50 million, shuffled, all of one class": from_parquet(
-                data_set(500_000, "--shuffled", "--classes", "1")
-            ),
+            "50 million, shuffled, all of one class": from_parquet(data_set(500_000, "--shuffled", "--classes", "1")),
         }
         timings = race(commands, rounds=3)
     report(timings, timings["5 million"].seconds, "time over that of 5 million")

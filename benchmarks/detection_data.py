@@ -36,18 +36,14 @@ def make_part(images: np.ndarray, classes: int, seed: int) -> tuple[pl.DataFrame
     main_class = random_classes(random, len(images), classes)[place]
     label = np.where(random.random(count) < 0.5, main_class, random_classes(random, count, classes))
     boxes = random_boxes(random, count).round(2)
-    truth = pl.DataFrame(
-        {"image_id": images[place], "category_id": label, **dict(zip(BOX, boxes.T, strict=True))}
-    )
+    truth = pl.DataFrame({"image_id": images[place], "category_id": label, **dict(zip(BOX, boxes.T, strict=True))})
     truth = truth.with_columns(
         area=(boxes[:, 2] * boxes[:, 3] * random.uniform(0.5, 0.9, count)).round(2),
         iscrowd=(random.random(count) < 0.01).astype(int),
     )
 
     # Each object draws a good detection and three sloppy ones; clutter fills the image up to 100.
-    target = np.concatenate(
-        [np.flatnonzero(random.random(count) < 0.85), random.integers(0, count, 3 * count)]
-    )
+    target = np.concatenate([np.flatnonzero(random.random(count) < 0.85), random.integers(0, count, 3 * count)])
     is_good = np.arange(len(target)) < len(target) - 3 * count
     noise = random.normal(0, 1, (len(target), 4)) * np.where(is_good, 0.06, 0.25)[:, None]
     sides = boxes[target, 2:]
@@ -68,19 +64,12 @@ def make_part(images: np.ndarray, classes: int, seed: int) -> tuple[pl.DataFrame
     return truth, kept.sort("image_id", "score", descending=[False, True])
 
 
-def write_coco(
-    folder: Path, images: np.ndarray, classes: int, truth: pl.DataFrame, found: pl.DataFrame
-) -> None:
+def write_coco(folder: Path, images: np.ndarray, classes: int, truth: pl.DataFrame, found: pl.DataFrame) -> None:
     """With `json.dump`'s spacing, since that is what exporters call."""
     dataset = {
         "info": {},
-        "images": [
-            {"id": n, "file_name": f"{n:012}.jpg", "width": WIDTH, "height": HEIGHT} for n in images.tolist()
-        ],
-        "annotations": truth.with_columns(bbox=pl.concat_list(BOX))
-        .drop(BOX)
-        .with_row_index("id", 1)
-        .to_dicts(),
+        "images": [{"id": n, "file_name": f"{n:012}.jpg", "width": WIDTH, "height": HEIGHT} for n in images.tolist()],
+        "annotations": truth.with_columns(bbox=pl.concat_list(BOX)).drop(BOX).with_row_index("id", 1).to_dicts(),
         "categories": [{"id": n, "name": f"class {n}"} for n in range(1, classes + 1)],
     }
     (folder / "truth.json").write_text(json.dumps(dataset))

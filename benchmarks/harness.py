@@ -27,9 +27,7 @@ class Timings:
 
     def times_as_fast_as(self, peer: "Timings") -> float:
         """The median of the ratios within each round."""
-        return statistics.median(
-            theirs / ours for ours, theirs in zip(self.seconds, peer.seconds, strict=True)
-        )
+        return statistics.median(theirs / ours for ours, theirs in zip(self.seconds, peer.seconds, strict=True))
 
 
 def python(*arguments: object) -> list[str]:
@@ -49,9 +47,7 @@ def race(
 
 def check_agreement(ours: Mapping[str, float], theirs: Mapping[str, float], tolerance: float) -> None:
     """Every figure of the peer's must be among ours."""
-    wrong = {
-        key: (ours[key], value) for key, value in theirs.items() if not abs(ours[key] - value) <= tolerance
-    }
+    wrong = {key: (ours[key], value) for key, value in theirs.items() if not abs(ours[key] - value) <= tolerance}
     if wrong or not theirs:
         raise SystemExit(f"The answers differ by more than {tolerance}: {wrong}")
 

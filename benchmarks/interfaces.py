@@ -48,18 +48,15 @@ def time_dataset(dataset: str, folder: Path) -> str:
         "published": [*evaluate, "--output", str(output)],
         "sql": [*evalcore, "query", str(output), SQL],
     }
-    timings = race(
-        commands, before_each=lambda name: name == "published" and shutil.rmtree(output, ignore_errors=True)
-    )
+    timings = race(commands, before_each=lambda name: name == "published" and shutil.rmtree(output, ignore_errors=True))
     return f"| {dataset} | {' | '.join(f'{timing.median:.2f}' for timing in timings.values())} |"
 
 
 def main() -> None:
+    print(f"\n`evalcore --help`: {race({'help': python('-m', 'evalcore', '--help')}, 5)['help'].median:.2f} s\n")
     print(
-        f"\n`evalcore --help`: {race({'help': python('-m', 'evalcore', '--help')}, 5)['help'].median:.2f} s\n"
-    )
-    print(
-        "| rows | Python call | command | flow | command with tables, plots and report | SQL macro |\n|---|---|---|---|---|---|"
+        "| rows | Python call | command | flow | command with tables, plots and report | SQL macro |"
+        "\n|---|---|---|---|---|---|"
     )
     with tempfile.TemporaryDirectory() as folder, prefect_server(Path(folder) / "prefect"):
         for dataset in ("thousand", "million", "clicks"):

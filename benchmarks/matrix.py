@@ -32,9 +32,7 @@ CASES = {
     "exact32": Case("100M rows, exact, float32", "clicks", {"models": ONE, "tolerance": 0}, EXACT_PEERS),
     "exact64": Case("100M rows, exact, float64", "doubles", {"models": ONE, "tolerance": 0}, EXACT_PEERS),
     "one_file": Case("100M rows in one file", "one_file", {"models": ONE}),
-    "small_files": Case(
-        "10M rows in 5,000 files", "small_files", {"models": ONE}, ("scors", "duckdb_window")
-    ),
+    "small_files": Case("10M rows in 5,000 files", "small_files", {"models": ONE}, ("scors", "duckdb_window")),
     "float64": shape("float64", "float64"),
     "logits": shape("logits", "logit"),
     "ties": shape("100 distinct scores", "tied", ("scors", "duckdb_window")),
@@ -59,24 +57,14 @@ RATIOS = {
         ("clicks", {"models": TWO}),
         False,
     ),
-    "paired_sliced": (
-        "the same with 50 slices",
-        ("clicks", SLICED | {"baseline": "a"}),
-        ("clicks", SLICED),
-        False,
-    ),
+    "paired_sliced": ("the same with 50 slices", ("clicks", SLICED | {"baseline": "a"}), ("clicks", SLICED), False),
     "csv": (
         "20M-row CSV ÷ (its bare scan + the Parquet run)",
         ("csv", {"models": ONE}),
         ("twenty_million", {"models": ONE}),
         True,
     ),
-    "long_csv": (
-        "100M-row CSV ÷ 20M-row CSV",
-        ("long_csv", {"models": ONE}),
-        ("csv", {"models": ONE}),
-        False,
-    ),
+    "long_csv": ("100M-row CSV ÷ 20M-row CSV", ("long_csv", {"models": ONE}), ("csv", {"models": ONE}), False),
     "billion": ("1B rows ÷ 100M, two models, 50 slices", ("billion", SLICED), ("clicks", SLICED), False),
     "billion_exact": (
         "1B rows ÷ 100M, exact",
@@ -89,9 +77,7 @@ RATIOS = {
 
 def command(contender: str, dataset: str, keys: dict[str, Any]) -> list[str]:
     subprocess.run(python(HERE / "datasets.py", dataset), check=True)
-    return python(
-        HERE / "contenders.py", contender, json.dumps({"source": str(DATA / dataset), "label": "y"} | keys)
-    )
+    return python(HERE / "contenders.py", contender, json.dumps({"source": str(DATA / dataset), "label": "y"} | keys))
 
 
 def check_within_bounds(ours: Timings, name: str, peer: Timings) -> None:
@@ -103,21 +89,18 @@ def check_within_bounds(ours: Timings, name: str, peer: Timings) -> None:
         if not abs(ours.answer[key] - value) <= ours.answer[f"{key} bound"] + slack
     ]
     if wrong or not peer.answer:
-        raise SystemExit(
-            f"{name} disagrees: {[(key, ours.answer[key], peer.answer[key]) for key in wrong[:5]]}"
-        )
+        raise SystemExit(f"{name} disagrees: {[(key, ours.answer[key], peer.answer[key]) for key in wrong[:5]]}")
 
 
 def run_case(case: Case, rounds: int) -> str:
-    timings = race(
-        {name: command(name, case.dataset, case.keys) for name in ("evalcore", "scan", *case.peers)}, rounds
-    )
+    timings = race({name: command(name, case.dataset, case.keys) for name in ("evalcore", "scan", *case.peers)}, rounds)
     ours, scan = timings.pop("evalcore"), timings.pop("scan")
     for name, peer in timings.items():
         check_within_bounds(ours, name, peer)
     fastest = min(timings.values(), key=lambda peer: peer.median)
     peers = ", ".join(f"{name.replace('_', ' ')} {peer.median:.1f}" for name, peer in timings.items())
-    return f"| {case.title} | {ours.median:.1f} | {ours.peak_gb:.2f} | {peers} | **{ours.times_as_fast_as(fastest):.2g}** | {scan.times_as_fast_as(ours):.1f} |"
+    speed = f"**{ours.times_as_fast_as(fastest):.3g}** | {scan.times_as_fast_as(ours):.1f}"
+    return f"| {case.title} | {ours.median:.1f} | {ours.peak_gb:.2f} | {peers} | {speed} |"
 
 
 def run_ratio(name: str, rounds: int) -> str:
@@ -125,10 +108,9 @@ def run_ratio(name: str, rounds: int) -> str:
     commands = {"job": command("evalcore", *job), "base": command("evalcore", *base)}
     timings = race(commands | ({"scan": command("scan", *job)} if with_scan else {}), rounds)
     ours = timings.pop("job")
-    others = Timings(
-        [sum(round_) for round_ in zip(*(part.seconds for part in timings.values()), strict=True)]
-    )
-    return f"| {title} | {ours.median:.1f} | {ours.peak_gb:.2f} | {others.median:.1f} | **{others.times_as_fast_as(ours):.2f}** |"
+    others = Timings([sum(round_) for round_ in zip(*(part.seconds for part in timings.values()), strict=True)])
+    ratio = others.times_as_fast_as(ours)
+    return f"| {title} | {ours.median:.1f} | {ours.peak_gb:.2f} | {others.median:.1f} | **{ratio:.2f}** |"
 
 
 def main() -> None:

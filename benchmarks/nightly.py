@@ -31,13 +31,9 @@ def one_more_day(title: str, keys: dict[str, Any], folder: Path) -> str:
 
     shutil.rmtree(folder / "yesterday", ignore_errors=True)
     race({"yesterday": run(days, "yesterday")}, 1)
-    full, nightly = race(
-        {name: run([*days, new_day], name) for name in ("full", "nightly")}, 3, prepare
-    ).values()
+    full, nightly = race({name: run([*days, new_day], name) for name in ("full", "nightly")}, 3, prepare).values()
     check_agreement(nightly.answer, full.answer, 1e-11)
-    return (
-        f"| {title} | {full.median:.1f} | {nightly.median:.1f} | **{full.times_as_fast_as(nightly):.2f}** |"
-    )
+    return f"| {title} | {full.median:.1f} | {nightly.median:.1f} | **{full.times_as_fast_as(nightly):.2f}** |"
 
 
 def query_history(folder: Path) -> str:
@@ -45,9 +41,7 @@ def query_history(folder: Path) -> str:
     race({"run": command("evalcore", "million", SLICED | {"output": str(folder)})}, 1)
     [run] = folder.glob("*/runs/*")
     for number in range(999):
-        shutil.copytree(
-            run, run.with_name(f"2020{number:04}"), ignore=shutil.ignore_patterns("plots", "*.html")
-        )
+        shutil.copytree(run, run.with_name(f"2020{number:04}"), ignore=shutil.ignore_patterns("plots", "*.html"))
     where = "where metric = 'roc_auc' and slice_by = 'all'"
     queries = {
         view: python("-m", "evalcore", "query", folder, f"select avg(value) from {view} {where}")

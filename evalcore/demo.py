@@ -59,7 +59,7 @@ def _one_day(number: int) -> pl.DataFrame:
 
     def score(noise: float | np.ndarray) -> np.ndarray:
         guess = log_odds + noise * random.standard_normal(ROWS_PER_DAY)
-        return (1 / (1 + np.exp(1.95 - 0.65 * (guess + 2.2)))).astype(np.float32)
+        return np.asarray(1 / (1 + np.exp(1.95 - 0.65 * (guess + 2.2))), np.float32)
 
     return pl.DataFrame(
         {

@@ -1,15 +1,6 @@
 """The metrics, in the order in which tables list them."""
 
-NEEDS_THRESHOLD = (
-    "accuracy",
-    "balanced_accuracy",
-    "precision",
-    "recall",
-    "specificity",
-    "f1",
-    "mcc",
-    "kappa",
-)
+NEEDS_THRESHOLD = ("accuracy", "balanced_accuracy", "precision", "recall", "specificity", "f1", "mcc", "kappa")
 NEEDS_RANKING = ("roc_auc", "roc_auc_ovo", "average_precision", "ks")
 NEEDS_PROBABILITIES = ("log_loss", "brier", "ece")
 CLASSIFICATION_METRICS = (*NEEDS_THRESHOLD, *NEEDS_RANKING, *NEEDS_PROBABILITIES)

@@ -24,7 +24,7 @@ def period_starts(times: pl.Series, period: str, zone: str, place: str) -> pl.Se
             f"{place} holds {times.dtype}, not times. Convert it with `derive`, as in to_timestamp(seconds), "
             "epoch_ms(milliseconds) or strptime(day::text, '%Y%m%d')."
         )
-    extremes = _on_wall_clock(times.gather([times.arg_min(), times.arg_max()]), zone)
+    extremes = _on_wall_clock(times.gather(pl.Series([times.arg_min(), times.arg_max()], dtype=pl.UInt32)), zone)
     first, last = extremes.dt.truncate(LENGTHS[period])
     if first == last and not times.has_nulls():  # as in most blocks of a log, and far quicker
         return pl.repeat(first, len(times), dtype=pl.Datetime("us"), eager=True)

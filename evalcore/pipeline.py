@@ -52,17 +52,13 @@ def _with_decisions(
 
     def finished(table: str, parts: list[pl.LazyFrame]) -> list[pl.LazyFrame]:
         keys = {"evaluation": pl.lit(spec.name), "run_id": pl.lit(run_id)}
-        return [conformed(table, part.with_columns(**keys)) for part in parts] or [
-            pl.LazyFrame(schema=SCHEMAS[table])
-        ]
+        return [conformed(table, part.with_columns(**keys)) for part in parts] or [pl.LazyFrame(schema=SCHEMAS[table])]
 
     tables = {table: finished(table, findings.tables.get(table, [])) for table in SCHEMAS}
     metrics = pl.concat(tables["metrics"])
     if spec.baseline:
         z = spec.z if isinstance(spec, ClassificationSpec) else 0
-        tables["comparisons"] = finished(
-            "comparisons", [compare(metrics, spec.baseline, findings.paired_tests, z)]
-        )
+        tables["comparisons"] = finished("comparisons", [compare(metrics, spec.baseline, findings.paired_tests, z)])
     checks = judge_gates(spec, metrics, findings.task, started, layout)
     tables["gates"] = finished("gates", [check.lazy() for check in checks])
     passed = all(check["passed"].all() for check in checks)

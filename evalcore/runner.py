@@ -39,9 +39,7 @@ def _machine_memory() -> int:
         return int(connection.sql(query).fetchall()[0][0])
 
 
-def in_order(
-    start: Callable[[Job], Callable[[], Outcome]], jobs: Sequence[Job], ahead: int
-) -> Iterator[Outcome]:
+def in_order(start: Callable[[Job], Callable[[], Outcome]], jobs: Sequence[Job], ahead: int) -> Iterator[Outcome]:
     """Start jobs a few ahead of the consumer, so that waiting outcomes do not fill memory.
 
     `start` returns the function that waits for a job's outcome.

@@ -18,9 +18,7 @@ def value_text(values: pl.Series) -> pl.Series:
 
 def plain_words(text: pl.Series) -> pl.Series:
     """True and TRUE become true, and an accent that is stored apart joins its letter."""
-    return text.str.normalize("NFC").replace(
-        {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
-    )
+    return text.str.normalize("NFC").replace({"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"})
 
 
 def plain_whole_numbers(text: pl.Series) -> pl.Series:

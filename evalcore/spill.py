@@ -53,15 +53,11 @@ class Shelf:
         self._scratch = Scratch()
         self._rows = 0
 
-    def add(
-        self, frame: pl.DataFrame, finish: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy
-    ) -> None:
+    def add(self, frame: pl.DataFrame, finish: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy) -> None:
         """`finish` adds what is cheaper to derive than to store."""
         self._rows += frame.height
         is_small = self._rows <= ROWS_IN_MEMORY
-        self.parts.append(
-            finish(frame.lazy() if is_small else pl.defer(self._scratch.put(frame), schema=frame.schema))
-        )
+        self.parts.append(finish(frame.lazy() if is_small else pl.defer(self._scratch.put(frame), schema=frame.schema)))
 
 
 class Pile:
@@ -72,7 +68,7 @@ class Pile:
     """
 
     # One for all piles: a merge keeps every core busy, and two at once would only double the memory.
-    _lock = threading.Lock()
+    _lock = threading.RLock()
 
     def __init__(
         self, merge: Callable[[pl.LazyFrame], pl.LazyFrame], family: Callable[[pl.DataFrame], pl.Series]
@@ -114,6 +110,10 @@ class Pile:
             rows += self._spilled_rows[partition]
         yield pl.concat((fetch() for fetch in waiting), how="diagonal_relaxed")
 
+    @property
+    def _is_one_merged_frame(self) -> bool:
+        return len(self._frames) == 1 and not self._unmerged_rows
+
     def _merged(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
         return self._merge(pl.concat(frames, how="diagonal_relaxed").lazy()).collect()
 
@@ -132,8 +132,6 @@ class Pile:
         while self._frames:
             frame = self._frames.pop()
             keyed = frame.with_columns(partition=self._family(frame).hash() % PARTITIONS)
-            for (partition,), rows in keyed.partition_by(
-                "partition", as_dict=True, include_key=False
-            ).items():
+            for (partition,), rows in keyed.partition_by("partition", as_dict=True, include_key=False).items():
                 self._spilled[partition].append(self._scratch.put(rows))
                 self._spilled_rows[partition] += rows.height

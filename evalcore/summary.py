@@ -35,9 +35,7 @@ def summarise(tables: Tables) -> Summary:
     names = HEADLINES[run["task"]]
     metrics = headline_rows(tables.overall("metrics"), run["task"]).filter(pl.col("metric").is_in(names))
     names = [name for name in names if metrics.filter(metric=name)["value"].count()] or names
-    values = {
-        (model, name): value for model, name, value in metrics.select("model", "metric", "value").iter_rows()
-    }
+    values = {(model, name): value for model, name, value in metrics.select("model", "metric", "value").iter_rows()}
     rows = [
         [model, *(_number(values[model, name]) for name in names)]
         for model in metrics["model"].unique(maintain_order=True)
@@ -61,9 +59,7 @@ def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
 
 def _about_run(tables: Tables) -> list[str]:
     run, notes = tables.run, []
-    left_out = [
-        f"{run[f'rows_{key}']:,} {why}" for key, why in LEFT_OUT_REASONS.items() if run[f"rows_{key}"]
-    ]
+    left_out = [f"{run[f'rows_{key}']:,} {why}" for key, why in LEFT_OUT_REASONS.items() if run[f"rows_{key}"]]
     if left_out:
         notes.append(f"Rows left out: {', '.join(left_out)}.")
     if run["files_reused"]:
@@ -80,20 +76,14 @@ def _about_run(tables: Tables) -> list[str]:
 
 
 def _describe_view(row: dict[str, Any]) -> str:
-    parts = (
-        [describe_slice(row["slice_by"], row["slice"])]
-        if row["slice_by"] != "all" or not row["period"]
-        else []
-    )
+    parts = [describe_slice(row["slice_by"], row["slice"])] if row["slice_by"] != "all" or not row["period"] else []
     return ", ".join([*parts, *([str(row["period"]).removesuffix(" 00:00:00")] if row["period"] else [])])
 
 
 def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
     """The first rows of what else was asked for, each as a table with its header."""
     task, is_shown = tables.run["task"], pl.col("metric").is_in(names)
-    views = tables.scan("metrics").filter(
-        is_shown, (pl.col("slice_by") == "all") != pl.col("period").is_null()
-    )
+    views = tables.scan("metrics").filter(is_shown, (pl.col("slice_by") == "all") != pl.col("period").is_null())
     metrics = headline_rows(views.filter(pl.col("periods").fill_null(1) == 1).collect(), task)
     values = (pl.col("value").filter(pl.col("metric") == name).first().alias(name) for name in names)
     wide = metrics.group_by("slice_by", "slice", "period", "model", maintain_order=True).agg(values)
@@ -130,15 +120,9 @@ def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
     )
 
 
-def _first_rows(
-    header: list[str], rows: pl.DataFrame, cells: Callable[[dict[str, Any]], list[str]]
-) -> list[list[str]]:
+def _first_rows(header: list[str], rows: pl.DataFrame, cells: Callable[[dict[str, Any]], list[str]]) -> list[list[str]]:
     shown = [cells(row) for row in rows.head(MOST_ROWS_SHOWN).iter_rows(named=True)]
-    more = (
-        [[f"({rows.height - len(shown):,} more)", *[""] * (len(header) - 1)]]
-        if rows.height > len(shown)
-        else []
-    )
+    more = [[f"({rows.height - len(shown):,} more)", *[""] * (len(header) - 1)]] if rows.height > len(shown) else []
     return [header, *shown, *more] if shown else []
 
 
@@ -151,9 +135,7 @@ def _aligned(rows: list[list[str]]) -> str:
 
     table = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
-    pads = (
-        [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in table
-    )
+    pads = ([" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in table)
     return "\n".join(
         "  ".join([row[0] + pad[0], *map(str.__add__, pad[1:], row[1:])]).rstrip()
         for row, pad in zip(table, pads, strict=True)

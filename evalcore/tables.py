@@ -9,9 +9,9 @@ import polars as pl
 FORMAT_VERSION = 1
 BACKGROUND = "(background)"
 
-_TIME = pl.Datetime("us")
-_RUN = {"evaluation": pl.String, "run_id": pl.String}
-_KEYS = {
+_TIME: Any = pl.Datetime("us")
+_RUN: dict[str, Any] = {"evaluation": pl.String, "run_id": pl.String}
+_KEYS: dict[str, Any] = {
     **_RUN,
     "model": pl.String,
     "period": _TIME,
@@ -19,7 +19,7 @@ _KEYS = {
     "slice_by": pl.String,
     "slice": pl.String,
 }
-_CLASS = {"class": pl.String, "average": pl.String}
+_CLASS: dict[str, Any] = {"class": pl.String, "average": pl.String}
 
 
 def _keyed(**columns: Any) -> pl.Schema:
@@ -68,9 +68,7 @@ SCHEMAS = {
     "operating_points": _keyed(
         **{"class": pl.String},
         point=pl.String,
-        **_floats(
-            "target", "value", "error_bound", "threshold", "tp", "fp", "fn", "tn", "tpr", "fpr", "precision"
-        ),
+        **_floats("target", "value", "error_bound", "threshold", "tp", "fp", "fn", "tn", "tpr", "fpr", "precision"),
         reason=pl.String,
     ),
     "comparisons": _keyed(

@@ -28,18 +28,14 @@ def evaluate_spec(spec_file: str, skip_if_running: bool = False) -> State[Any]:
     try:
         spec = load_spec(Path(spec_file))
         if spec.cluster and not get_current_settings().api.url:
-            raise EvalcoreError(
-                "`cluster` needs a Prefect server that the workers can reach. Set PREFECT_API_URL."
-            )
+            raise EvalcoreError("`cluster` needs a Prefect server that the workers can reach. Set PREFECT_API_URL.")
         with open_runner(spec) as runner:
             result = run_evaluation(spec, runner, wait=not skip_if_running)
     except AlreadyRunning:
         return Cancelled(name="Skipped", message="The previous run of this evaluation is still under way.")
     except EvalcoreError as error:
         return Failed(message=str(error), data=error)
-    create_markdown_artifact(
-        summary_markdown(result, result.path), key="evalcore-summary", description="Summary"
-    )
+    create_markdown_artifact(summary_markdown(result, result.path), key="evalcore-summary", description="Summary")
     if not result.passed:
         return Failed(message="A gate failed. The results were published.", data=GateFailed(repr(result)))
     return Completed(data=repr(result))

@@ -43,9 +43,7 @@ class FlowRunner:
     def map(self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
         named = work_on_chunk.with_options(name=step.__name__.strip("_").replace("_", "-"))
         # Inside a partial, the job is not searched through for futures.
-        return in_order(
-            lambda job: self._tasks.submit(named, {"work": partial(step, job)}).result, jobs, self._ahead
-        )
+        return in_order(lambda job: self._tasks.submit(named, {"work": partial(step, job)}).result, jobs, self._ahead)
 
 
 @contextmanager

@@ -33,10 +33,7 @@ def serve_specs(spec_files: Sequence[Path]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that our server is stopped too
     # The temporary server has no scheduler, so a schedule would never fire on it.
     with nullcontext() if get_current_settings().api.url else _own_server():
-        print(
-            f"Serving {len(deployments)} evaluations. Prefect's UI: {get_current_settings().ui_url}",
-            flush=True,
-        )
+        print(f"Serving {len(deployments)} evaluations. Prefect's UI: {get_current_settings().ui_url}", flush=True)
         # Never limited, so that a run that finds the last one still going is skipped at once rather than queued.
         prefect.serve(*deployments, print_starting_message=False, limit=None)
 
@@ -57,16 +54,12 @@ def deploy_specs(spec_files: Sequence[Path], work_pool: str) -> Iterator[str]:
         yield f"{deployment.flow_name}/{deployment.name}"
 
 
-def _deployments(
-    spec_files: Sequence[Path], *, needs_schedule: bool, **settings: Any
-) -> list[RunnerDeployment]:
+def _deployments(spec_files: Sequence[Path], *, needs_schedule: bool, **settings: Any) -> list[RunnerDeployment]:
     deployments: dict[str, RunnerDeployment] = {}
     for file in spec_files:
         spec = load_spec(file)
         if not spec.output or (needs_schedule and not spec.schedule):
-            raise EvalcoreError(
-                f'{file} needs an `output`, and a `schedule` such as "0 3 * * *" for 03:00 each day.'
-            )
+            raise EvalcoreError(f'{file} needs an `output`, and a `schedule` such as "0 3 * * *" for 03:00 each day.')
         if spec.name in deployments:
             raise EvalcoreError(f"Two specs are named {spec.name!r}. Give {file} another `name`.")
         try:

@@ -44,9 +44,7 @@ def matrix_metrics(y, predicted, w):
             "accuracy": sk.accuracy_score(y, predicted, sample_weight=w),
             "balanced_accuracy": sk.balanced_accuracy_score(y, predicted, sample_weight=w),
             "mcc": sk.matthews_corrcoef(y, predicted, sample_weight=w) if varied else None,
-            "kappa": sk.cohen_kappa_score(y, predicted, sample_weight=w)
-            if len({*y, *predicted}) > 1
-            else None,
+            "kappa": sk.cohen_kappa_score(y, predicted, sample_weight=w) if len({*y, *predicted}) > 1 else None,
         }
 
 
@@ -60,18 +58,14 @@ def multiclass_metrics(y, scores, w):
     classes = range(scores.shape[1])
     predicted = scores.argmax(axis=1)
     support = np.bincount(y, w, len(classes))
-    per_class = [
-        score_metrics(y == c, scores[:, c], w) | rate_metrics(y == c, predicted == c, w) for c in classes
-    ]
+    per_class = [score_metrics(y == c, scores[:, c], w) | rate_metrics(y == c, predicted == c, w) for c in classes]
     found = {(name, None, None): value for name, value in matrix_metrics(y, predicted, w).items()}
     for name in per_class[0]:
         defined = [c for c in classes if per_class[c][name] is not None]
         values = [per_class[c][name] for c in defined]
         found |= {(name, str(c), None): per_class[c][name] for c in classes}
         found[name, None, "macro"] = np.mean(values) if defined else None
-        found[name, None, "weighted"] = (
-            np.average(values, weights=support[defined]) if support[defined].sum() else None
-        )
+        found[name, None, "weighted"] = np.average(values, weights=support[defined]) if support[defined].sum() else None
 
     one_hot = np.eye(len(classes), dtype=bool)
     pooled_y, pooled_w = one_hot[y].ravel(), np.repeat(w, len(classes))
@@ -91,9 +85,7 @@ def multiclass_metrics(y, scores, w):
         own = [auc for (a, _), auc in pairs.items() if a == c]
         found["roc_auc_ovo", str(c), None] = np.mean(own) if own else None
     for average, weights in (("macro", None), ("weighted", [support[a] + support[b] for a, b in pairs])):
-        found["roc_auc_ovo", None, average] = (
-            np.average(list(pairs.values()), weights=weights) if pairs else None
-        )
+        found["roc_auc_ovo", None, average] = np.average(list(pairs.values()), weights=weights) if pairs else None
     return found
 
 
@@ -105,6 +97,4 @@ def delong(y, scores, w=None):
     positive, negative = w[y] / w[y].sum(), w[~y] / w[~y].sum()
     auc = positive @ wins @ negative
     sides = ((positive, wins @ negative), (negative, positive @ wins))
-    return auc, sum(
-        (share**2 * (placed - auc) ** 2).sum() * len(share) / (len(share) - 1) for share, placed in sides
-    )
+    return auc, sum((share**2 * (placed - auc) ** 2).sum() * len(share) / (len(share) - 1) for share, placed in sides)

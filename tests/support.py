@@ -27,8 +27,7 @@ def row(result, metric, table="metrics", **keys):
     keys = {key.rstrip("_"): value for key, value in keys.items()}
     keys = {"period": None, "average": None, **keys}
     keys.setdefault(
-        "slice" if "slice" in keys or "slice_by" in keys else "slice_by",
-        None if "slice_by" in keys else "all",
+        "slice" if "slice" in keys or "slice_by" in keys else "slice_by", None if "slice_by" in keys else "all"
     )
     if result.run["task"] != "binary":
         keys.setdefault("class", None)
@@ -42,16 +41,12 @@ def value(result, metric, **keys):
 
 
 def cells(result):
-    return {
-        (a, p): n for a, p, n in result.overall("confusion").select("actual", "predicted", "count").rows()
-    }
+    return {(a, p): n for a, p, n in result.overall("confusion").select("actual", "predicted", "count").rows()}
 
 
 def assert_same_results(one, other, tables=("metrics", "confusion")):
     for table in tables:
-        left, right = (
-            getattr(result, table).drop("run_id", "evaluation", "slice_values") for result in (one, other)
-        )
+        left, right = (getattr(result, table).drop("run_id", "evaluation", "slice_values") for result in (one, other))
         order = [name for name, dtype in left.schema.items() if not dtype.is_float()]
         assert_frame_equal(left.sort(order), right.sort(order), rel_tol=1e-9, abs_tol=1e-11)
 

@@ -11,6 +11,7 @@ from support import assert_same_results, binary, row
 import evalcore
 from evalcore import spill
 from evalcore.classification import refinement, runs, tally
+from evalcore.classification.bin_pile import BinPile
 from evalcore.classification.bins import Bins
 
 BINNED = 1_050_000
@@ -70,9 +71,7 @@ def test_bound_holds_for_every_shape(shape):
         assert (tp, fp) == ((s[y] >= threshold).sum(), (s[~y] >= threshold).sum())
 
 
-@given(
-    st.sampled_from(list(SHAPES)), st.integers(0, 10_000), st.sampled_from([1e-2, 1e-4, 1e-6]), st.booleans()
-)
+@given(st.sampled_from(list(SHAPES)), st.integers(0, 10_000), st.sampled_from([1e-2, 1e-4, 1e-6]), st.booleans())
 def test_bound_holds_with_weights_and_any_tolerance(always_binned, shape, seed, tolerance, weighted):
     y, s, random = sample(shape, 20_000, seed, share=[0.002, 0.1, 0.9][seed % 3], separation=seed % 4)
     w = random.lognormal(0, 2, len(y)) if weighted else None
@@ -122,11 +121,7 @@ def multiclass_sample(size):
     raw = np.exp(random.standard_normal((size, 3)) + np.eye(3)[y])
     scores = raw / raw.sum(axis=1, keepdims=True)
     columns = {f"p_{c}": scores[:, c] for c in range(3)}
-    return (
-        pl.DataFrame({"y": y, **columns, "g": random.integers(0, 4, size), "w": random.random(size)}),
-        y,
-        scores,
-    )
+    return (pl.DataFrame({"y": y, **columns, "g": random.integers(0, 4, size), "w": random.random(size)}), y, scores)
 
 
 def test_every_multiclass_number_is_within_its_bound(always_binned):
@@ -138,9 +133,7 @@ def test_every_multiclass_number_is_within_its_bound(always_binned):
         assert abs(found["value"] - expected[key]) <= found["error_bound"] + 1e-12, key
     assert 0 < result.metrics.filter(metric="roc_auc", average="macro")["error_bound"].item() <= 1e-4
     macro = result.curves.filter(average="macro")
-    assert np.trapezoid(macro["tpr"], macro["fpr"]) == pytest.approx(
-        expected["roc_auc", None, "macro"], abs=1e-4
-    )
+    assert np.trapezoid(macro["tpr"], macro["fpr"]) == pytest.approx(expected["roc_auc", None, "macro"], abs=1e-4)
 
 
 @pytest.mark.parametrize("shape", ["ordinary", "0.5 ± 1e-5"])
@@ -150,9 +143,7 @@ def test_order_split_and_threads_change_nothing(always_binned, tmp_path, shape):
     for number, part in enumerate(frame.sort("s").iter_slices(7_000)):
         part.write_parquet(tmp_path / f"{number}.parquet")
     keys = {"label": "y", "models": {"m": "s"}, "by": "g"}
-    assert_same_results(
-        evalcore.evaluate(frame, threads=1, **keys), evalcore.evaluate(tmp_path, threads=3, **keys)
-    )
+    assert_same_results(evalcore.evaluate(frame, threads=1, **keys), evalcore.evaluate(tmp_path, threads=3, **keys))
 
 
 def test_spilling_to_disk_changes_nothing(always_binned, monkeypatch):
@@ -178,9 +169,7 @@ def test_counts_at_a_threshold_are_exact_in_the_columns_own_type(dtype):
     assert confusion.filter(predicted="true")["count"].sum() == (s >= np.array(0.7, dtype)).sum()
 
 
-@given(
-    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=60), st.integers(1, 60)
-)
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=60), st.integers(1, 60))
 def test_bins_are_ranges_and_refined_ones_nest(values, extra_bits):
     with np.errstate(over="ignore"):
         scores = np.sort([*values, *np.nextafter(values, 0), 0.0, -0.0, 0.5, 1.0])
@@ -239,3 +228,16 @@ def test_the_external_sort_agrees_with_sql_in_every_view(small_ranges, weight):
     for result in (in_sql, sorted_outside):
         result.metrics = result.metrics.drop("ci_low", "ci_high")  # their standard errors come from the bins
     assert_same_results(in_sql, sorted_outside)
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_adding_known_bins_in_place_changes_nothing(always_binned, monkeypatch, weight):
+    frame = multiclass_sample(12_000)[0].with_columns(pl.col("^p_.$").round(2))
+    parts = [part.cast({pl.Float64: pl.Float32}) if n != 8 else part for n, part in enumerate(frame.iter_slices(1_000))]
+    keys = {"label": "y", "models": {"m": "p_{class}"}, "by": "g", "weight": weight, "threads": 1}
+    by_group_by = evalcore.evaluate(parts, **keys)
+    monkeypatch.setattr(spill, "ROWS_IN_MEMORY", 4_000)
+    added, add = [], BinPile._add_in_place
+    monkeypatch.setattr(BinPile, "_add_in_place", lambda pile, rows: added.append(rows) or add(pile, rows))
+    assert_same_results(evalcore.evaluate(parts, **keys), by_group_by)
+    assert len(added) > 3

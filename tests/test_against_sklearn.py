@@ -37,9 +37,7 @@ def test_binary_metrics(seed, size, decimals, weighted, dtype):
     w = random.exponential(1, size) if weighted else np.ones(size)
     result = binary(y, s, columns={"w": w, "group": group}, by=["group"], weight="w" if weighted else None)
     for rows, chosen in slices_of(result, group):
-        assert_matches(
-            rows, oracles.binary_metrics(y[chosen], s[chosen], w[chosen]), lambda row: row["metric"]
-        )
+        assert_matches(rows, oracles.binary_metrics(y[chosen], s[chosen], w[chosen]), lambda row: row["metric"])
 
 
 def multiclass_frame(random, size, classes, present=None, tied=False):
@@ -83,9 +81,7 @@ def test_area_of_each_averaged_curve_is_that_auc(tied):
     for average in ("macro", "micro"):
         curve = result.curves.filter(average=average)
         assert curve.select("fpr", "tpr").rows()[:: curve.height - 1] == [(0, 0), (1, 1)]
-        assert np.trapezoid(curve["tpr"], curve["fpr"]) == pytest.approx(
-            value(result, "roc_auc", average=average)
-        )
+        assert np.trapezoid(curve["tpr"], curve["fpr"]) == pytest.approx(value(result, "roc_auc", average=average))
 
 
 def test_curve_points_are_sklearns():
@@ -93,9 +89,7 @@ def test_curve_points_are_sklearns():
     y, s, w = random.random(500) < 0.3, random.random(500).round(2), random.exponential(1, 500)
     curve = binary(y, s, columns={"w": w}, weight="w").curves
     fpr, tpr, thresholds = sk.roc_curve(y, s, sample_weight=w, drop_intermediate=False)
-    np.testing.assert_allclose(
-        curve.select("fpr", "tpr", "threshold"), np.c_[fpr, tpr, thresholds], atol=1e-12
-    )
+    np.testing.assert_allclose(curve.select("fpr", "tpr", "threshold"), np.c_[fpr, tpr, thresholds], atol=1e-12)
     precision, _, _ = sk.precision_recall_curve(y, s, sample_weight=w)
     np.testing.assert_allclose(curve["precision"][1:], precision[-2::-1])
 

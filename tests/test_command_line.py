@@ -38,11 +38,7 @@ def published(cli, tmp_path_factory):
 def test_a_failed_gate_still_publishes_and_exits_1(published):
     folder, done = published
     assert (done.returncode, done.stderr) == (1, "")
-    assert (
-        re.search(r"a +0\.7500", done.stdout)
-        and "2 of 4 checks passed" in done.stdout
-        and "\x1b" not in done.stdout
-    )
+    assert re.search(r"a +0\.7500", done.stdout) and "2 of 4 checks passed" in done.stdout and "\x1b" not in done.stdout
     [run] = folder.glob("out/evaluation/runs/*")
     assert f"Results: {run}" in done.stdout and (run / "report.html").exists()
 
@@ -57,8 +53,7 @@ def test_query_formats(published, cli):
     table = cli("query", out, query).stdout
     assert "猫" in table and "\x1b" not in table
     assert (
-        json.loads(cli("query", out, "from runs, curves limit 1", "--format", "json").stdout)[0]["threshold"]
-        == "inf"
+        json.loads(cli("query", out, "from runs, curves limit 1", "--format", "json").stdout)[0]["threshold"] == "inf"
     )
 
 
@@ -76,11 +71,7 @@ def test_query_formats(published, cli):
 )
 def test_bad_input_exits_2_without_a_traceback(published, cli, arguments, message):
     done = cli(*arguments, cwd=published[0])
-    assert (
-        (done.returncode, done.stdout) == (2, "")
-        and message in done.stderr
-        and "Traceback" not in done.stderr
-    )
+    assert (done.returncode, done.stdout) == (2, "") and message in done.stderr and "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -98,9 +89,7 @@ def test_multiclass_models_need_no_spec_file(text, name, scores):
 
 
 def test_help_imports_no_engine():
-    script = (
-        "import sys, evalcore.cli; assert not {'polars', 'duckdb', 'pydantic', 'prefect'} & set(sys.modules)"
-    )
+    script = "import sys, evalcore.cli; assert not {'polars', 'duckdb', 'pydantic', 'prefect'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -111,10 +100,6 @@ def test_every_command_is_documented(command):
 
 def test_without_an_output_the_details_are_printed(published, cli):
     options = ["--prediction", "y", "--by", "g", "--baseline", "y", "--set", "operating_points.f1 = true"]
-    printed = cli(
-        "evaluate", "log.parquet", "--label", "y", "--score", "a", *options, cwd=published[0]
-    ).stdout
-    assert re.search(r"g = -1 +a .* 1\.0000", printed) and re.search(
-        r"a - y +accuracy +-0\.5000 +0\.5", printed
-    )
+    printed = cli("evaluate", "log.parquet", "--label", "y", "--score", "a", *options, cwd=published[0]).stdout
+    assert re.search(r"g = -1 +a .* 1\.0000", printed) and re.search(r"a - y +accuracy +-0\.5000 +0\.5", printed)
     assert re.search(r"f1 +a +1 +0\.8000 +0\.3", printed)

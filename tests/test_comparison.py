@@ -52,18 +52,14 @@ def test_delong_matches_the_quadratic_form(seed, size, decimals, weighted):
     for keys, rows in (({}, frame), ({"slice": "1"}, frame.filter(g=1))):
         y, a, b, w = (rows[name].to_numpy() for name in "yabw")
         w = w if weighted else None
-        assert standard_error(row(result, "roc_auc", model="b", **keys)) ** 2 == approx(
-            oracles.delong(y, [b], w)[1]
-        )
+        assert standard_error(row(result, "roc_auc", model="b", **keys)) ** 2 == approx(oracles.delong(y, [b], w)[1])
         difference, variance = oracles.delong(y, [a, b], w)
         found = row(result, "roc_auc", "comparisons", **keys)
         assert (found["difference"], standard_error(found) ** 2) == approx((difference, variance))
         assert found["p_value"] == approx(2 * stats.norm.sf(abs(difference) / variance**0.5))
 
 
-@pytest.mark.parametrize(
-    ("binned", "entries", "within"), [(True, 4e6, 1e-3), (False, 9e3, 1e-9), (True, 900, 1e-2)]
-)
+@pytest.mark.parametrize(("binned", "entries", "within"), [(True, 4e6, 1e-3), (False, 9e3, 1e-9), (True, 900, 1e-2)])
 def test_every_kind_of_lookup_gives_the_variance(monkeypatch, binned, entries, within):
     monkeypatch.setattr(refinement, "EXACT_UP_TO", 0 if binned else 10**6)
     monkeypatch.setattr(placements, "MOST_ENTRIES", int(entries))
@@ -71,25 +67,19 @@ def test_every_kind_of_lookup_gives_the_variance(monkeypatch, binned, entries, w
     result = compare(frame, by="g", tolerance=1e-2)
     for keys, rows in (({}, frame), ({"slice": "0"}, frame.filter(g=0))):
         _, variance = oracles.delong(rows["y"].to_numpy(), [rows["a"].to_numpy(), rows["b"].to_numpy()])
-        assert standard_error(row(result, "roc_auc", "comparisons", **keys)) ** 2 == approx(
-            variance, rel=within
-        )
+        assert standard_error(row(result, "roc_auc", "comparisons", **keys)) ** 2 == approx(variance, rel=within)
 
 
 def test_multiclass_models_are_compared_class_by_class():
     random = np.random.default_rng(1)
     y = random.integers(0, 3, 200)
-    scores = {
-        name: random.dirichlet([1] * 3, 200) + gain * np.eye(3)[y] for name, gain in (("a", 0.3), ("b", 0.2))
-    }
+    scores = {name: random.dirichlet([1] * 3, 200) + gain * np.eye(3)[y] for name, gain in (("a", 0.3), ("b", 0.2))}
     guess = random.integers(0, 3, 200)
     models = {"a": {"scores": "a"}, "b": {"scores": "b"}, "rules": {"prediction": "guess"}}
     result = compare(pl.DataFrame({"y": y, **scores, "guess": guess}), classes=[0, 1, 2], models=models)
     for c in range(3):
         _, variance = oracles.delong(y == c, [scores["a"][:, c], scores["b"][:, c]])
-        assert standard_error(row(result, "roc_auc", "comparisons", model="a", class_=str(c))) ** 2 == approx(
-            variance
-        )
+        assert standard_error(row(result, "roc_auc", "comparisons", model="a", class_=str(c))) ** 2 == approx(variance)
     macro = row(result, "roc_auc", "comparisons", model="a", average="macro")
     assert macro["difference"] > 0 and macro["p_value"] is None
     gained, lost = (
@@ -136,9 +126,9 @@ def test_normal_distribution_in_sql():
                 stats.norm.sf(z), rel=1e-9, abs=0
             )
         for level in (0.5, 0.95, 0.99999):
-            assert engine.connection.sql(f"select normal_quantile({level}::double)").fetchall()[0][
-                0
-            ] == approx(stats.norm.isf((1 - level) / 2))
+            assert engine.connection.sql(f"select normal_quantile({level}::double)").fetchall()[0][0] == approx(
+                stats.norm.isf((1 - level) / 2)
+            )
 
 
 @pytest.mark.parametrize("kept_negatives", [1, 0.1])
@@ -148,12 +138,8 @@ def test_intervals_cover_the_truth_95_times_in_100(kept_negatives):
     size = trials * (500 if kept_negatives == 1 else 1_500)
     y = random.random(size) < share
     frame = pl.DataFrame({"y": y, "a": random.standard_normal(size) + y, "g": np.arange(size) % trials})
-    frame = frame.with_columns(
-        b=pl.col("a") + random.standard_normal(size), w=np.where(y, 1, 1 / kept_negatives)
-    )
-    result = compare(
-        frame.filter(y | (random.random(size) < kept_negatives)), by="g", weight="w", threshold=0.5
-    )
+    frame = frame.with_columns(b=pl.col("a") + random.standard_normal(size), w=np.where(y, 1, 1 / kept_negatives))
+    result = compare(frame.filter(y | (random.random(size) < kept_negatives)), by="g", weight="w", threshold=0.5)
     rate, auc = stats.norm.cdf(0.5), stats.norm.cdf(2**-0.5)
     truths = {
         ("metrics", "roc_auc"): auc,

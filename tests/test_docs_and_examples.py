@@ -22,9 +22,7 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 
 def example(name, tmp_path):
     return shutil.copytree(
-        ROOT / "examples" / name,
-        tmp_path / "examples" / name,
-        ignore=shutil.ignore_patterns("results", "data"),
+        ROOT / "examples" / name, tmp_path / "examples" / name, ignore=shutil.ignore_patterns("results", "data")
     )
 
 

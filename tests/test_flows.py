@@ -65,11 +65,14 @@ def test_run_publishes_the_published_values(prefect_server, cli, shared_data, tm
     pl.read_csv(shared_data / "hpc_cv" / "data.csv").write_parquet(tmp_path / "hpc.parquet")
     spec = write_spec(
         tmp_path,
-        spec='source = "hpc.parquet"\noutput = "out"\nlabel = "obs"\nby = ["Resample"]\nmodels.lda.scores = ["VF", "F", "M", "L"]',
+        spec='source = "hpc.parquet"\noutput = "out"\nlabel = "obs"\nby = ["Resample"]\n'
+        'models.lda.scores = ["VF", "F", "M", "L"]',
     )
     done = cli("run", spec)
     assert done.returncode == 0 and "0.8289" in done.stdout and "Flow run" in done.stderr
-    query = "select coalesce(slice, 'all') as fold, value from metrics where metric = 'roc_auc_ovo' and average = 'macro'"
+    query = (
+        "select coalesce(slice, 'all') as fold, value from metrics where metric = 'roc_auc_ovo' and average = 'macro'"
+    )
     found = {
         row["fold"]: row["value"]
         for row in json.loads(cli("query", tmp_path / "out", query, "--format", "json").stdout)
@@ -79,9 +82,7 @@ def test_run_publishes_the_published_values(prefect_server, cli, shared_data, tm
     for fold, value in found.items():
         figure = published[f"auc_ovo_hand_till.{fold}".removesuffix(".all")]
         assert value == pytest.approx(figure["value"], abs=figure["abs_tol"])
-    assert {"confusion_matrix.png", "roc.png"} <= {
-        path.name for path in tmp_path.glob("out/*/runs/*/plots/lda/*")
-    }
+    assert {"confusion_matrix.png", "roc.png"} <= {path.name for path in tmp_path.glob("out/*/runs/*/plots/lda/*")}
     [artifact] = ask(prefect_server, "artifacts", flow_runs={"name": {"any_": [spec.stem]}})
     assert "8289" in artifact["data"]
 
@@ -135,11 +136,7 @@ def test_serve_starts_a_server_fires_twice_and_stops_it(tmp_path):
         with locked(tmp_path / "out", spec.stem):  # as a long run would hold it
             earlier = len(published_runs(tmp_path))
             add_file(tmp_path, 1)
-            wait_until(
-                lambda: ask(
-                    f"{address}/api", "flow_runs", flow_runs={"state": {"name": {"any_": ["Skipped"]}}}
-                )
-            )
+            wait_until(lambda: ask(f"{address}/api", "flow_runs", flow_runs={"state": {"name": {"any_": ["Skipped"]}}}))
         wait_until(lambda: len(published_runs(tmp_path)) > earlier)
     assert not answers(f"{address}/api/health")
     runs = (
@@ -156,19 +153,15 @@ def test_a_process_worker_runs_a_deployment(prefect_server, cli, tmp_path):
     assert "no work pool 'pool'" in cli("deploy", spec, "--work-pool", "pool").stderr
     prefect = [sys.executable, "-m", "prefect"]
     subprocess.run([*prefect, "work-pool", "create", "pool", "--type", "process"], check=True)
-    assert (
-        cli("deploy", spec, "--work-pool", "pool", cwd=tmp_path).stdout == f"Deployed evalcore/{spec.stem}\n"
-    )
+    assert cli("deploy", spec, "--work-pool", "pool", cwd=tmp_path).stdout == f"Deployed evalcore/{spec.stem}\n"
     subprocess.run([*prefect, "deployment", "run", f"evalcore/{spec.stem}"], check=True)
-    with running(
-        "prefect", "worker", "start", "--pool", "pool", env=os.environ | FAST_POLLING, cwd=tmp_path.parent
-    ):
+    with running("prefect", "worker", "start", "--pool", "pool", env=os.environ | FAST_POLLING, cwd=tmp_path.parent):
         wait_until(lambda: published_runs(tmp_path))
 
 
 def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_server, tmp_path):
-    for number in range(6):
-        add_file(tmp_path, number, rows=200_000)
+    for number in range(12):
+        add_file(tmp_path, number, rows=100_000)
     address = f"tcp://127.0.0.1:{free_port()}"
     keys = {"label": "y", "models": {"m": "s", "other": "t"}, "by": ["g"], "baseline": "other"}
     spec = write_spec(
@@ -181,14 +174,14 @@ def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_s
         stack.enter_context(running("distributed.cli.dask_scheduler", "--host", address, *quiet))
         options = ["--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", *quiet]
         workers = [
-            stack.enter_context(running("distributed.cli.dask_worker", address, *options, cwd="/"))
-            for _ in range(2)
+            stack.enter_context(running("distributed.cli.dask_worker", address, *options, cwd="/")) for _ in range(2)
         ]
         run = stack.enter_context(running("evalcore", "run", spec.name, cwd=tmp_path))
         wait_until(lambda: list(tmp_path.glob("out/*/.cache/*/*.zip")) or run.poll() is not None)
         assert not published_runs(tmp_path) and run.poll() is None
         workers[0].send_signal(signal.SIGKILL)
         assert run.wait(180) == 0
+    assert any(task["name"].startswith("merge-tallies") for task in task_runs(prefect_server, spec))
     connection = evalcore.connect(tmp_path / "out")
     tables = ["metrics", "confusion", "comparisons"]
     stored = Result({table: [connection.sql(f"from {table}").pl().lazy()] for table in tables})

@@ -30,19 +30,13 @@ def test_limits_on_a_value():
 
 
 def test_change_from_the_baseline():
-    assert verdicts(judge(against="baseline", min=0.25), "model", "value", "reference") == [
-        ("new", 0.25, 0.75, True)
-    ]
+    assert verdicts(judge(against="baseline", min=0.25), "model", "value", "reference") == [("new", 0.25, 0.75, True)]
     assert not judge(against="baseline", min=0.26).passed
 
 
 def test_every_slice_with_enough_support():
     frame = pl.concat([LOG, pl.DataFrame({"y": [1], "new": [0.5], "old": [0.5], "g": ["tiny"]})])
-    assert verdicts(judge(frame, model="new", by="g", min=0.9), "slice") == [
-        ("a", True),
-        ("b", True),
-        ("tiny", False),
-    ]
+    assert verdicts(judge(frame, model="new", by="g", min=0.9), "slice") == [("a", True), ("b", True), ("tiny", False)]
     assert judge(frame, model="new", by="g", min=0.9, min_support=2).passed
 
 
@@ -56,9 +50,7 @@ def test_no_data_never_passes(gate):
 def test_a_null_metric_never_passes():
     result = judge(LOG.with_columns(old=pl.col("old") * 9), metric="log_loss", max=99)
     assert "not probabilities" in result.gates.filter(~pl.col("passed"))["reason"].item()
-    assert not judge(
-        LOG.with_columns(old=pl.col("old") * 9), metric="log_loss", max=99, against="baseline"
-    ).passed
+    assert not judge(LOG.with_columns(old=pl.col("old") * 9), metric="log_loss", max=99, against="baseline").passed
 
 
 def test_the_error_bound_counts_against_the_model():
@@ -68,16 +60,14 @@ def test_the_error_bound_counts_against_the_model():
     keys = {"models": {"new": "new"}, "baseline": None}
     found = row(judge(frame, keys=keys, min=0), "roc_auc")
     assert (
-        "error bound"
-        in judge(frame, keys=keys, min=found["value"] - found["error_bound"] / 2).gates["reason"].item()
+        "error bound" in judge(frame, keys=keys, min=found["value"] - found["error_bound"] / 2).gates["reason"].item()
     )
     assert judge(frame, keys=keys, min=found["value"] - found["error_bound"]).passed
 
 
 def days(*scores, last=TODAY):
     return pl.concat(
-        LOG.with_columns(new=pl.Series(s), day=last - timedelta(back))
-        for back, s in enumerate(reversed(scores))
+        LOG.with_columns(new=pl.Series(s), day=last - timedelta(back)) for back, s in enumerate(reversed(scores))
     )
 
 
@@ -86,9 +76,7 @@ def test_the_latest_complete_period_is_judged():
     assert judge(days(BAD, GOOD, BAD), keys=keys, model="new", min=0.9).passed
     one_bad_day = days(GOOD, GOOD, GOOD, BAD, GOOD)
     assert verdicts(judge(one_bad_day, keys=keys, model="new", min=0.8), "value") == [(0.75, False)]
-    assert all(
-        judge(one_bad_day, keys=keys, model="new", min=0.8, periods=span).passed for span in (3, "all")
-    )
+    assert all(judge(one_bad_day, keys=keys, model="new", min=0.8, periods=span).passed for span in (3, "all"))
     assert not judge(days(GOOD), keys=keys, min=0).passed
     stalled = days(GOOD, last=TODAY - timedelta(5))
     assert [judge(stalled, keys=keys, min=0, max_age=age).passed for age in (4, 5)] == [False, True]

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from support import assert_same_results
 
 import evalcore
-from evalcore.classification import refinement, tally
-from evalcore.classification.cache import open_entry
+from evalcore.classification import gathering, refinement, tally
+from evalcore.classification.cache import Share, open_entry
 from evalcore.store.pruning import prune
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -60,16 +60,15 @@ SPECS = [
     {"tolerance": 1e-5},
     {"positive": False},
 ]
-STEPS = st.tuples(
-    st.sampled_from(["write", "write", "narrow", "delete"]), st.integers(0, 4), st.sampled_from(SPECS)
-)
+STEPS = st.tuples(st.sampled_from(["write", "write", "narrow", "delete"]), st.integers(0, 4), st.sampled_from(SPECS))
 
 
 @settings(max_examples=8)
-@given(st.lists(STEPS, min_size=3, max_size=5), st.sampled_from([0, 1_000, 10**6]))
-def test_incremental_equals_from_scratch(steps, exact_up_to):
+@given(st.lists(STEPS, min_size=3, max_size=5), st.sampled_from([0, 1_000, 10**6]), st.sampled_from([1, 8]))
+def test_incremental_equals_from_scratch(steps, exact_up_to, fan_in):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(refinement, "EXACT_UP_TO", exact_up_to)
+        patch.setattr(gathering, "FAN_IN", fan_in)
         log = Path(folder) / "log"
         write_day(log, 9)
         for seed, (action, day, keys) in enumerate(steps):
@@ -77,9 +76,7 @@ def test_incremental_equals_from_scratch(steps, exact_up_to):
             if action == "delete":
                 (log / f"{day}.parquet").unlink(missing_ok=True)
             else:
-                write_day(
-                    log, day, seed, **({"shape": lambda z: 0.3 + z * 1e-7} if action == "narrow" else {})
-                )
+                write_day(log, day, seed, **({"shape": lambda z: 0.3 + z * 1e-7} if action == "narrow" else {}))
             assert rerun(log, **keys)[0] <= (5 if exact_up_to < 10**6 else action != "delete")
 
 
@@ -118,21 +115,14 @@ def test_old_files_are_not_read_again_for_finer_bins(tmp_path, monkeypatch, shap
 
 @pytest.mark.parametrize(
     "where",
-    [
-        "random() < 2",
-        "day < current_date",
-        "day < now()",
-        "day < today()",
-        "age(day::timestamp) > interval 1 day",
-    ],
+    ["random() < 2", "day < current_date", "day < now()", "day < today()", "age(day::timestamp) > interval 1 day"],
 )
 def test_clock_and_chance_are_never_cached(log, where):
     assert [rerun(log, where=where), rerun(log, where=where)] == [(3, 0), (3, 0)]
 
 
 @pytest.mark.parametrize(
-    "damage",
-    [lambda b: b[: len(b) // 2], lambda b: b[:5000] + bytes([b[5000] ^ 1]) + b[5001:], lambda b: b""],
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:5000] + bytes([b[5000] ^ 1]) + b[5001:], lambda b: b""]
 )
 def test_a_damaged_entry_is_rebuilt(log, damage):
     rerun(log)
@@ -186,3 +176,19 @@ def test_tallies_are_stored_once_and_pruned_only_when_asked(log):
         "select sum(positives + negatives) from tallies where period is null"
     ).fetchall() == [(2800,)]
     assert rerun(log, time="day") == (0, 7)
+
+
+def test_a_growing_log_is_served_from_its_kept_sum(log, monkeypatch):
+    monkeypatch.setattr(gathering, "FAN_IN", 1)
+    for day in (3, 4):
+        write_day(log, day)
+        rerun(log, by="g", where="w > 0.2")
+    opened, add_to = [], Share.add_to
+    monkeypatch.setattr(
+        Share, "add_to", lambda share, merged: (opened.append(share.path.suffix), add_to(share, merged))
+    )
+    write_day(log, 5)
+    assert (rerun(log, by="g", where="w > 0.2"), opened) == ((1, 5), [".sum", ".zip"])
+    prune(log.parent / "out")
+    (log / "0.parquet").unlink()
+    assert rerun(log, by="g", where="w > 0.2") == (0, 5)

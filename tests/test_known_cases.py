@@ -27,9 +27,7 @@ def test_three_classes():
     matrix = [[cells(result).get((a, p), 0) for p in ("cat", "dog", "fox")] for a in ("cat", "dog", "fox")]
     assert matrix == [[2, 1, 0], [1, 3, 0], [0, 1, 2]]
     assert value(result, "accuracy") == approx(0.7)
-    assert (value(result, "precision", class_="dog"), value(result, "recall", class_="dog")) == approx(
-        (0.6, 0.75)
-    )
+    assert (value(result, "precision", class_="dog"), value(result, "recall", class_="dog")) == approx((0.6, 0.75))
 
 
 def test_axes_are_not_swapped():
@@ -63,11 +61,7 @@ def test_large_logits(repeated):
 @pytest.mark.parametrize("order", [[0, 1, 2, 3], [3, 1, 0, 2]])
 def test_ties(repeated, order):
     result = binary(repeated(np.array([1, 0, 1, 0])[order]), repeated(np.array([0.7, 0.7, 0.7, 0.2])[order]))
-    assert (value(result, "roc_auc"), row(result, "roc_auc")["error_bound"], result.run["passes"]) == (
-        0.75,
-        0,
-        1,
-    )
+    assert (value(result, "roc_auc"), row(result, "roc_auc")["error_bound"], result.run["passes"]) == (0.75, 0, 1)
 
 
 def test_the_curve_starts_at_the_origin(repeated):
@@ -140,9 +134,7 @@ def test_weights(repeated):
 
 def test_nan_scores(tmp_path):
     file = tmp_path / "log.parquet"
-    pl.DataFrame({"y": [0, 1, 0, 1], "s": [0.1, 0.9, np.nan, np.nan], "t": [0.1, 0.9, 1, 0]}).write_parquet(
-        file
-    )
+    pl.DataFrame({"y": [0, 1, 0, 1], "s": [0.1, 0.9, np.nan, np.nan], "t": [0.1, 0.9, 1, 0]}).write_parquet(file)
     with pytest.raises(evalcore.EvalcoreError, match=r"'s' of .*log.parquet has null, NaN .* in 2 rows"):
         evalcore.evaluate(file, label="y", models={"m": "s"})
     result = evalcore.evaluate(file, label="y", models={"m": "s", "other": "t"}, on_invalid="skip")

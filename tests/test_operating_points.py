@@ -35,21 +35,14 @@ def best_values(y, s, w):
 
 @pytest.mark.parametrize(
     ("size", "dtype", "decimals", "weighted"),
-    [
-        (300, "f8", 1, True),
-        (3_000, "f4", 2, False),
-        (2_100_000, "f8", 15, False),
-        (1_100_000, "f4", 15, True),
-    ],
+    [(300, "f8", 1, True), (3_000, "f4", 2, False), (2_100_000, "f8", 15, False), (1_100_000, "f4", 15, True)],
 )
 def test_points_are_the_best_and_their_thresholds_reproduce_them(size, dtype, decimals, weighted):
     random = np.random.default_rng(size)
     y, g = random.random(size) < 0.1, random.integers(0, 2, size)
     s = (1 / (1 + np.exp(2 - random.standard_normal(size) - 1.5 * y))).round(decimals).astype(dtype)
     w = random.integers(1, 4, size).astype(float) if weighted else np.ones(size)
-    result = binary(
-        y, s, columns={"w": w, "g": g}, by="g", weight="w" if weighted else None, operating_points=POINTS
-    )
+    result = binary(y, s, columns={"w": w, "g": g}, by="g", weight="w" if weighted else None, operating_points=POINTS)
     for keys, rows in (({"slice_by": "all"}, g >= 0), ({"slice": "1"}, g == 1)):
         expected = best_values(y[rows], s[rows], w[rows])
         found = result.operating_points.filter(**keys).to_dicts()
@@ -70,9 +63,7 @@ def test_points_are_the_best_and_their_thresholds_reproduce_them(size, dtype, de
 
 
 def test_a_point_that_cannot_be_met_says_why():
-    result = binary(
-        [0, 1, 0], [0.9, 0.5, 0.1], columns={"g": list("aab")}, by="g", operating_points={"precision": 0.9}
-    )
+    result = binary([0, 1, 0], [0.9, 0.5, 0.1], columns={"g": list("aab")}, by="g", operating_points={"precision": 0.9})
     assert result.operating_points.select("slice", "value", "reason").rows() == [
         (None, None, "no threshold reaches this precision"),
         ("a", None, "no threshold reaches this precision"),
@@ -84,6 +75,4 @@ def test_many_thresholds():
     s = np.random.default_rng(0).random(1_100_000).astype("f4").round(6)
     thresholds = [round(0.05 * step, 2) for step in range(21)]
     points = binary(s > 0.3, s, operating_points={"thresholds": thresholds}).operating_points
-    assert points.select(pl.col("tp") + pl.col("fp")).to_series().to_list() == [
-        (s >= t).sum() for t in thresholds
-    ]
+    assert points.select(pl.col("tp") + pl.col("fp")).to_series().to_list() == [(s >= t).sum() for t in thresholds]

@@ -20,14 +20,9 @@ HOSTILE = [
 def multiclass(classes, size=400, **keys):
     random = np.random.default_rng(0)
     y = random.integers(0, len(classes), size)
-    scores = (
-        random.dirichlet([1] * len(classes), size) / 2
-        + np.eye(len(classes))[y] * random.random((size, 1)) / 4
-    )
+    scores = random.dirichlet([1] * len(classes), size) / 2 + np.eye(len(classes))[y] * random.random((size, 1)) / 4
     frame = pl.DataFrame({"y": pl.Series(classes).gather(y), "p": scores, "g": random.choice(classes, size)})
-    return evalcore.evaluate(
-        frame, **{"label": "y", "classes": classes, "models": {"m": {"scores": "p"}}} | keys
-    )
+    return evalcore.evaluate(frame, **{"label": "y", "classes": classes, "models": {"m": {"scores": "p"}}} | keys)
 
 
 def legend(figure):
@@ -36,20 +31,10 @@ def legend(figure):
 
 def test_the_models_roc_chart_has_their_aucs_and_the_diagonal():
     frame = pl.DataFrame({"y": [0, 0, 1, 1], "a": [0.1, 0.2, 0.8, 0.9], "b": [0.1, 0.8, 0.2, 0.9]})
-    plots = evalcore.evaluate(
-        frame, label="y", models={"_a": "a", "b": "b", "rule": {"prediction": "y"}}
-    ).plots
+    plots = evalcore.evaluate(frame, label="y", models={"_a": "a", "b": "b", "rule": {"prediction": "y"}}).plots
     assert legend(plots["roc"]) == ["_a (AUC 1.000)", "b (AUC 0.750)", "Chance"]
-    assert {
-        "precision_recall",
-        "calibration",
-        "b/confusion_matrix",
-        "rule/confusion_matrix_normalized",
-    } <= set(plots)
-    assert plots["b/confusion_matrix_normalized"].axes[0].images[0].get_array().tolist() == [
-        [0.5, 0.5],
-        [0.5, 0.5],
-    ]
+    assert {"precision_recall", "calibration", "b/confusion_matrix", "rule/confusion_matrix_normalized"} <= set(plots)
+    assert plots["b/confusion_matrix_normalized"].axes[0].images[0].get_array().tolist() == [[0.5, 0.5], [0.5, 0.5]]
 
 
 def test_eighty_classes_keep_their_names_and_a_short_legend():
@@ -81,9 +66,7 @@ def test_hostile_names_stay_text_in_a_browser(tmp_path):
         "operating_points": {"f1": True},
     }
     result = multiclass(HOSTILE, output=tmp_path / "out", **keys)
-    assert [path.name for path in tmp_path.iterdir()] == ["out"] and len(
-        list(result.path.glob("plots/*/roc.png"))
-    ) == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["out"] and len(list(result.path.glob("plots/*/roc.png"))) == 2
     assert "<script>" not in result._repr_html_()
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)

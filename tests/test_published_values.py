@@ -39,16 +39,12 @@ def look_up(key, evaluate):
     name, _, fold = key.removeprefix("weighted_rows.").partition(".")
     name = NAMES.get(name, name)
     stem, _, average = name.rpartition("_")
-    name, average = (
-        (NAMES.get(stem, stem), average) if average in ("macro", "micro", "weighted") else (name, None)
-    )
+    name, average = (NAMES.get(stem, stem), average) if average in ("macro", "micro", "weighted") else (name, None)
     if "_to_" in fold:
         return value(evaluate(None, "Resample >= 'Fold06'"), name, average=average)
     result = evaluate(weight, None)
     if name == "npv":
-        return cells(result)["norm", "norm"] / (
-            cells(result)["norm", "norm"] + cells(result)["abnorm", "norm"]
-        )
+        return cells(result)["norm", "norm"] / (cells(result)["norm", "norm"] + cells(result)["abnorm", "norm"])
     if name.startswith("confusion"):
         return [cells(result)[a, p] for a in ("abnorm", "norm") for p in ("abnorm", "norm")]
     if name == "pr_auc_trapezoid":
@@ -77,7 +73,5 @@ def test_published_values(load, name, keys):
     evaluate = cache(lambda weight, where: evalcore.evaluate(source, weight=weight, where=where, **keys))
     assert published
     for key, figure in published.items():
-        expected = (
-            [n for line in figure["value"] for n in line] if key.startswith("confusion") else figure["value"]
-        )
+        expected = [n for line in figure["value"] for n in line] if key.startswith("confusion") else figure["value"]
         assert look_up(key, evaluate) == pytest.approx(expected, abs=figure["abs_tol"], rel=0), key

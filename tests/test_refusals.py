@@ -22,17 +22,11 @@ LOG = pl.DataFrame(
     }
 )
 CASES = [
-    (
-        {"models": {"m": "scor"}},
-        r"no column 'scor' in .*log.parquet. Did you mean 'score'\? Its columns are 'y'",
-    ),
+    ({"models": {"m": "scor"}}, r"no column 'scor' in .*log.parquet. Did you mean 'score'\? Its columns are 'y'"),
     ({"label": "word"}, r"positive class is ambiguous.*'word' holds 'no', 'yes'. Set `positive`"),
     ({"label": "word", "positive": "Yes"}, r"'Yes' is not in the column 'word', which holds 'no', 'yes'"),
     ({"label": "three", "positive": "a"}, r"binary, but .*'three'.* 3 labels: 'a', 'b', 'c'"),
-    (
-        {"label": "three", "models": {"m": ["a", "b"]}},
-        r"'three' holds the unknown labels 'c'.*are for 'a', 'b'",
-    ),
+    ({"label": "three", "models": {"m": ["a", "b"]}}, r"'three' holds the unknown labels 'c'.*are for 'a', 'b'"),
     ({"label": "word", "classes": ["no", "yess"]}, r"unknown labels 'yes'.*Did you mean 'yess'"),
     ({"classes": [0, 1, 2], "models": {"m": ["a", "b"]}}, r"Columns: 'a', 'b'. Classes: '0', '1', '2'"),
     ({"classes": ["b", "a"], "models": {"m": ["a", "b"]}}, r"same order"),
@@ -40,19 +34,10 @@ CASES = [
     ({"models": {"m": {"scores": "probs"}}}, r"'probs' needs `classes`"),
     ({"classes": [0, 1, 2], "models": {"m": {"scores": "probs"}}}, r"have 2 scores, but `classes` has 3"),
     ({"models": {"m": "probs"}}, r"'probs' holds List.*use `scores`"),
-    (
-        {"models": {"m": {"prediction": "word"}}},
-        r"share no class. 'y' holds '0', '1', while 'word' holds 'no', 'yes'",
-    ),
+    ({"models": {"m": {"prediction": "word"}}}, r"share no class. 'y' holds '0', '1', while 'word' holds 'no', 'yes'"),
     ({"label": "cased", "models": {"m": {"prediction": "cased"}}}, r"'Cat', 'cat' .* differ only by case"),
-    (
-        {"models": {"m": "endless"}},
-        r"'endless' of .*log.parquet has null, NaN or infinite scores in 2 rows.*skip",
-    ),
-    (
-        {"models": {"m": "word"}},
-        r"log.parquet, row 1, the column 'word' holds 'no', which is not a plain number",
-    ),
+    ({"models": {"m": "endless"}}, r"'endless' of .*log.parquet has null, NaN or infinite scores in 2 rows.*skip"),
+    ({"models": {"m": "word"}}, r"log.parquet, row 1, the column 'word' holds 'no', which is not a plain number"),
     ({"weight": "signed"}, r"'signed' .* negative or infinite weights in 1 row\."),
     ({"where": "score > 5"}, r"no rows to evaluate in .*log.parquet: 3 did not pass `where`"),
     ({"where": "scor > 5"}, r"fails on .*log.parquet.*scor"),
@@ -99,9 +84,7 @@ def test_empty_sources(tmp_path):
         evaluate(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda b: b"", lambda b: b[:-20], lambda b: b[:4] + b"\xff" * 400 + b[404:]]
-)
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-20], lambda b: b[:4] + b"\xff" * 400 + b[404:]])
 def test_a_corrupt_file_is_named(tmp_path, damage):
     for name in ("good", "bad"):
         LOG.write_parquet(tmp_path / f"{name}.parquet")

@@ -48,10 +48,7 @@ def test_frames(convert):
 
 
 def test_a_decimal_on_the_threshold_is_positive():
-    assert cells(binary([1, 0], [Decimal("0.70"), Decimal("0.69")], threshold=0.7)) == {
-        ("1", "1"): 1,
-        ("0", "0"): 1,
-    }
+    assert cells(binary([1, 0], [Decimal("0.70"), Decimal("0.69")], threshold=0.7)) == {("1", "1"): 1, ("0", "0"): 1}
 
 
 def test_a_spark_folder(tmp_path):
@@ -64,13 +61,7 @@ def test_a_spark_folder(tmp_path):
     ):
         write(rows.drop("g"), root / "day=2026-01-02" / "s=5" / f"g={folder}" / "part-0.snappy.parquet")
     write(LOG.drop("g"), root / "day=2026-01-01" / "g=old" / "000000_0")
-    for junk in (
-        "_temporary/0/part-1.parquet",
-        ".part-0.parquet.crc",
-        "_SUCCESS",
-        "README.md",
-        ".hidden/x.parquet",
-    ):
+    for junk in ("_temporary/0/part-1.parquet", ".part-0.parquet.crc", "_SUCCESS", "README.md", ".hidden/x.parquet"):
         write(LOG, root / junk)
     result = evaluate(root, where="day >= date '2026-01-02'")
     assert set(result.confusion.filter(slice_by="g")["slice"]) == {"007", "1.10", "a/b", None}
@@ -99,9 +90,7 @@ def test_types_may_drift_between_files(tmp_path):
 
 
 def test_nan_is_found_although_statistics_hide_it(tmp_path):
-    pq.write_table(
-        pa.table({"y": [0, 1, 1], "s": [0.1, 0.9, np.nan], "g": list("aaa")}), tmp_path / "log.parquet"
-    )
+    pq.write_table(pa.table({"y": [0, 1, 1], "s": [0.1, 0.9, np.nan], "g": list("aaa")}), tmp_path / "log.parquet")
     assert evaluate(tmp_path, on_invalid="skip").run["rows_invalid"] == 1
     assert evaluate(tmp_path, where="not isnan(s)").run["rows_filtered"] == 1
 
@@ -130,9 +119,7 @@ def test_spark_vectors():
 
 
 def test_where_and_derive():
-    frame = pl.DataFrame(
-        {"Stars": [5, 1, 4, 2, 5], "s": [0.9, 0.2, 0.1, 0.3, 0.5], "age": [23, 27, 41, 45, None]}
-    )
+    frame = pl.DataFrame({"Stars": [5, 1, 4, 2, 5], "s": [0.9, 0.2, 0.1, 0.3, 0.5], "age": [23, 27, 41, 45, None]})
     derive = {"y": "stars >= 4 -- liked", "age": "age // 10 * 10", "g": "age || 's'"}
     result = evaluate(frame, derive=derive, where="g is not null")
     assert (value(result, "roc_auc", slice="20s"), value(result, "roc_auc", slice="40s")) == (1, 0)
@@ -155,12 +142,7 @@ def test_any_name_works_in_any_role(tmp_path, name):
 
 
 def test_slices_of_other_types():
-    columns = {
-        "day": [date(2026, 1, 2)] * 2,
-        "flag": [True, None],
-        "big": [-(2**62), 2**62],
-        "x": [1.5, np.nan],
-    }
+    columns = {"day": [date(2026, 1, 2)] * 2, "flag": [True, None], "big": [-(2**62), 2**62], "x": [1.5, np.nan]}
     result = binary([0, 1], [0.1, 0.9], columns=columns, by=list(columns))
     assert set(result.confusion["slice"]) == {None, "2026-01-02", "true", str(2**62), str(-(2**62)), "1.5"}
 
@@ -182,9 +164,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 def test_pandas_buckets_periods_and_fixed_offsets(tmp_path):
     times = pd.to_datetime(["2026-01-01T01:00+05:30"] * 6)
-    frame = LOG.to_pandas().assign(
-        t=times, age=pd.cut([5, 5, 5, 15, 15, 15], [0, 10, 20]), wait=pd.Timedelta("90s")
-    )
+    frame = LOG.to_pandas().assign(t=times, age=pd.cut([5, 5, 5, 15, 15, 15], [0, 10, 20]), wait=pd.Timedelta("90s"))
     result = evaluate(frame.assign(month=pd.Period("2026-01")), by=["age", "month", "wait"])
     assert set(result.confusion["slice"]) == {None, "(0, 10]", "(10, 20]", "2026-01", "1m 30s"}
     frame.drop(columns="age").to_parquet(tmp_path / "log.parquet")

@@ -30,11 +30,10 @@ def publish(output, frame=SMALL, **keys):
 
 
 def test_without_output_nothing_is_left_on_disk(tmp_path):
-    script = "import evalcore, polars; kept = evalcore.evaluate(polars.DataFrame({'y': [0, 1], 's': [0, 1]}), label='y', models={'m': 's'})"
+    script = "import evalcore, polars; frame = polars.DataFrame({'y': [0, 1], 's': [0, 1]})"
+    script += "; kept = evalcore.evaluate(frame, label='y', models={'m': 's'})"
     script += "; import os, sys; assert not os.listdir() and 'prefect' not in sys.modules"
-    subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}, check=True
-    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)}, check=True)
 
 
 def test_views_show_the_latest_run_of_each_evaluation_and_survive_a_move(tmp_path):
@@ -45,10 +44,7 @@ def test_views_show_the_latest_run_of_each_evaluation_and_survive_a_move(tmp_pat
     connection = evalcore.connect(moved)
     assert sorted(
         connection.sql("select evaluation, model, value from metrics where metric = 'roc_auc'").fetchall()
-    ) == [
-        ("../b 'c'", "m", 0.75),
-        ("a", "m", 1),
-    ]
+    ) == [("../b 'c'", "m", 0.75), ("a", "m", 1)]
     assert connection.sql("select count(distinct run_id) from metrics_history").fetchall() == [(3,)]
     for table in SCHEMAS:
         stored = connection.sql(f"from {table}").pl()
@@ -65,9 +61,7 @@ def test_a_connection_keeps_its_snapshot_and_blocks_no_run(tmp_path):
     publish(tmp_path)
     connection = evalcore.connect(tmp_path)
     publish(tmp_path, SMALL[:2])
-    assert connection.sql(
-        "select sum(positives + negatives), max(rows_used) from tallies, runs"
-    ).fetchall() == [(4, 4)]
+    assert connection.sql("select sum(positives + negatives), max(rows_used) from tallies, runs").fetchall() == [(4, 4)]
 
 
 def test_no_results_or_a_later_format_is_explained(tmp_path):
@@ -93,13 +87,12 @@ def test_format_version_1_still_opens(tmp_path):
         "select p_value from comparisons where metric = 'roc_auc' and slice_by = 'all' and period is null"
     ) == approx(0.2207, abs=1e-4)
     assert one(
-        "with a as (from tallies where model = 'a' and slice_by = 'g' and periods = 1) select roc_auc from tally_auc('a')"
+        "with a as (from tallies where model = 'a' and slice_by = 'g' and periods = 1) "
+        "select roc_auc from tally_auc('a')"
     ) == approx(8 / 9)
     assert all(one(f"select count(*) from {table}") for table in SCHEMAS)
     gate = {"metric": "roc_auc", "against": "last_passed", "min": -1}
-    assert publish(folder, name="paired", models={"a": "s"}, gates=gate).gates["reference"].item() == approx(
-        8 / 9
-    )
+    assert publish(folder, name="paired", models={"a": "s"}, gates=gate).gates["reference"].item() == approx(8 / 9)
 
 
 @pytest.fixture(scope="module")
@@ -107,11 +100,7 @@ def sliced(tmp_path_factory):
     generator, size = np.random.default_rng(0), 1_200_000
     y = generator.random(size) < 0.2
     frame = pl.DataFrame(
-        {
-            "y": y,
-            "s": 1 / (1 + np.exp(1 - generator.standard_normal(size) - y)),
-            "day": generator.integers(0, 3, size),
-        }
+        {"y": y, "s": 1 / (1 + np.exp(1 - generator.standard_normal(size) - y)), "day": generator.integers(0, 3, size)}
     )
     frame = frame.with_columns(
         day=date(2026, 1, 1) + pl.duration(days="day"), country=generator.choice(["JP", "KR", "US"], size)
@@ -134,11 +123,7 @@ def test_macros_answer_for_a_union_of_slices_and_periods(sliced):
     for requested, is_honoured in ((0.5, True), (0.3, False)):
         counts = ask(connection, f"tally_confusion('picked', {requested})").row(0, named=True)
         above = rows.filter(pl.col("s") >= counts["threshold"])["y"]
-        assert (counts["tp"], counts["fp"], counts["is_as_requested"]) == (
-            above.sum(),
-            (~above).sum(),
-            is_honoured,
-        )
+        assert (counts["tp"], counts["fp"], counts["is_as_requested"]) == (above.sum(), (~above).sum(), is_honoured)
         assert counts["threshold"] == approx(requested, abs=3e-4)
 
 
@@ -150,9 +135,7 @@ def test_macros_answer_for_a_union_of_slices_and_periods(sliced):
         ("model = 'm' and slice = 'JP'", "twice, by period and for all time"),
     ],
 )
-@pytest.mark.parametrize(
-    "question", ["tally_auc('picked')", "tally_roc('picked')", "tally_confusion('picked', 0.5)"]
-)
+@pytest.mark.parametrize("question", ["tally_auc('picked')", "tally_roc('picked')", "tally_confusion('picked', 0.5)"])
 def test_macros_refuse_an_unsound_selection(sliced, question, where, message):
     with pytest.raises(duckdb.Error, match=message):
         ask(sliced[1], question, where)
@@ -162,7 +145,8 @@ WRITER = """
 import sys, evalcore, evalcore.pipeline
 evalcore.pipeline._add_pictures = lambda result, folder: (folder / "last").touch()
 while True:
-    print(evalcore.evaluate(sys.argv[1], label="y", models={"m": "s"}, output=sys.argv[2], name=sys.argv[3]).run["run_id"], flush=True)
+    result = evalcore.evaluate(sys.argv[1], label="y", models={"m": "s"}, output=sys.argv[2], name=sys.argv[3])
+    print(result.run["run_id"], flush=True)
 """
 
 
@@ -172,9 +156,7 @@ def assert_only_whole_runs(output):
         "select run_id, count(metric) from runs_history left join metrics_history using (run_id) group by all"
     ).fetchall()
     assert {count for _, count in counts} == {15}
-    assert connection.sql("select distinct sum(count) from confusion_history group by run_id").fetchall() == [
-        (4,)
-    ]
+    assert connection.sql("select distinct sum(count) from confusion_history group by run_id").fetchall() == [(4,)]
     return {run_id for run_id, _ in counts}
 
 
@@ -193,9 +175,7 @@ def test_killed_writers_leave_no_partial_run_and_lose_no_finished_one(tmp_path):
                 assert_only_whole_runs(output)
                 # Every other kill waits for the short stretch in which a run is being written.
                 time.sleep(max(0, moment - time.monotonic()))
-                while (
-                    number % 2 and not any(output.glob("*/.staging/run/*")) and time.monotonic() < moment + 1
-                ):
+                while number % 2 and not any(output.glob("*/.staging/run/*")) and time.monotonic() < moment + 1:
                     pass
                 assert writer.poll() is None
                 writer.kill()
@@ -215,16 +195,7 @@ def test_a_full_disk_leaves_earlier_runs_whole(tmp_path, cli, room):
     """A limit on file size makes the system refuse writes, as a full disk does, at an earlier or later file."""
     SMALL.write_parquet(tmp_path / "log.parquet")
     earlier = publish(tmp_path / "out")
-    arguments = [
-        "evaluate",
-        tmp_path / "log.parquet",
-        "--label",
-        "y",
-        "--score",
-        "s",
-        "--output",
-        tmp_path / "out",
-    ]
+    arguments = ["evaluate", tmp_path / "log.parquet", "--label", "y", "--score", "s", "--output", tmp_path / "out"]
     done = cli(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
     assert done.returncode == 3 and "The disk is full" in done.stderr and "Traceback" not in done.stderr
     assert assert_only_whole_runs(tmp_path / "out") == {earlier.run["run_id"]}

@@ -41,9 +41,7 @@ FORMS = {
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "quoted decimal commas": 'y,s,g\n1,"0,9",NA\n0,"0,25",NA\n1,"0,125",café\n0,"0,5",café\n',
     "labels as floats": CLEAN.replace("\n1,", "\n1.0,", 1).replace("\n0,", "\n0.0,"),
-    "notes over two lines": CLEAN.replace("g\n", "g,note\n")
-    .replace("NA\n", 'NA,"a,\nb"\n')
-    .replace("é\n", "é,\n"),
+    "notes over two lines": CLEAN.replace("g\n", "g,note\n").replace("NA\n", 'NA,"a,\nb"\n').replace("é\n", "é,\n"),
 }
 
 
@@ -57,11 +55,7 @@ def test_same_result_as_a_clean_file(evaluate, form):
 
 @pytest.mark.parametrize(
     ("suffix", "compress"),
-    [
-        ("gz", gzip.compress),
-        ("bz2", bz2.compress),
-        ("zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
-    ],
+    [("gz", gzip.compress), ("bz2", bz2.compress), ("zst", lambda data: pa.compress(data, "zstd", asbytes=True))],
 )
 def test_compressed(evaluate, suffix, compress):
     assert_same_results(evaluate(compress(CLEAN.encode()), f"log.csv.{suffix}"), evaluate(CLEAN))
@@ -91,9 +85,7 @@ def test_labels_keep_their_spelling(evaluate):
     labels = ["007", "7", "NA", "1.1", "1.10", "true"]
     lines = "".join(f"{label},{label},a\n" for label in [*labels, "TRUE", "True", "7.0"])
     result = evaluate("y,p,g\n" + lines, models={"m": {"prediction": "p"}})
-    assert {actual: n for (actual, _), n in cells(result).items()} == dict(
-        zip(labels, [1, 2, 1, 1, 1, 3], strict=True)
-    )
+    assert {actual: n for (actual, _), n in cells(result).items()} == dict(zip(labels, [1, 2, 1, 1, 1, 3], strict=True))
 
 
 def test_a_late_fraction_is_not_rounded(evaluate):
@@ -126,18 +118,11 @@ def test_expressions_see_numbers_dates_and_codes(evaluate):
 
 def test_json_lines_with_a_late_key_and_late_fractions(evaluate):
     content = '{"s": 1, "g": "a"}\n' * 500 + '{"y": 1, "s": 0.7, "g": "a"}\n\n{"y": 0, "s": 0.6, "g": "a"}\n'
-    for result in (
-        evaluate(content, "log[1].jsonl"),
-        evaluate(gzip.compress(content.encode()), "log.jsonl.gz"),
-    ):
+    for result in (evaluate(content, "log[1].jsonl"), evaluate(gzip.compress(content.encode()), "log.jsonl.gz")):
         assert (value(result, "roc_auc"), result.run["rows_no_label"]) == (1, 500)
 
 
-SCORES = [
-    [0, 0.7, 0.2, 0.1, 0.2, 0.5, 0.3],
-    [1, 0.1, 0.8, 0.1, 0.3, 0.4, 0.3],
-    [2, 0.3, 0.3, 0.4, 0.1, 0.1, 0.8],
-]
+SCORES = [[0, 0.7, 0.2, 0.1, 0.2, 0.5, 0.3], [1, 0.1, 0.8, 0.1, 0.3, 0.4, 0.3], [2, 0.3, 0.3, 0.4, 0.1, 0.1, 0.8]]
 HEADERS = {
     "one row": [["GT", "M1_C1", "M1_C2", "M1_C3", "M2_C1", "M2_C2", "M2_C3"]],
     "truth above": [["GT", "M1", "", "", "M2", "", ""], ["", "C1", "C2", "C3", "C1", "C2", "C3"]],
@@ -218,9 +203,7 @@ def test_a_columns_type_follows_its_use(evaluate, where):
 
 
 def test_other_programs_spellings(evaluate):
-    content = (
-        'y, s, g\n1.000000000000000000e+00, True, "cafe\u0301"\n0.000, FALSE, café\n1, 1, True\n0, 0, true\n'
-    )
+    content = 'y, s, g\n1.000000000000000000e+00, True, "cafe\u0301"\n0.000, FALSE, café\n1, 1, True\n0, 0, true\n'
     assert evaluate(content).confusion.select("slice", "actual", "predicted").rows()[2:] == [
         (name, label, label) for name in ("café", "true") for label in "01"
     ]
@@ -247,6 +230,4 @@ def test_hidden_sheets_are_passed_over_and_merged_cells_fill_their_rows(tmp_path
         for number, row in enumerate([["y", "s", "g"], [1, 0.9], [0, 0.1]]):
             sheet.write_row(number, 0, row)
         sheet.merge_range(1, 2, 2, 2, "both")
-    assert (
-        value(evalcore.evaluate(tmp_path, label="y", models={"m": "s"}, by="g"), "roc_auc", slice="both") == 1
-    )
+    assert value(evalcore.evaluate(tmp_path, label="y", models={"m": "s"}, by="g"), "roc_auc", slice="both") == 1

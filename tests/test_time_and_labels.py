@@ -19,16 +19,10 @@ pytestmark = pytest.mark.usefixtures("no_pictures")
 
 def test_periods_and_windows_equal_a_rescan():
     random = np.random.default_rng(0)
-    day, y, g = (
-        random.choice([0, 1, 2, 5, 6, 20], 900),
-        random.integers(0, 3, 900),
-        random.integers(0, 2, 900),
-    )
+    day, y, g = (random.choice([0, 1, 2, 5, 6, 20], 900), random.integers(0, 3, 900), random.integers(0, 2, 900))
     scores = random.dirichlet([1] * 3, 900)
     start = datetime(2026, 12, 29)
-    frame = pl.DataFrame(
-        {"y": y, "p": scores, "g": g, "t": [start + timedelta(int(d), hours=5) for d in day]}
-    )
+    frame = pl.DataFrame({"y": y, "p": scores, "g": g, "t": [start + timedelta(int(d), hours=5) for d in day]})
     result = evalcore.evaluate(
         frame, label="y", classes=[0, 1, 2], models={"m": {"scores": "p"}}, by="g", time="t", windows=[3, 7]
     )
@@ -36,11 +30,7 @@ def test_periods_and_windows_equal_a_rescan():
     assert rows.height == 6 * 3 * 3
     for found in rows.iter_rows(named=True):
         last = (found["period"] - start).days
-        chosen = (
-            (day <= last)
-            & (day > last - found["periods"])
-            & (found["slice"] is None or g == int(found["slice"]))
-        )
+        chosen = (day <= last) & (day > last - found["periods"]) & (found["slice"] is None or g == int(found["slice"]))
         assert (found["value"], found["support"]) == approx(
             (roc_auc_score(y[chosen], scores[chosen], multi_class="ovo"), chosen.sum())
         )
@@ -48,9 +38,7 @@ def test_periods_and_windows_equal_a_rescan():
 
 def periods(times, **keys):
     result = binary([1] * len(times), [0.9] * len(times), columns={"t": times}, time="t", **keys)
-    return [
-        (str(start), n) for start, n in result.confusion.filter(periods=1).select("period", "count").rows()
-    ]
+    return [(str(start), n) for start, n in result.confusion.filter(periods=1).select("period", "count").rows()]
 
 
 @pytest.mark.parametrize(
@@ -90,9 +78,7 @@ def test_an_ambiguous_or_missing_time_is_refused():
 
 def test_date_partitions_whatever_the_machines_zone(tmp_path, cli):
     for day in ("2026-01-01", "2026-01-02"):
-        pl.DataFrame({"y": [1], "s": [0.9]}).write_parquet(
-            tmp_path / "log" / f"dt={day}" / "0.parquet", mkdir=True
-        )
+        pl.DataFrame({"y": [1], "s": [0.9]}).write_parquet(tmp_path / "log" / f"dt={day}" / "0.parquet", mkdir=True)
     env = os.environ | {"TZ": "America/Los_Angeles"}
     cli(
         "evaluate",
@@ -108,12 +94,7 @@ def test_date_partitions_whatever_the_machines_zone(tmp_path, cli):
         env=env,
     )
     printed = cli(
-        "query",
-        tmp_path / "out",
-        "select period from confusion where periods = 1",
-        "--format",
-        "csv",
-        env=env,
+        "query", tmp_path / "out", "select period from confusion where periods = 1", "--format", "csv", env=env
     )
     assert printed.stdout.split("\n")[1:3] == ["2026-01-01 00:00:00", "2026-01-02 00:00:00"]
 
@@ -128,12 +109,7 @@ def with_labels(tmp_path):
         (tmp_path / "labels.csv").write_text("id,y\n" + "\n".join(lines))
         labels = {"source": tmp_path / "labels.csv", "on": ["id"]} | labels
         return evalcore.evaluate(
-            tmp_path / "log[1]",
-            label="y",
-            models={"m": "s"},
-            time="day",
-            labels=labels,
-            output=tmp_path / "out[1]",
+            tmp_path / "log[1]", label="y", models={"m": "s"}, time="day", labels=labels, output=tmp_path / "out[1]"
         )
 
     return run

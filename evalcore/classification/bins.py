@@ -110,9 +110,7 @@ class Bins:
             closed = np.searchsorted(np.sort(ends[shifts == shift]), edges, "right")
             finest[(opened > closed) & (finest > shift)] = shift
         changes = np.append(True, finest[1:] != finest[:-1])
-        return replace(
-            self, zone_starts=tuple(edges[changes].tolist()), zone_shifts=tuple(finest[changes].tolist())
-        )
+        return replace(self, zone_starts=tuple(edges[changes].tolist()), zone_shifts=tuple(finest[changes].tolist()))
 
 
 def _ordinals(scores: Floats) -> NDArray[np.uint64]:

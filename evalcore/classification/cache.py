@@ -9,18 +9,21 @@ import io
 import json
 import uuid
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from evalcore.classification.bins import Bins
+from evalcore.classification.merge import Merged
+from evalcore.classification.plan import Plan
 from evalcore.classification.tally import Tally, TallyJob
-from evalcore.sources import Piece
 
 TALLY_LAYOUT = 1
 """Raise this when the content or meaning of a tally changes. Older entries are then rebuilt."""
+DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile)
 
 
 def digest(*parts: object) -> str:
@@ -34,78 +37,107 @@ class Entry:
     """Of its pieces. None for a piece that no later run may rely on."""
     bins: list[Bins]
 
-    def is_whole(self) -> bool:
+    def serves(self, bins: Sequence[Bins]) -> bool:
+        """Whether it is fine enough, and undamaged."""
         try:
             with zipfile.ZipFile(self.path) as archive:
-                return archive.testzip() is None
+                return all(map(Bins.covers, self.bins, bins)) and archive.testzip() is None
         except DAMAGE:
             return False
 
-    def tallies(self) -> Iterator[Tally]:
-        with zipfile.ZipFile(self.path) as archive:
 
-            def read(name: str) -> pl.DataFrame:
-                return pl.read_ipc_stream(archive.read(name))
+class Share(NamedTuple):
+    """What a run takes from an entry."""
 
-            for batch, models in enumerate(json.loads(archive.read("index.json"))["batches"]):
-                cells, outcomes, left_out = (read(f"{batch}/{name}") for name in Tally._fields[:3])
-                scores = ((model, read(f"{batch}/scores/{part}")) for part, model in enumerate(models))
-                yield Tally(cells, outcomes, left_out, scores)
+    path: Path
+    pieces: list[int] | None = None
 
-
-DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile)
+    def add_to(self, merged: Merged) -> None:
+        for tally in read_tallies(self.path):
+            merged.add(tally, self.pieces)
 
 
-@dataclass(frozen=True)
-class SaveJob:
+class SaveJob(NamedTuple):
     job: TallyJob
     folder: Path
 
 
+class MergeJob(NamedTuple):
+    shares: Sequence[Share]
+    plan: Plan
+    bins: Sequence[Bins]
+    folder: Path
+
+
 def tally_chunk(work: SaveJob) -> Path:
-    """Tally a chunk into a new entry. It appears under its name only once it is complete."""
-    job = work.job
-    path = work.folder / f"{uuid.uuid4().hex}.zip"
+    def fingerprints() -> list[str | None]:
+        return [
+            piece.fingerprint if piece.file.stamp and not piece.file.has_changed() else None
+            for piece in work.job.pieces
+        ]
+
+    return write_entry(_new_name(work.folder), work.job.tallies(), work.job.bins, fingerprints)
+
+
+def merge_tallies(work: MergeJob) -> Share:
+    merged = Merged(work.plan, work.bins)
+    for share in work.shares:
+        share.add_to(merged)
+    return Share(write_entry(_new_name(work.folder), [merged.as_tally()], work.bins, list))
+
+
+def write_entry(
+    path: Path, tallies: Iterable[Tally], bins: Sequence[Bins | None], fingerprints: Callable[[], list[str | None]]
+) -> Path:
+    """The entry appears only once it is complete. `fingerprints` is asked after the tallies are made."""
     unfinished = path.with_suffix(".part")
     try:
         with zipfile.ZipFile(unfinished, "w") as archive:
-            batches = [_write_tally(archive, str(batch), tally) for batch, tally in enumerate(job.tallies())]
             index = {
-                "batches": batches,
-                "bins": [asdict(bins) for bins in job.bins if bins],
-                "fingerprints": [
-                    piece.fingerprint if piece.file.stamp and not piece.file.has_changed() else None
-                    for piece in job.pieces
-                ],
+                "batches": [_write_tally(archive, str(batch), tally) for batch, tally in enumerate(tallies)],
+                "bins": [asdict(model_bins) for model_bins in bins if model_bins],
+                "fingerprints": fingerprints(),
             }
             archive.writestr("index.json", json.dumps(index))
-        return unfinished.rename(path)
+        return unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
 
 
-def open_entry(path: Path) -> Entry:
+def read_tallies(path: Path) -> Iterator[Tally]:
     with zipfile.ZipFile(path) as archive:
-        index = json.loads(archive.read("index.json"))
+
+        def read(name: str) -> pl.DataFrame:
+            return pl.read_ipc_stream(archive.read(name))
+
+        for batch, models in enumerate(json.loads(archive.read("index.json"))["batches"]):
+            cells, outcomes, left_out = (read(f"{batch}/{name}") for name in Tally._fields[:3])
+            scores = ((model, read(f"{batch}/scores/{part}")) for part, model in enumerate(models))
+            yield Tally(cells, outcomes, left_out, scores)
+
+
+def open_entry(path: Path) -> Entry | None:
+    """None if it is absent or damaged, in which case it gets rebuilt."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            index = json.loads(archive.read("index.json"))
+    except DAMAGE:
+        return None
     bins = [
-        Bins(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
+        Bins(tuple(fields["cuts"]), fields["bits"], tuple(fields["zone_starts"]), tuple(fields["zone_shifts"]))
         for fields in index["bins"]
     ]
     return Entry(path, index["fingerprints"], bins)
 
 
-def find_entries(folder: Path, pieces: Sequence[Piece]) -> list[Entry]:
-    """The entries that hold any of `pieces`, newest first. A damaged one is passed over, and so rebuilt."""
-    wanted = {piece.fingerprint for piece in pieces}
-    entries = []
-    for path in sorted(folder.glob("*.zip"), key=lambda path: path.stat().st_mtime_ns, reverse=True):
-        try:
-            entry = open_entry(path)
-        except DAMAGE:
-            continue
-        if wanted.intersection(entry.fingerprints):
-            entries.append(entry)
-    return entries
+def find_entries(folder: Path, fingerprints: set[str]) -> list[Entry]:
+    """The entries that hold any of these pieces, newest first."""
+    paths = sorted(folder.glob("*.zip"), key=lambda path: path.stat().st_mtime_ns, reverse=True)
+    return [entry for entry in map(open_entry, paths) if entry and fingerprints.intersection(entry.fingerprints)]
+
+
+def _new_name(folder: Path) -> Path:
+    return folder / f"{uuid.uuid4().hex}.zip"
 
 
 def _write_tally(archive: zipfile.ZipFile, batch: str, tally: Tally) -> list[int]:

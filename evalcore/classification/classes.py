@@ -36,19 +36,12 @@ def decide_classes(
     """`predictions` holds the values of each column of hard predictions, by the column's name."""
     declared = label_texts(spec.classes or plan.scored_classes)
     [positive] = label_texts([spec.positive]) if spec.positive else [""]
-    spellings = {
-        *labels,
-        *declared,
-        *(value for values in predictions.values() for value in values),
-        positive,
-    } - {""}
+    spellings = {*labels, *declared, *(value for values in predictions.values() for value in values), positive} - {""}
     canonical = {spelling: spelling for spelling in spellings} | _boolean_synonyms(spellings, labels)
     if not spec.classes:  # the classes came from a header, whose letter case is not to be relied on
         by_case = {label.casefold(): label for label in labels}
         canonical |= {
-            name: by_case[name.casefold()]
-            for name in set(declared) - set(labels)
-            if name.casefold() in by_case
+            name: by_case[name.casefold()] for name in set(declared) - set(labels) if name.casefold() in by_case
         }
 
     declared = [canonical[name] for name in declared]
@@ -79,18 +72,14 @@ def decide_classes(
     numbers = {spelling: position[name] for spelling, name in canonical.items()}
     if not positive:
         return Classes(names, None, numbers)
-    return Classes(
-        names, position[positive], numbers | {ABOVE: position[positive], BELOW: 1 - position[positive]}
-    )
+    return Classes(names, position[positive], numbers | {ABOVE: position[positive], BELOW: 1 - position[positive]})
 
 
 def _boolean_synonyms(spellings: set[str], labels: Collection[str]) -> dict[str, str]:
     """Between files or columns, true may become 1. The label column's own style wins."""
     if not spellings <= {"false", "true", "0", "1"}:
         return {}
-    synonyms = (
-        {"0": "false", "1": "true"} if set(labels) <= {"false", "true"} else {"false": "0", "true": "1"}
-    )
+    synonyms = {"0": "false", "1": "true"} if set(labels) <= {"false", "true"} else {"false": "0", "true": "1"}
     return {spelling: name for spelling, name in synonyms.items() if spelling in spellings}
 
 
@@ -105,10 +94,7 @@ def _refuse_unknown(column: str, values: set[str], declared: list[str], spec: Cl
     if spec.classes:
         side, remedy = "`classes` lists", "Add what is missing to `classes`"
     else:
-        side, remedy = (
-            "the score columns are for",
-            "Set `classes` to the label of each score column, in order",
-        )
+        side, remedy = ("the score columns are for", "Set `classes` to the label of each score column, in order")
     raise EvalcoreError(
         f"The column {column!r} holds the unknown labels {listing(unknown)}, while {side} {listing(declared)}."
         f"{suggestion(unknown[0], declared) if spec.classes else ''} {remedy}, or leave these rows out with `where`."
@@ -151,7 +137,5 @@ def _binary_classes(names: list[str], positive: str | None, column: str) -> tupl
         )
     if len(names) == 1:
         both = {*names, positive}
-        names = list(
-            _usual_pair(both) or in_natural_order(both if len(both) == 2 else {positive, f"not {positive}"})
-        )
+        names = list(_usual_pair(both) or in_natural_order(both if len(both) == 2 else {positive, f"not {positive}"}))
     return names, positive

@@ -35,17 +35,14 @@ def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path |
     with ExitStack() as stack:
         engine = stack.enter_context(open_engine(spec.threads, spec.memory_limit))
         # Tasks in other processes leave their tallies on disk even when nothing may be kept.
-        scratch = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="evalcore-", dir=cache and _made(cache)))
-        )
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalcore-", dir=cache and _made(cache))))
         kept = _cache_folder(spec, plan, source, cache)
-        pieces, key_files = source.pieces(), []
+        pieces = source.pieces()
+        key_files: list[Path] = []
         if spec.labels:
-            labels = LabelJoin(
-                open_label_source(spec, spec.labels), spec.labels, spec.label, engine, runner, scratch
-            )
+            labels = LabelJoin(open_label_source(spec, spec.labels), spec.labels, spec.label, engine, runner, scratch)
             pieces, key_files = labels.join(pieces, source.reading, kept or scratch)
-        gatherer = Gatherer(pieces, source.reading, plan, runner, worker_count(spec), kept, scratch)
+        gatherer = Gatherer(pieces, source.reading, plan, runner, worker_count(spec), kept, scratch, bool(spec.cluster))
         merged, settled = _tally_until_accurate(spec, source, gatherer, engine)
         if spec.tolerance == 0:
             make_exact(settled, merged, gatherer)
@@ -100,11 +97,7 @@ def _tally_until_accurate(
 def _cache_folder(spec: ClassificationSpec, plan: Plan, source: Source, cache: Path | None) -> Path | None:
     """Where the tallies of this plan are kept, if they may be."""
     expressions = source.reading.expressions
-    if (
-        not cache
-        or (expressions and not expressions.is_repeatable)
-        or not any(file.stamp for file in source.files)
-    ):
+    if not cache or (expressions and not expressions.is_repeatable) or not any(file.stamp for file in source.files):
         return None
     unnamed = [model._replace(name="") for model in plan.models]
     reading = (spec.encoding, spec.sheet, spec.where, spec.derive, spec.labels and spec.labels.on)
@@ -123,9 +116,7 @@ def _rows_used(merged: Merged) -> int:
 
 def _classes(spec: ClassificationSpec, merged: Merged) -> Classes:
     predictions = {
-        merged.plan.columns[model.prediction].name: merged.outcomes.filter(model=number)["predicted"]
-        .unique()
-        .to_list()
+        merged.plan.columns[model.prediction].name: merged.outcomes.filter(model=number)["predicted"].unique().to_list()
         for number, model in enumerate(merged.plan.models)
         if model.prediction
     }
@@ -136,8 +127,5 @@ def _refuse_empty(merged: Merged, source: Source) -> None:
     if merged.cells.height:
         return
     counts = merged.left_out.group_by("reason").agg(pl.col("rows").sum()).sort("reason")
-    why = (
-        ", ".join(f"{rows:,} {LEFT_OUT_REASONS[reason]}" for reason, rows in counts.iter_rows())
-        or "it is empty"
-    )
+    why = ", ".join(f"{rows:,} {LEFT_OUT_REASONS[reason]}" for reason, rows in counts.iter_rows()) or "it is empty"
     raise EvalcoreError(f"There are no rows to evaluate in {source}: {why}. Check the source and the spec.")

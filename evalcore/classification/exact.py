@@ -12,10 +12,11 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from evalcore.classification.bin_pile import merge_bins
 from evalcore.classification.exact_terms import ExactSeries, Side, Stretch, measure
 from evalcore.classification.gathering import Gatherer
 from evalcore.classification.grouping import group_rows
-from evalcore.classification.merge import Merged, merge_bins, renumbered
+from evalcore.classification.merge import Merged, renumbered
 from evalcore.classification.scoring import MICRO, SCORES_PER_RANGE, Scored, Scorer
 from evalcore.classification.tally import Tally
 from evalcore.errors import InputChanged
@@ -35,9 +36,7 @@ def make_exact(settled: Sequence[tuple[Scorer, Scored]], merged: Merged, gathere
     known = merged.cells.height
 
     def add(tally: Tally) -> None:
-        numbers = (
-            merged.number(tally.cells.with_columns(is_wanted=True)) if tally.cells.height else pl.Series()
-        )
+        numbers = merged.number(tally.cells.with_columns(is_wanted=True)) if tally.cells.height else pl.Series()
         for model, rows in tally.scores:
             if model in sorts:
                 sorts[model].add(renumbered(rows, numbers))
@@ -55,9 +54,7 @@ class _ExternalSort:
         self.scratch = Scratch()
         self.ranges: defaultdict[int, list[Fetch]] = defaultdict(list)
         overall = pl.concat(scored.tables["tallies"].parts).filter(view=0)
-        bins = merge_bins(
-            overall.select("^(sub_)?bin$", "^score_m..$", rows=pl.col("positives") + pl.col("negatives"))
-        )
+        bins = merge_bins(overall.select("^(sub_)?bin$", "^score_m..$", rows=pl.col("positives") + pl.col("negatives")))
         size = SCORES_PER_RANGE // max(1, len(scorer.spec.by))
         ranges = bins.sort("score_min").group_by(pl.col("rows").cum_sum() // size).agg(pl.min("score_min"))
         self.boundaries = np.sort(ranges.collect()["score_min"].to_numpy())[1:]
@@ -91,19 +88,14 @@ class _ExternalSort:
         frames = [fetch() for fetch in self.ranges[number]]
         rows = pl.concat(frames, how="diagonal_relaxed").lazy()
         weight = [pl.col("weight").fill_null(1)] if any("weight" in frame for frame in frames) else []
-        scorer, found = self.scorer, []
+        scorer = self.scorer
+        found: list[tuple[int, Stretch]] = []
         for cells in scorer.views.members_as_read.partition_by("periods", "is_sliced"):
-            members = rows.join(cells.lazy(), "cell").with_columns(
-                positive=pl.col("actual") == scorer.scored_class
-            )
+            members = rows.join(cells.lazy(), "cell").with_columns(positive=pl.col("actual") == scorer.scored_class)
             if scorer.classes.positive is None:
                 found += self._stretches(
                     members.select(
-                        "score",
-                        "positive",
-                        "balance",
-                        *weight,
-                        series=scorer.series_number(scorer.scored_class),
+                        "score", "positive", "balance", *weight, series=scorer.series_number(scorer.scored_class)
                     )
                 )
             pooled = scorer.classes.positive if scorer.classes.positive is not None else MICRO
@@ -117,25 +109,17 @@ class _ExternalSort:
         if rows.is_empty():
             return
         order, edges = group_rows([rows["series"], rows["positive"]])
-        values = {
-            name: rows[name].to_numpy().take(order) for name in ("score", "weight", "balance") if name in rows
-        }
+        values = {name: rows[name].to_numpy().take(order) for name in ("score", "weight", "balance") if name in rows}
         spans: defaultdict[int, list[slice]] = defaultdict(lambda: [slice(0), slice(0)])
         keys = rows.select("series", "positive")[order[edges[:-1]]].iter_rows()
         for (number, is_positive), (start, end) in zip(keys, pairwise(edges.tolist()), strict=True):
             spans[number][is_positive] = slice(start, end)
         scores, weights = values["score"], values.get("weight")
         for number, sides in spans.items():
-            negatives, positives = (
-                Side(scores[side], None if weights is None else weights[side]) for side in sides
-            )
+            negatives, positives = (Side(scores[side], None if weights is None else weights[side]) for side in sides)
             balanced = None
             if "balance" in values:
                 balanced = Side(
-                    scores[sides[0]],
-                    values["balance"][sides[0]] * (1 if weights is None else weights[sides[0]]),
+                    scores[sides[0]], values["balance"][sides[0]] * (1 if weights is None else weights[sides[0]])
                 )
-            yield (
-                number,
-                measure(positives, negatives, balanced, probabilities=self.scorer.extent.are_probabilities),
-            )
+            yield (number, measure(positives, negatives, balanced, probabilities=self.scorer.extent.are_probabilities))

@@ -126,9 +126,7 @@ class ExactSeries:
         auc = min(self.wins / (self.tp * self.fp), 1) if has_both else None
         return {
             "auc": auc,
-            "ovo": min(self.balanced_wins / (self.tp * self.balanced), 1)
-            if has_both and self.balanced
-            else auc,
+            "ovo": min(self.balanced_wins / (self.tp * self.balanced), 1) if has_both and self.balanced else auc,
             "average_precision": min(self.precisions / self.tp, 1) if self.tp else None,
             "ks": min(self.gap, 1) if has_both else None,
             "positive_log_loss": self.losses[0] / total,

@@ -1,17 +1,22 @@
 """Getting the whole input's tally: from the cache where it can be, and by reading where it must."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from evalcore.classification import cache
 from evalcore.classification.bins import Bins
-from evalcore.classification.cache import Entry, SaveJob, find_entries, open_entry, tally_chunk
+from evalcore.classification.cache import MergeJob, SaveJob, Share
 from evalcore.classification.merge import Merged
 from evalcore.classification.plan import Plan
 from evalcore.classification.tally import Tally, TallyJob
 from evalcore.runner import Runner, ThreadRunner
 from evalcore.sources import Piece, Reading, pack_chunks
+
+FAN_IN = 8
+"""How many entries are worth a sum of their own."""
+TOTAL = "total.sum"
 
 
 @dataclass
@@ -21,17 +26,18 @@ class Gatherer:
     plan: Plan
     runner: Runner
     workers: int
-    cache: Path | None
+    kept: Path | None
     """Where tallies are kept for later runs."""
     scratch: Path
     """Where tasks in other processes leave what is not to be kept."""
+    merges_in_tasks: bool
     files_read: set[int] = field(default_factory=set)
     entries_used: list[Path] = field(default_factory=list)
     passes: int = 0
 
     def remembered_bins(self, guesses: Sequence[Bins]) -> list[Bins]:
         """The bins that the last run ended up reading on, which this one will most likely need too."""
-        entries = find_entries(self.cache, self.pieces) if self.cache else []
+        entries = cache.find_entries(self.kept, set(self._by_fingerprint)) if self.kept else []
         if not entries:
             return list(guesses)
         pairs = zip(entries[0].bins, guesses, strict=True)
@@ -39,70 +45,90 @@ class Gatherer:
 
     def gather(self, bins: Sequence[Bins]) -> Merged:
         merged = Merged(self.plan, bins)
-        self.entries_used = []
-        unread = self._add_cached(merged, self.cache) if self.cache else self.pieces
-        self.entries_used += self._read(unread, bins, merged.add, self.cache)
+        if self.runner.shares_memory and not self.kept:
+            self._read_directly(bins, merged.add)
+        else:
+            cached, unread = self._take_cached(bins)
+            fresh: Iterable[Share] = map(Share, self._read_to_disk(unread, bins, self.kept))
+            if self.merges_in_tasks:
+                cached, fresh = self._reduced([*cached, *fresh], bins), []
+            list(ThreadRunner(self.workers).map(lambda share: share.add_to(merged), cached))
+            for share in fresh:
+                share.add_to(merged)
+            self._keep_total(merged)
         merged.finish()
         return merged
 
     def read_raw_scores(self, consume: Callable[[Tally], None]) -> None:
-        self._read(self.pieces, [None] * len(self.plan.models), consume, None)
-
-    def _read(
-        self,
-        pieces: Sequence[Piece],
-        bins: Sequence[Bins | None],
-        consume: Callable[[Tally], None],
-        cache: Path | None,
-    ) -> list[Path]:
-        """Pass each tally of `pieces` to `consume`, from any thread, and return the entries added to `cache`."""
-        self.count_pass(pieces)
-        jobs = [
-            TallyJob(chunk, self.reading, self.plan, bins, keeps_pieces_apart=cache is not None)
-            for chunk in pack_chunks(pieces, self.workers)
-        ]
-        if self.runner.shares_memory and not cache:
-            list(self.runner.map(lambda job: deque(map(consume, job.tallies()), maxlen=0), jobs))
-            return []
-        kept = []
-        for path in self.runner.map(tally_chunk, [SaveJob(job, cache or self.scratch) for job in jobs]):
-            for tally in open_entry(path).tallies():
+        no_bins = [None] * len(self.plan.models)
+        if self.runner.shares_memory:
+            self._read_directly(no_bins, consume)
+            return
+        for path in self._read_to_disk(self.pieces, no_bins, None):
+            for tally in cache.read_tallies(path):
                 consume(tally)
-            if cache:
-                kept.append(path)
-            else:
-                path.unlink()
-        return kept
+            path.unlink()
 
-    def count_pass(self, pieces: Sequence[Piece]) -> None:
+    def start_pass(self, pieces: Sequence[Piece]) -> list[list[Piece]]:
+        """Count `pieces` as read, and return them in chunks."""
         self.files_read |= {id(piece.file) for piece in pieces}
         self.passes += bool(pieces)
+        return pack_chunks(pieces, self.workers)
 
-    def _add_cached(self, merged: Merged, folder: Path) -> list[Piece]:
-        """Add what the cache holds on fine enough bins, and return the pieces that it does not."""
-        unread = {
-            piece.fingerprint if piece.file.stamp else number: piece
-            for number, piece in enumerate(self.pieces)
-        }
-        entries = [
-            entry
-            for entry in find_entries(folder, self.pieces)
-            if all(map(Bins.covers, entry.bins, merged.bins))
-        ]
-        threads = ThreadRunner(self.workers)
-        chosen: list[tuple[Entry, list[int]]] = []
-        for entry, is_whole in zip(entries, threads.map(Entry.is_whole, entries), strict=True):
-            held = [
-                number
-                for number, key in enumerate(entry.fingerprints)
-                if is_whole and unread.pop(key or "", None)
-            ]
-            if held:
-                chosen.append((entry, held))
-        list(threads.map(lambda choice: self._add_entry(merged, *choice), chosen))
-        return list(unread.values())
+    @cached_property
+    def _by_fingerprint(self) -> dict[str, Piece]:
+        return {piece.fingerprint: piece for piece in self.pieces if piece.file.stamp}
 
-    def _add_entry(self, merged: Merged, entry: Entry, pieces: list[int]) -> None:
-        self.entries_used.append(entry.path)
-        for tally in entry.tallies():
-            merged.add(tally, pieces)
+    def _read_directly(self, bins: Sequence[Bins | None], consume: Callable[[Tally], None]) -> None:
+        def read(chunk: list[Piece]) -> None:
+            for tally in TallyJob(chunk, self.reading, self.plan, bins).tallies():
+                consume(tally)
+
+        list(self.runner.map(read, self.start_pass(self.pieces)))
+
+    def _read_to_disk(self, pieces: Sequence[Piece], bins: Sequence[Bins | None], kept: Path | None) -> Iterator[Path]:
+        jobs = [TallyJob(chunk, self.reading, self.plan, bins, bool(kept)) for chunk in self.start_pass(pieces)]
+        for path in self.runner.map(cache.tally_chunk, [SaveJob(job, kept or self.scratch) for job in jobs]):
+            self.entries_used += [path] if kept else []
+            yield path
+
+    def _take_cached(self, bins: Sequence[Bins]) -> tuple[list[Share], Sequence[Piece]]:
+        """What the cache holds on fine enough bins, and the pieces that it does not."""
+        if not self.kept:
+            return [], self.pieces
+        unread, shares = dict(self._by_fingerprint), []
+        total = cache.open_entry(self.kept / TOTAL)
+        summed = set(total.fingerprints if total else ())
+        if total and summed <= unread.keys() and total.serves(bins):
+            shares.append(Share(total.path))
+        else:
+            summed = set()
+        self.entries_used = [self.kept / TOTAL]
+        for entry in cache.find_entries(self.kept, set(unread)):
+            held = {key: number for number, key in enumerate(entry.fingerprints) if key in unread}
+            needed = [number for key, number in held.items() if key not in summed]
+            if held and (not needed or entry.serves(bins)):
+                self.entries_used.append(entry.path)
+                shares += [Share(entry.path, needed)] if needed else []
+                for key in held:
+                    del unread[str(key)]
+        left = (piece for key, piece in unread.items() if key not in summed)
+        return shares, [*left, *(piece for piece in self.pieces if not piece.file.stamp)]
+
+    def _reduced(self, shares: list[Share], bins: Sequence[Bins]) -> list[Share]:
+        """Merge as a tree, so that this process's share of the work does not grow with the input."""
+        while len(shares) > FAN_IN:
+            groups = (shares[first : first + FAN_IN] for first in range(0, len(shares), FAN_IN))
+            jobs = [MergeJob(group, self.plan, bins, self.scratch) for group in groups]
+            shares = list(self.runner.map(cache.merge_tallies, jobs))
+        return shares
+
+    def _keep_total(self, merged: Merged) -> None:
+        """Keep the sum too, so that a log that only grows costs two entries a night however long it is.
+
+        By period, the sum would be as large as its parts.
+        """
+        if not self.kept or not self.passes or len(self.entries_used) <= FAN_IN or "period" in self.plan.columns:
+            return
+        if all(piece.file.stamp and not piece.file.has_changed() for piece in self.pieces):
+            cache.write_entry(self.kept / TOTAL, [merged.as_tally()], merged.bins, lambda: list(self._by_fingerprint))

@@ -31,7 +31,7 @@ def group_rows(keys: Sequence[pl.Series]) -> Groups:
         members = [rows for code in range(span) if len(rows := np.flatnonzero(codes == code))]
         return Groups(np.concatenate(members), np.cumsum([0, *map(len, members)]))
     row_bits = (len(codes) - 1).bit_length()
-    packed = codes.astype(np.uint32 if span << row_bits <= 1 << 32 else np.uint64)
+    packed: NDArray[Any] = codes.astype(np.uint32 if span << row_bits <= 1 << 32 else np.uint64)
     packed <<= row_bits
     packed |= np.arange(len(codes), dtype=packed.dtype)
     packed.sort()
@@ -56,9 +56,7 @@ def _codes(key: pl.Series) -> tuple[NDArray[Any], int]:
             return values.astype(_narrowest(span)) - low.astype(_narrowest(span)), span
     distinct = physical.unique()
     numbers = pl.int_range(len(distinct), dtype=pl.UInt32, eager=True)
-    return physical.replace_strict(distinct, numbers).to_numpy().astype(_narrowest(len(distinct))), len(
-        distinct
-    )
+    return physical.replace_strict(distinct, numbers).to_numpy().astype(_narrowest(len(distinct))), len(distinct)
 
 
 def _narrowest(span: int) -> type[np.unsignedinteger[Any]]:

@@ -41,9 +41,7 @@ def copy_keys(job: KeysJob) -> Path:
     unfinished = job.folder / f"{uuid.uuid4().hex}.part"
     schema = pl.DataFrame(schema={"key": pl.String, "value": pl.String}).to_arrow().schema
     try:
-        with parquet.ParquetWriter(
-            unfinished, schema, compression="zstd", use_dictionary=["value"]
-        ) as writer:
+        with parquet.ParquetWriter(unfinished, schema, compression="zstd", use_dictionary=["value"]) as writer:
             for block in job.reading.blocks(job.piece, job.columns):
                 writer.write_table(rows(block.frame).to_arrow())
         is_reusable = job.piece.file.stamp and not job.piece.file.has_changed()
@@ -68,15 +66,9 @@ class LabelJoin:
         self._refuse_repeats(labels)
         key_files = self._copy_keys(pieces, reading, kept)
         joined = self.scratch / "labelled.parquet"
-        self.engine.register(
-            pieces=pl.DataFrame({"file": [file.name for file in key_files]}).with_row_index("piece")
-        )
+        self.engine.register(pieces=pl.DataFrame({"file": [file.name for file in key_files]}).with_row_index("piece"))
         self.engine.execute(
-            "labels/join",
-            keys=_as_patterns(key_files),
-            labels=labels,
-            missing=self.table.missing,
-            joined=str(joined),
+            "labels/join", keys=_as_patterns(key_files), labels=labels, missing=self.table.missing, joined=str(joined)
         )
         digests = self.engine.query("labels/digests", joined=glob.escape(str(joined)))
         if not digests["has_matches"].any():
@@ -85,18 +77,13 @@ class LabelJoin:
         attached, first_row = [], 0
         for number, piece in enumerate(pieces):
             rows, digest = found.get(number, (0, 0))
-            attached.append(
-                piece._replace(joined=JoinedColumn("label", self.table.on, joined, first_row, digest))
-            )
+            attached.append(piece._replace(joined=JoinedColumn("label", self.table.on, joined, first_row, digest)))
             first_row += rows
         return attached, key_files
 
     def _copy_labels(self) -> list[Path]:
         columns = key_columns(self.table.on) | {"label": Column(self.label, Kind.KEY)}
-        jobs = [
-            KeysJob(piece, self.source.reading, columns, self.scratch / "labels")
-            for piece in self.source.pieces()
-        ]
+        jobs = [KeysJob(piece, self.source.reading, columns, self.scratch / "labels") for piece in self.source.pieces()]
         (self.scratch / "labels").mkdir()
         return list(self.runner.map(copy_keys, jobs))
 

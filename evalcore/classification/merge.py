@@ -8,22 +8,13 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from evalcore.classification.bin_pile import BinPile
 from evalcore.classification.bins import Bins
 from evalcore.classification.outcomes import OUTCOME_SUMS
 from evalcore.classification.plan import Plan
 from evalcore.classification.tally import CELL_KEYS, MOST_CLASSES, Tally
 from evalcore.slices import MOST_SLICES, refuse_too_many
 from evalcore.spill import Pile
-
-
-def merge_bins(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
-    """One row for each bin within `keys`: the score range widens, and all else adds up."""
-    grouped = [*keys, *(name for name in ("bin", "sub_bin") if name in rows.collect_schema())]
-    return rows.group_by(grouped).agg(
-        pl.col("score_min").min(),
-        pl.col("score_max").max(),
-        pl.exclude(*grouped, "score_min", "score_max").sum(),
-    )
 
 
 def with_running_totals(tally: pl.DataFrame) -> pl.DataFrame:
@@ -67,7 +58,7 @@ class Merged:
     def __init__(self, plan: Plan, bins: Sequence[Bins]) -> None:
         self.plan, self.bins = plan, bins
         self.cells = pl.DataFrame()
-        self.scores = [self._new_pile() for _ in plan.models]
+        self.scores = [BinPile(self._series_of) for _ in plan.models]
         self.extents = [Extent() for _ in plan.models]
         self._outcomes = Pile(
             lambda rows: rows.group_by("model", "cell", "predicted").agg(pl.col(OUTCOME_SUMS).sum()),
@@ -91,6 +82,15 @@ class Merged:
                 with self._lock:
                     self.extents[model].include(rows)
 
+    def as_tally(self) -> Tally:
+        """The sum so far, as the tally of one piece."""
+        piece = pl.lit(0, pl.UInt32).alias("piece")
+        left_out = pl.concat(self._left_out).group_by("reason", "period").agg(pl.col("rows").sum())
+        scores = ((model, part) for model, pile in enumerate(self.scores) for part in pile.parts())
+        outcomes = pl.concat(self._outcomes.parts()) if self.cells.height else pl.DataFrame()
+        cells = self.cells.with_columns(piece) if self.cells.height else pl.DataFrame()
+        return Tally(cells, outcomes, left_out.select(piece, pl.all()), scores)
+
     def finish(self) -> None:
         """Add the cells of the whole input, as the sum of the first slicing's."""
         if not self.plan.slicings or self.cells.is_empty():
@@ -98,7 +98,7 @@ class Merged:
             return
         numbers = self.in_whole_input()
         self._outcomes.add(renumbered(pl.concat(self._outcomes.parts()), numbers))
-        self.overall = [self._new_pile() for _ in self.plan.models]
+        self.overall = [BinPile(self._series_of) for _ in self.plan.models]
         for sliced, overall in zip(self.scores, self.overall, strict=True):
             for part in sliced.loose_parts():
                 overall.add(renumbered(part, numbers))
@@ -122,9 +122,6 @@ class Merged:
     def left_out(self) -> pl.DataFrame:
         counts = pl.concat(self._left_out).group_by("period", "reason").agg(pl.col("rows").sum())
         return counts.sort("period", "reason")
-
-    def _new_pile(self) -> Pile:
-        return Pile(lambda rows: merge_bins(rows, "column", "cell"), self._series_of)
 
     def _series_of(self, rows: pl.DataFrame) -> pl.Series:
         slices = self.cells.select("slicing", "slice").hash_rows()

@@ -11,8 +11,7 @@ from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_PROBABILITIES, N
 _NO_SERIES = pl.DataFrame(
     schema={"view": pl.Int32, "class": pl.Int32, "positive_rows": pl.Int64}
     | dict.fromkeys(
-        ["positive_weight", "negative_weight", "auc_standard_error", "positive_log_loss", "mean_score"],
-        pl.Float64,
+        ["positive_weight", "negative_weight", "auc_standard_error", "positive_log_loss", "mean_score"], pl.Float64
     )
     | {
         f"{name}{suffix}": pl.Float64
@@ -52,18 +51,14 @@ def unavailable_metrics(model: ModelPlan, are_probabilities: bool) -> dict[str, 
     return reasons
 
 
-def _metrics(
-    scorer: Scorer, confusion: pl.DataFrame, scored: Scored, unavailable: dict[str, str]
-) -> pl.DataFrame:
+def _metrics(scorer: Scorer, confusion: pl.DataFrame, scored: Scored, unavailable: dict[str, str]) -> pl.DataFrame:
     engine, classes = scorer.engine, scorer.classes
     z = scorer.spec.z
     engine.register(
         confusion=confusion,
         classes=pl.DataFrame({"name": classes.names}).with_row_index("class").cast({"class": pl.Int32}),
         series=pl.concat(scored.series) if scored.series else _NO_SERIES,
-        unavailable=pl.DataFrame(
-            list(unavailable.items()), {"metric": pl.String, "reason": pl.String}, orient="row"
-        ),
+        unavailable=pl.DataFrame(list(unavailable.items()), {"metric": pl.String, "reason": pl.String}, orient="row"),
     )
     engine.create("classification/class_counts")
     engine.create("classification/class_metrics", positive=classes.positive, z=z)

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Floats
 from evalcore.classification.classes import Classes
 from evalcore.classification.gathering import Gatherer
 from evalcore.classification.grouping import group_rows
@@ -24,7 +23,7 @@ from evalcore.classification.tally import score_matrix
 from evalcore.errors import InputChanged
 from evalcore.labels import label_text
 from evalcore.slices import slice_keys
-from evalcore.sources import Piece, Reading, pack_chunks
+from evalcore.sources import Piece, Reading
 from evalcore.spill import Pile
 
 ACCURACY = -1
@@ -53,9 +52,7 @@ class PairJob(NamedTuple):
     lookups: Path
 
 
-def paired_tests(
-    baseline: str, settled: Sequence[tuple[Scorer, Scored]], gatherer: Gatherer
-) -> list[pl.LazyFrame]:
+def paired_tests(baseline: str, settled: Sequence[tuple[Scorer, Scored]], gatherer: Gatherer) -> list[pl.LazyFrame]:
     """The standard error of each model's difference from the baseline, overall and in each slice."""
     plan, scorer = gatherer.plan, settled[0][0]
     views = scorer.views.over_all_time
@@ -70,11 +67,7 @@ def paired_tests(
     lookups = gatherer.scratch / "lookups.pickle"
     names = [model.name for model in plan.models]
     lookups.write_bytes(pickle.dumps(Lookups(scorer.classes, views, models, names.index(baseline))))
-    jobs = [
-        PairJob(chunk, gatherer.reading, plan, lookups)
-        for chunk in pack_chunks(gatherer.pieces, gatherer.workers)
-    ]
-    gatherer.count_pass(gatherer.pieces)
+    jobs = [PairJob(chunk, gatherer.reading, plan, lookups) for chunk in gatherer.start_pass(gatherer.pieces)]
     total = _new_sum()
     for moments in gatherer.runner.map(compare_chunk, jobs):
         for part in moments:
@@ -97,11 +90,7 @@ def compare_chunk(job: PairJob) -> list[pl.DataFrame]:
                 except KeyError:
                     raise InputChanged(piece.file) from None
                 if found:
-                    total.add(
-                        pl.DataFrame(
-                            {name: np.concatenate([sums[name] for sums in found]) for name in found[0]}
-                        )
-                    )
+                    total.add(pl.DataFrame({name: np.concatenate([sums[name] for sums in found]) for name in found[0]}))
     return list(total.parts())
 
 
@@ -122,9 +111,7 @@ class _Block:
         self.views = [np.array([lookups.views[slicing, name] for name in slices])]
         if slicing == 1:
             self.views.append(np.zeros_like(self.views[0]))  # the whole input
-        self.weights = (
-            frame["weight"].cast(pl.Float64).to_numpy().take(self.order) if "weight" in frame else None
-        )
+        self.weights = frame["weight"].cast(pl.Float64).to_numpy().take(self.order) if "weight" in frame else None
         self.scores = [
             score_matrix([frame[name] for name in model.plan.scores], self.order) for model in lookups.models
         ]
@@ -141,10 +128,7 @@ class _Block:
             sides = (self.actual == scored_class).astype(np.int64)
             places = {number: table.place(self.scores[number][column]) for number, table in tables.items()}
             for views in self.views:
-                placed = {
-                    n: table.look_up(places[n], views, column, sides, self.sizes)
-                    for n, table in tables.items()
-                }
+                placed = {n: table.look_up(places[n], views, column, sides, self.sizes) for n, table in tables.items()}
                 for number in tables.keys() - {baseline}:
                     placed[number] -= placed[baseline]
                     yield {"view": views, **self._sums(placed[number], number, scored_class, sides)}
@@ -159,9 +143,7 @@ class _Block:
             guesses = self.frame[model.prediction]
             order, edges = group_rows([guesses])
             predicted = np.empty(len(order), np.int64)
-            predicted[order] = np.repeat(
-                self._class_numbers(guesses.gather(order[edges[:-1]])), np.diff(edges)
-            )
+            predicted[order] = np.repeat(self._class_numbers(guesses.gather(order[edges[:-1]])), np.diff(edges))
             is_right = predicted.take(self.order) == np.repeat(self.actual, self.sizes)
         else:
             is_right = scores.argmax(axis=0) == np.repeat(self.actual, self.sizes)
@@ -171,7 +153,7 @@ class _Block:
         return np.array([self.lookups.classes.numbers[label] for label in label_text(labels)])
 
     def _sums(self, d: NDArray[Any], model: int, class_: int, sides: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        def total(values: NDArray[Any]) -> Floats:
+        def total(values: NDArray[Any]) -> Any:
             return np.add.reduceat(values, self.starts, dtype=np.float64)
 
         if self.weights is None:
@@ -181,11 +163,7 @@ class _Block:
         else:
             weighted = self.weights * d
             weight, squares = total(self.weights), total(self.weights**2)
-            weighted_d, squares_d, squares_d2 = (
-                total(weighted),
-                total(weighted * self.weights),
-                total(weighted**2),
-            )
+            weighted_d, squares_d, squares_d2 = (total(weighted), total(weighted * self.weights), total(weighted**2))
         return {
             "model": np.full_like(sides, model),
             "class": np.full_like(sides, class_),

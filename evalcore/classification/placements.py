@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evalcore.classification.bin_pile import merge_bins
 from evalcore.classification.bins import MANTISSA_BITS, Bins, Floats
-from evalcore.classification.merge import merge_bins, with_running_totals
+from evalcore.classification.merge import with_running_totals
 from evalcore.classification.scoring import Scored, Scorer
 
 MOST_ENTRIES = 4_000_000
@@ -40,7 +41,7 @@ class Placements:
 
     def look_up(
         self, place: NDArray[Any], views: NDArray[Any], column: int, sides: NDArray[Any], sizes: NDArray[Any]
-    ) -> Floats:
+    ) -> Any:
         """`views` and `sides` are given for each segment of rows, and `sizes` are the segments' lengths."""
         firsts = (views * self.columns + column) * self.places
         if self.keys is None:
@@ -78,11 +79,7 @@ def build_placements(scorer: Scorer, scored: Scored, views: int) -> Placements:
         grouped = part.select("^score_m..$", "^(positive|negative)(s|_weight)$", series=series, place=place)
         scorer.engine.register(grouped=with_running_totals(merge_bins(grouped, "series", "place").collect()))
         found.append(scorer.engine.query("classification/placements"))
-    table = (
-        pl.concat(found)
-        .select("negative", "positive", key=pl.col("series") * places + pl.col("place"))
-        .sort("key")
-    )
+    table = pl.concat(found).select("negative", "positive", key=pl.col("series") * places + pl.col("place")).sort("key")
     keys, values = table["key"].to_numpy(), table.select("negative", "positive").to_numpy(order="c")
     if views * columns * places > MOST_ENTRIES:
         return Placements(scored.bins, edges.to_numpy(), step, columns, keys, values.ravel())

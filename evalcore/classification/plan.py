@@ -56,13 +56,7 @@ class Plan:
 
 
 def open_source(spec: ClassificationSpec) -> Source:
-    expected = [
-        spec.label,
-        spec.weight,
-        spec.time,
-        *spec.slice_columns,
-        *(spec.labels.on if spec.labels else ()),
-    ]
+    expected = [spec.label, spec.weight, spec.time, *spec.slice_columns, *(spec.labels.on if spec.labels else ())]
     for model in spec.models.values():
         expected += [model.score, model.prediction]
         expected += model.scores if isinstance(model.scores, list) else [model.scores]
@@ -89,9 +83,7 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
     models = []
     for number, (name, model) in enumerate(spec.models.items()):
         names = _score_columns(name, model, classes, spec, source)
-        scores = {
-            f"score_{number}_{index}": Column(column, Kind.NUMBER) for index, column in enumerate(names)
-        }
+        scores = {f"score_{number}_{index}": Column(column, Kind.NUMBER) for index, column in enumerate(names)}
         columns |= scores
         vector = prediction = None
         if isinstance(model.scores, str) and not names:
@@ -103,19 +95,12 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
         fixed = tuple(f"score_{number}_{index}" for index in range(len(classes) if vector else len(scores)))
         models.append(
             ModelPlan(
-                name,
-                fixed,
-                vector,
-                prediction,
-                spec.threshold_of(model),
-                tuple(spec.operating_points.thresholds),
+                name, fixed, vector, prediction, spec.threshold_of(model), tuple(spec.operating_points.thresholds)
             )
         )
 
     slicings = tuple(tuple(slice_names[name] for name in entry) for entry in spec.by)
-    return Plan(
-        columns, tuple(models), slicings, classes, spec.period, spec.timezone, spec.on_invalid == "skip"
-    )
+    return Plan(columns, tuple(models), slicings, classes, spec.period, spec.timezone, spec.on_invalid == "skip")
 
 
 def _scored_classes(spec: ClassificationSpec, source: Source) -> tuple[str, ...]:

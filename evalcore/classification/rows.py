@@ -36,9 +36,7 @@ def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator
         left_out: LeftOut = Counter({("filtered", None): filtered})
         if "period" in plan.columns and frame.height:
             place = f"The column {plan.columns['period'].name!r} of {file}"
-            frame = frame.with_columns(
-                period=period_starts(frame["period"], plan.period, plan.timezone, place)
-            )
+            frame = frame.with_columns(period=period_starts(frame["period"], plan.period, plan.timezone, place))
         frame = _leave_out(frame, _is_blank(frame["label"]), "no_label", left_out)
         faults = {name: mask for name in plan.columns if (mask := _faults(frame[name], plan)) is not None}
         if not plan.skips_invalid:
@@ -46,9 +44,7 @@ def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator
         if refused:
             continue  # only to count them all
         if faults:
-            frame = _leave_out(
-                frame, pl.select(pl.any_horizontal(faults.values())).to_series(), "invalid", left_out
-            )
+            frame = _leave_out(frame, pl.select(pl.any_horizontal(faults.values())).to_series(), "invalid", left_out)
         if plan.is_weighted:
             frame = _leave_out(frame, frame["weight"] == 0, "zero_weight", left_out)
         for model in plan.models:
@@ -102,9 +98,7 @@ def _faults(values: pl.Series, plan: Plan) -> pl.Series | None:
     return None if valid.all() and not valid.has_nulls() else ~valid.fill_null(False)
 
 
-def _with_vector_spread(
-    frame: pl.DataFrame, model: ModelPlan, vector: str, plan: Plan, file: DataFile
-) -> pl.DataFrame:
+def _with_vector_spread(frame: pl.DataFrame, model: ModelPlan, vector: str, plan: Plan, file: DataFile) -> pl.DataFrame:
     lengths = frame[vector].list.len().unique().sort().to_list()
     if lengths != [len(model.scores)]:
         raise EvalcoreError(

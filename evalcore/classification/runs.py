@@ -49,15 +49,11 @@ def _tallies(
     # The work is cut to a size whose memory can be used again, which is far quicker than fresh memory.
     sized = segments.select("cell", "block", "start", "end", size=pl.col("end") - pl.col("start"))
     part_of_cell = pl.col("size").cum_sum() // SCORES_PER_SORT
-    for part in (
-        sized.with_columns(part=part_of_cell).with_columns(pl.min("part").over("cell")).partition_by("part")
-    ):
+    for part in sized.with_columns(part=part_of_cell).with_columns(pl.min("part").over("cell")).partition_by("part"):
         spans = part.select("block", "start", "end").rows()
         cells, firsts = np.unique(part["cell"].to_numpy(), return_index=True)
         edges = np.append(0, part["size"].to_numpy().cumsum())[np.append(firsts, part.height)]
-        in_order = (
-            np.concatenate([weights[block][start:end] for block, start, end in spans]) if weights else None
-        )
+        in_order = np.concatenate([weights[block][start:end] for block, start, end in spans]) if weights else None
         step = max(1, 2 * SCORES_PER_SORT // int(edges[-1]))
         for first in range(0, len(blocks[0]), step):
             some = [block[first : first + step] for block in blocks]
@@ -77,12 +73,7 @@ def _raw_scores(
     if (sampled[1:] == sampled[:-1]).any():
         for tally in _tally_sorted(scores, weights, edges, cells, first_column, Bins.cut_at([]).exact()):
             weight = tally.get("weight", tally["count"]).astype(np.float64)
-            yield {
-                "column": tally["column"],
-                "cell": tally["cell"],
-                "score": tally["score_min"],
-                "weight": weight,
-            }
+            yield {"column": tally["column"], "cell": tally["cell"], "score": tally["score_min"], "weight": weight}
         return
     yield {
         "column": np.repeat(np.arange(len(scores), dtype=np.uint16) + first_column, scores.shape[1]),
@@ -103,12 +94,7 @@ def _sort_within_cells(scores: Floats, weights: Floats | None, edges: NDArray[np
 
 
 def _tally_sorted(
-    scores: Floats,
-    weights: Floats | None,
-    edges: NDArray[np.intp],
-    cells: NDArray[Any],
-    first_column: int,
-    bins: Bins,
+    scores: Floats, weights: Floats | None, edges: NDArray[np.intp], cells: NDArray[Any], first_column: int, bins: Bins
 ) -> Iterator[Columns]:
     columns, length = scores.shape
     cell_starts = (np.arange(columns)[:, None] * length + edges[:-1]).ravel()

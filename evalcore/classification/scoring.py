@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from evalcore.classification.bin_pile import merge_bins
 from evalcore.classification.bins import Bins
 from evalcore.classification.classes import Classes
-from evalcore.classification.merge import Extent, merge_bins, with_bins, with_running_totals
+from evalcore.classification.merge import Extent, with_bins, with_running_totals
 from evalcore.classification.operating_points import doubts_about_points, find_operating_points
 from evalcore.classification.views import Views
 from evalcore.engine import Engine
@@ -48,9 +49,7 @@ class Scorer:
         bins = scored.bins
         members = self.views.members.filter(is_sliced=sliced)
         spans = members.partition_by("periods", as_dict=True)
-        pooled = {
-            span: Pile(lambda rows: merge_bins(rows, "series"), lambda rows: rows["series"]) for span in spans
-        }
+        pooled = {span: Pile(lambda rows: merge_bins(rows, "series"), lambda rows: rows["series"]) for span in spans}
         for part in pile.loose_parts():
             part = self._rebinned(part, bins)
             for span, cells in spans.items():
@@ -90,10 +89,7 @@ class Scorer:
         if bins == self.read_on:
             return part
         part = with_bins(part, bins)
-        if any(
-            (part[name].to_numpy() != key).any()
-            for name, key in bins.keys(part["score_max"].to_numpy()).items()
-        ):
+        if any((part[name].to_numpy() != key).any() for name, key in bins.keys(part["score_max"].to_numpy()).items()):
             raise TooCoarse
         return part
 
@@ -110,9 +106,7 @@ class Scorer:
             for suffix, column in sums.items()
         }
         if positive is None:
-            sides["balanced_weight"] = sides["negative_weight" if is_weighted else "negatives"] * pl.col(
-                "balance"
-            )
+            sides["balanced_weight"] = sides["negative_weight" if is_weighted else "negatives"] * pl.col("balance")
         rows = (
             part.lazy()
             .join(cells.lazy(), "cell")
@@ -125,9 +119,7 @@ class Scorer:
         )
         return merge_bins(rows, "series").collect()
 
-    def _summarise(
-        self, tally: pl.DataFrame, cells: pl.DataFrame, scored: Scored, *, is_pool: bool = False
-    ) -> None:
+    def _summarise(self, tally: pl.DataFrame, cells: pl.DataFrame, scored: Scored, *, is_pool: bool = False) -> None:
         engine = self.engine
         is_overall = cells["periods"][0] is None and not cells["is_sliced"][0]
         engine.register(
@@ -169,9 +161,7 @@ class Scorer:
         if self.extent.are_probabilities:
             scored.tables["calibration"].add(self._unpacked(calibration.sort("series", "score_low")))
         curves = engine.query("classification/curves", steps=self.curve_steps(cells))
-        scored.tables["curves"].add(
-            self._unpacked(curves.sort("series", "threshold", descending=[False, True]))
-        )
+        scored.tables["curves"].add(self._unpacked(curves.sort("series", "threshold", descending=[False, True])))
 
     def curve_steps(self, cells: pl.DataFrame) -> int:
         """The more curves there are, the fewer points each keeps."""
@@ -184,8 +174,6 @@ def _in_full(tally: pl.LazyFrame) -> pl.LazyFrame:
     present = tally.collect_schema()
     implied = {"sub_bin": pl.lit(0)}
     for side in ("positive", "negative"):
-        implied |= dict.fromkeys(
-            [f"{side}_weight", f"{side}_weight_squares"], pl.col(f"{side}s").cast(pl.Float64)
-        )
+        implied |= dict.fromkeys([f"{side}_weight", f"{side}_weight_squares"], pl.col(f"{side}s").cast(pl.Float64))
     tally = tally.with_columns(**{name: column for name, column in implied.items() if name not in present})
     return tally if "balanced_weight" in present else tally.with_columns(balanced_weight="negative_weight")

@@ -66,9 +66,7 @@ class TallyJob:
 
     def _numbered_rows(self) -> Iterator[tuple[int, Rows]]:
         if self.keeps_pieces_apart:
-            yield from (
-                (number, rows) for number, piece in enumerate(self.pieces) for rows in self._rows(piece)
-            )
+            yield from ((number, rows) for number, piece in enumerate(self.pieces) for rows in self._rows(piece))
             return
         for bundle, pieces in bundle_tiny_files(self.pieces):
             together = []
@@ -76,9 +74,7 @@ class TallyJob:
             with suppress(EvalcoreError):
                 together = list(islice(self._rows(bundle), BLOCKS_PER_BUNDLE)) if bundle else []
             is_whole = 0 < len(together) < BLOCKS_PER_BUNDLE
-            yield from (
-                (0, rows) for rows in (together if is_whole else chain.from_iterable(map(self._rows, pieces)))
-            )
+            yield from ((0, rows) for rows in (together if is_whole else chain.from_iterable(map(self._rows, pieces))))
 
     def _rows(self, piece: Piece) -> Iterator[Rows]:
         return usable_rows(self.reading.blocks(piece, self.plan.columns), self.plan, piece.file)
@@ -119,9 +115,7 @@ class _Batch:
                 order, edges = group_rows(keys)
                 firsts = rows.frame[[key.name for key in keys]][order[edges[:-1]]]
                 self._refuse_identifiers(firsts, names)
-                self.blocks.append(
-                    _Segments(piece, slicing, firsts, edges, self._keep(columns, order, edges))
-                )
+                self.blocks.append(_Segments(piece, slicing, firsts, edges, self._keep(columns, order, edges)))
 
     def _keep(
         self, columns: dict[str, pl.Series], order: NDArray[np.intp], edges: NDArray[np.intp]
@@ -139,9 +133,7 @@ class _Batch:
                 counts = count_by_threshold(scores[0], model.threshold, weights, edges)
             elif model.prediction:
                 counts = count_by_label(columns[model.prediction].gather(order), weights, edges)
-                refuse_too_many(
-                    counts["predicted"], self.plan.columns[model.prediction].name, "classes", MOST_CLASSES
-                )
+                refuse_too_many(counts["predicted"], self.plan.columns[model.prediction].name, "classes", MOST_CLASSES)
             else:
                 counts = count_by_label(top_classes(scores, self.plan.scored_classes), weights, edges)
             outcomes.append(counts)
@@ -203,9 +195,7 @@ class _Batch:
             counts = [block.outcomes[model] for block in self.blocks]
             joined = pl.concat(counts)
             segment = joined["segment"].to_numpy() + np.repeat(firsts, list(map(len, counts)))
-            frames.append(
-                joined.with_columns(cell=cell_of_segment.gather(segment), model=pl.lit(model, pl.UInt32))
-            )
+            frames.append(joined.with_columns(cell=cell_of_segment.gather(segment), model=pl.lit(model, pl.UInt32)))
         return (
             pl.concat(frames)
             .filter(pl.col("count") > 0)

@@ -88,8 +88,6 @@ def _spans(cells: pl.DataFrame, spec: ClassificationSpec) -> Iterator[pl.DataFra
     number = period_number(pl.col("period"), spec.period)
     periods = cells.select(pl.col("period").unique()).with_columns(number=number)
     for length in spec.period_lengths:
-        covered = periods.with_columns(
-            number=pl.int_ranges(pl.col("number") - length + 1, pl.col("number") + 1)
-        )
+        covered = periods.with_columns(number=pl.int_ranges(pl.col("number") - length + 1, pl.col("number") + 1))
         joined = cells.with_columns(number=number).drop("period").join(covered.explode("number"), "number")
         yield joined.select(cells.columns).with_columns(periods=pl.lit(length, pl.Int32))

@@ -96,9 +96,7 @@ def prune(output: Path, keep: int | None, days: float | None, dry_run: bool) -> 
     runs, entries = pruning.prune(output, keep=keep, days=days, dry_run=dry_run)
     for folder in runs:
         click.echo(folder)
-    click.echo(
-        f"{'Would remove' if dry_run else 'Removed'} {len(runs)} runs and {len(entries)} cache entries."
-    )
+    click.echo(f"{'Would remove' if dry_run else 'Removed'} {len(runs)} runs and {len(entries)} cache entries.")
 
 
 def main() -> None:

@@ -9,9 +9,7 @@ from evalcore.cli import options
 from evalcore.cli.running import run_here
 
 
-def _pairs(
-    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, str] | None:
+def _pairs(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
     pairs = {name: value for name, _, value in (text.partition("=") for text in texts)}
     if len(pairs) < len(texts) or not all(pairs.values()):
         raise click.BadParameter("give NAME=VALUE, with each name once.")
@@ -34,9 +32,7 @@ def _box(_context: click.Context, _option: click.Parameter, text: str | None) ->
     callback=_pairs,
     help="One of several models, in place of SOURCE. May repeat.",
 )
-@click.option(
-    "--box-format", metavar="xyxy|xywh|cxcywh", help="Of tables whose column names do not state it."
-)
+@click.option("--box-format", metavar="xyxy|xywh|cxcywh", help="Of tables whose column names do not state it.")
 @click.option("--box", metavar="COLUMNS", callback=_box, help="Four columns (a,b,c,d), or one list column.")
 @click.option(
     "--column",
@@ -51,9 +47,7 @@ def _box(_context: click.Context, _option: click.Parameter, text: str | None) ->
 @click.option("--image-key", metavar="id|file_name", help="How detections refer to COCO's images.")
 @click.option("--names", metavar="FILE", help="YOLO's data.yaml, or a file with one class name a line.")
 @click.option("--classes", metavar="A,B,C", help="All the classes, in the order of the matrix.")
-@click.option(
-    "--category-offset", metavar="N", type=int, help="Subtract this from detections' class numbers."
-)
+@click.option("--category-offset", metavar="N", type=int, help="Subtract this from detections' class numbers.")
 @click.option("--iou", metavar="SHARE", type=float, help="The matrix pairs boxes above this. Default: 0.45.")
 @click.option("--confidence", metavar="SCORE", type=float, help="The matrix's cut-off. Default: 0.25.")
 @options.common

@@ -70,9 +70,7 @@ def spec_keys(given: dict[str, Any]) -> dict[str, Any]:
         *((column, {"prediction": column}) for column in keys.pop("prediction", ())),
     ]
     if len(dict(models)) < len(models):
-        raise click.UsageError(
-            "Two models have the same name. Give each column once, and name --scores as MODEL=..."
-        )
+        raise click.UsageError("Two models have the same name. Give each column once, and name --scores as MODEL=...")
     if models:
         keys["models"] = dict(models)
     if "by" in keys:
@@ -85,9 +83,7 @@ def spec_keys(given: dict[str, Any]) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         raise click.UsageError(f"--set takes a line of TOML, such as 'baseline = \"v1\"': {error}") from None
     for key, value in extra.items():
-        keys[key] = (
-            keys[key] | value if isinstance(keys.get(key), dict) and isinstance(value, dict) else value
-        )
+        keys[key] = keys[key] | value if isinstance(keys.get(key), dict) and isinstance(value, dict) else value
     return keys
 
 
@@ -106,6 +102,6 @@ def _assignment(text: str, option: str) -> tuple[str, str]:
 def _multiclass_model(text: str) -> tuple[str, dict[str, Any]]:
     name, listed = _assignment(text, "--scores") if "=" in text else ("", text)
     columns = _items(listed)
-    stem = os.path.commonprefix(columns).replace("{class}", "")
+    stem = os.path.commonprefix(columns).replace("{class}", "")  # noqa: RUF071 (these are not paths)
     stem = stem.rpartition("_")[0] or stem if len(columns) > 1 else stem
     return name or stem.strip("_-. ") or "model", {"scores": columns[0] if len(columns) == 1 else columns}

@@ -54,12 +54,7 @@ def _print_json(relation: duckdb.DuckDBPyRelation) -> None:
     for number, row in enumerate(_rows(relation)):
         # JSON has no infinity, which is the threshold at a curve's origin.
         finite = {k: str(v) if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
-        print(
-            ",\n " if number else "",
-            json.dumps(finite, default=_json_value, ensure_ascii=False),
-            sep="",
-            end="",
-        )
+        print(",\n " if number else "", json.dumps(finite, default=_json_value, ensure_ascii=False), sep="", end="")
     print("]")
 
 
@@ -71,5 +66,6 @@ def _json_value(value: Any) -> Any:
 
 def _rows(relation: duckdb.DuckDBPyRelation) -> Iterator[dict[str, Any]]:
     # Selecting again makes repeated column names distinct.
-    for batch in relation.query("answer", "from answer").to_arrow_reader(ROWS_PER_BATCH):
+    distinct: Any = relation.query("answer", "from answer")
+    for batch in distinct.to_arrow_reader(ROWS_PER_BATCH):
         yield from pl.DataFrame(batch).iter_rows(named=True)

@@ -28,9 +28,7 @@ def compare(metrics: pl.LazyFrame, baseline: str, paired: Sequence[pl.LazyFrame]
         return rows
     tests = pl.concat(paired).with_columns(average=pl.lit(None, pl.String))
     tests = tests.select("model", *METRIC_KEYS, "standard_error", tested="p_value")
-    joined = rows.join(
-        tests, ["model", *METRIC_KEYS], "left", nulls_equal=True, maintain_order="left"
-    ).collect()
+    joined = rows.join(tests, ["model", *METRIC_KEYS], "left", nulls_equal=True, maintain_order="left").collect()
     with open_engine() as engine:
         engine.register(
             differences=joined.select("difference", "error_bound", "standard_error", "tested").with_row_index(

@@ -33,9 +33,7 @@ def judge_gates(
             own = _with_reference(own, rows.filter(model=spec.baseline), ["slice"])
         elif gate.against and layout and (last := layout.last_passed()):
             earlier = pl.scan_parquet(last.folder / "metrics.parquet", glob=False, hive_partitioning=False)
-            own = _with_reference(
-                own, _judged_rows(gate, spec, earlier, task, last.started_at), ["model", "slice"]
-            )
+            own = _with_reference(own, _judged_rows(gate, spec, earlier, task, last.started_at), ["model", "slice"])
         else:
             own = _with_reference(own, rows.clear(), ["slice"])
         checks.append(_verdicts(gate, own, _staleness(gate, spec, now)))
@@ -46,9 +44,7 @@ def _judged_rows(gate: Gate, spec: Spec, metrics: pl.LazyFrame, task: str, now: 
     rows = metrics.filter(metric=gate.metric)
     if isinstance(spec, ClassificationSpec) and spec.time and gate.periods != "all":
         # The period under way would be judged on a part of its rows.
-        complete = rows.filter(
-            pl.col("period") < period_at(now, spec.period, spec.timezone), periods=gate.periods or 1
-        )
+        complete = rows.filter(pl.col("period") < period_at(now, spec.period, spec.timezone), periods=gate.periods or 1)
         rows = complete.filter(pl.col("period") == pl.col("period").max())
     else:
         rows = rows.filter(pl.col("period").is_null())
@@ -79,11 +75,7 @@ def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame
     has_no_reference = pl.col("reference").is_null() & bool(gate.against)
     failure = (
         pl.when(pl.col("support").is_null())
-        .then(
-            pl.lit(
-                "there is no data to judge: no such metric or class, no complete period, or too little support"
-            )
-        )
+        .then(pl.lit("there is no data to judge: no such metric or class, no complete period, or too little support"))
         .when(is_stale)
         .then(pl.lit(f"the latest complete period with data is older than max_age = {gate.max_age}"))
         .when(pl.col("value").is_null())

@@ -19,9 +19,7 @@ def _view(tables: Tables, name: str) -> pl.DataFrame:
     with open_engine() as engine:
         engine.register(
             runs=tables.scan("runs").collect(),
-            metrics=tables.scan("metrics")
-            .filter(all_time, pl.col("metric").is_in(["roc_auc", "accuracy"]))
-            .collect(),
+            metrics=tables.scan("metrics").filter(all_time, pl.col("metric").is_in(["roc_auc", "accuracy"])).collect(),
             curves=tables.scan("curves").filter(all_time, pl.col("threshold").is_infinite()).collect(),
             confusion=tables.scan("confusion").filter(all_time).collect(),
         )

@@ -89,9 +89,7 @@ class TablePart:
         else:
             columns |= {key: Column(name, Kind.NUMBER) for key, name in zip(COORDINATES, box, strict=True)}
         if not self.is_truth:
-            return columns | {
-                "score": Column(required_column("score", self.layout, names, place), Kind.NUMBER)
-            }
+            return columns | {"score": Column(required_column("score", self.layout, names, place), Kind.NUMBER)}
         if crowd := column_for("crowd", self.layout, names):
             columns["crowd"] = Column(crowd, Kind.KEY)
         if area := column_for("area", self.layout, names):

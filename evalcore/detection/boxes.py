@@ -36,9 +36,7 @@ class BoxBlock:
 
 
 NO_BOXES = BoxBlock(
-    pl.DataFrame(
-        schema={"image": pl.String, "class": pl.String} | dict.fromkeys([*COORDINATES, "score"], pl.Float64)
-    ),
+    pl.DataFrame(schema={"image": pl.String, "class": pl.String} | dict.fromkeys([*COORDINATES, "score"], pl.Float64)),
     "xywh",
     "nothing",
 )
@@ -63,8 +61,7 @@ def checked_boxes(block: BoxBlock) -> Columns:
         a, b = np.subtract(a, c / 2, dtype=np.float64), np.subtract(b, d / 2, dtype=np.float64)
     block.refuse(
         (c < 0) | (d < 0),
-        f"is inverted: read as {block.box_format}, its width or height is negative. "
-        "Mend it, or check `box_format`",
+        f"is inverted: read as {block.box_format}, its width or height is negative. Mend it, or check `box_format`",
     )
     return {"x": a, "y": b, "w": c, "h": d}
 
@@ -78,8 +75,7 @@ def in_pixels(block: BoxBlock, boxes: Columns, sizes: Array | None) -> Columns:
     """Scale normalised boxes by their images' sizes. IoU does not depend on them, so they may be unknown."""
     block.refuse(
         (boxes["x"] + boxes["w"] >= SURELY_PIXELS) | (boxes["y"] + boxes["h"] >= SURELY_PIXELS),
-        "should be in shares of the image's size, but lies far beyond 1. If it is in pixels, set "
-        "`normalized = false`",
+        "should be in shares of the image's size, but lies far beyond 1. If it is in pixels, set `normalized = false`",
     )
     if sizes is None:
         return boxes

@@ -71,9 +71,7 @@ class Classes:
                 f"YOLO's class numbers in {found} are not the category ids of {truth}. Give `names`, the "
                 "model's data.yaml or names file, so that the classes can be matched by name."
             )
-        return (
-            self.yolo_names if self.yolo_names and (found.format == "yolo" or has_offset) else self.categories
-        )
+        return self.yolo_names if self.yolo_names and (found.format == "yolo" or has_offset) else self.categories
 
     def _keys(self, numbering: dict[str, str], remedy: str, *, or_by_name: bool) -> ClassKeys:
         place = {name: number for number, name in enumerate(self.names)}
@@ -87,9 +85,7 @@ class Classes:
         return ClassKeys(lookup, f"The classes are {listing(shown)}. {remedy}")
 
 
-def decide_classes(
-    spec: DetectionSpec, truth: BoxInput, categories: dict[str, str], seen: list[str]
-) -> Classes:
+def decide_classes(spec: DetectionSpec, truth: BoxInput, categories: dict[str, str], seen: list[str]) -> Classes:
     """`seen` are the classes that the truth's boxes have, as it spells them."""
     beside_labels = Path(str(truth.layout.source[0])) / NAMES_FILE if truth.format == "yolo" else None
     file = spec.names or (beside_labels if beside_labels and beside_labels.is_file() else None)
@@ -103,9 +99,7 @@ def decide_classes(
         if repeated := [name for name, count in Counter(listed).items() if count > 1]:
             raise EvalcoreError(f"In {place}, several classes are called {listing(repeated)}. Rename them.")
     if BACKGROUND in names:
-        raise EvalcoreError(
-            f"The class name {BACKGROUND!r} is kept for the matrix's own use. Rename that class."
-        )
+        raise EvalcoreError(f"The class name {BACKGROUND!r} is kept for the matrix's own use. Rename that class.")
     if not 0 < len(names) <= MOST_CLASSES:
         raise EvalcoreError(
             f"{truth} has {len(names):,} classes, and there must be from 1 to {MOST_CLASSES:,}. Check its "

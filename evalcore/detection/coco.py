@@ -102,7 +102,5 @@ def _blaming(file: DataFile, expected: str) -> Iterator[None]:
         if isinstance(error, OSError) and error.errno and not error.filename:
             raise  # the disk's or the network's fault
         # DuckDB's file names and positions are those of a temporary copy.
-        problem = re.sub(
-            r'^.*Error: | in file ".*?"|, (at byte \d+ )?in record/value \d+', "", first_line(error)
-        )
+        problem = re.sub(r'^.*Error: | in file ".*?"|, (at byte \d+ )?in record/value \d+', "", first_line(error))
         raise EvalcoreError(f"Cannot read {file}: {problem.rstrip('. ')}. {expected}.") from None

@@ -23,11 +23,7 @@ def score_grid(least: float, most: float) -> Array:
 
 def class_curves(ladder: Columns, classes: Array, boxes: Array, grid: Array) -> Columns:
     starts, stops = (np.searchsorted(ladder["cell"], classes, side) for side in ("left", "right"))
-    blank: Columns = {
-        "class": np.empty(0, np.int32),
-        "threshold": np.empty(0),
-        "is_on_grid": np.empty(0, bool),
-    }
+    blank: Columns = {"class": np.empty(0, np.int32), "threshold": np.empty(0), "is_on_grid": np.empty(0, bool)}
     curves = [blank | dict.fromkeys(("tp", "fp", "fn"), np.empty(0, np.int64))]
     for number, start, stop, count in zip(classes, starts, stops, boxes, strict=True):
         if count:

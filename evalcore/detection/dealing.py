@@ -6,15 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from evalcore.detection.arrays import Array, Columns, take
-from evalcore.detection.boxes import (
-    NO_BOXES,
-    SURELY_PIXELS,
-    BoxBlock,
-    BoxPart,
-    checked_boxes,
-    in_pixels,
-    reach,
-)
+from evalcore.detection.boxes import NO_BOXES, SURELY_PIXELS, BoxBlock, BoxPart, checked_boxes, in_pixels, reach
 from evalcore.detection.classes import ClassKeys
 from evalcore.detection.inputs import BoxInput
 from evalcore.detection.lookup import UNKNOWN, Lookup

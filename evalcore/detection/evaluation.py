@@ -14,14 +14,7 @@ from pathlib import Path
 import polars as pl
 
 from evalcore.detection.curves import score_grid
-from evalcore.detection.dealing import (
-    Buckets,
-    DealingJob,
-    Dealt,
-    make_guide,
-    read_detections,
-    refuse_mismatched_sides,
-)
+from evalcore.detection.dealing import Buckets, DealingJob, Dealt, make_guide, read_detections, refuse_mismatched_sides
 from evalcore.detection.inputs import BoxInput, open_input
 from evalcore.detection.ranking import Ranking, RankingJob, rank_classes
 from evalcore.detection.reporting import Report
@@ -48,9 +41,7 @@ def evaluate_detectors(spec: DetectionSpec, runner: Runner, cache: Path | None) 
     for model, found in inputs.items():
         report = Report(model, truth, matches)
         with scratch_folder(cache) as folder:
-            steps = _Steps(
-                spec, truth, runner, None if runner.shares_memory and _fits(found, spec) else folder
-            )
+            steps = _Steps(spec, truth, runner, None if runner.shares_memory and _fits(found, spec) else folder)
             dealt = steps.deal(found)
             used += dealt.rows
             filtered += dealt.filtered
@@ -84,9 +75,7 @@ class _Steps:
     def deal(self, found: BoxInput) -> Dealt:
         guide = Parcel(make_guide(found, self.truth, self.spec.confidence), self.folder)
         dealt = Dealt()
-        for part in self.runner.map(
-            read_detections, [DealingJob(p, guide, self.folder) for p in found.parts]
-        ):
+        for part in self.runner.map(read_detections, [DealingJob(p, guide, self.folder) for p in found.parts]):
             dealt.add(part)
         refuse_mismatched_sides(found, dealt, self.truth)
         return dealt
@@ -96,12 +85,7 @@ class _Steps:
         truth = buckets.stack(self.truth.boxes, self.folder)
         jobs = [
             ShardJob(
-                cuts(detections, shard),
-                truth.cut(shard),
-                buckets.images_in(shard),
-                classes,
-                self.spec.iou,
-                self.folder,
+                cuts(detections, shard), truth.cut(shard), buckets.images_in(shard), classes, self.spec.iou, self.folder
             )
             for shard in even_ranges([truth, *detections], ROWS_PER_SHARD)
         ]
@@ -118,9 +102,7 @@ class _Steps:
         views = Parcel(self.truth.images.views, self.folder)
         grid = score_grid(dealt.least_score, dealt.most_score)
         jobs = [
-            RankingJob(
-                cuts(ranked, classes), cuts(hits, classes), truth.cut(classes), views, grid, self.folder
-            )
+            RankingJob(cuts(ranked, classes), cuts(hits, classes), truth.cut(classes), views, grid, self.folder)
             for classes in even_ranges([truth, *ranked], ROWS_PER_RANKING)
         ]
         return (ranking.open() for ranking in self.runner.map(rank_classes, jobs))

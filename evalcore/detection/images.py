@@ -112,9 +112,7 @@ class ImageTable:
         for piece in source.pieces():
             for rows, _ in source.reading.blocks(piece, columns):
                 distinct = rows.group_by(rows.columns).len("rows")
-                texts = (
-                    value_text(distinct[key]) for key in types if key != "image" and types[key] == pl.String
-                )
+                texts = (value_text(distinct[key]) for key in types if key != "image" and types[key] == pl.String)
                 parts.append(distinct.with_columns(key_text(distinct["image"]), *texts).cast(parts[0].schema))
         return pl.concat(parts)
 
@@ -146,9 +144,7 @@ def open_image_table(spec: DetectionSpec) -> ImageTable | None:
         return ImageTable(spec, spec.images)
     rows = [(path.name, path.parent.name, *_picture_size(path)) for path in pictures]
     return ImageTable(
-        spec,
-        [pl.DataFrame(rows, ["image", "folder", "width", "height"], orient="row")],
-        place=str(spec.images[0]),
+        spec, [pl.DataFrame(rows, ["image", "folder", "width", "height"], orient="row")], place=str(spec.images[0])
     )
 
 

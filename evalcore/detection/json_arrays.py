@@ -55,8 +55,7 @@ def top_level_arrays(text: bytes) -> dict[str, slice]:
     return {
         json.loads(key[1]): slice(opening, closing + 1)
         for opening, closing in zip(edges[::2], edges[1::2], strict=True)
-        if text[opening] == ord("[")
-        and (key := _KEY_BEFORE_A_VALUE.search(text[max(0, opening - 200) : opening]))
+        if text[opening] == ord("[") and (key := _KEY_BEFORE_A_VALUE.search(text[max(0, opening - 200) : opening]))
     }
 
 

@@ -51,9 +51,7 @@ class _Band:
 
     def __init__(self, rows: Columns, hits: Columns) -> None:
         self._rows, self._hits = rows, hits
-        self._order = order_by_group_and_score(
-            rows["class"] - rows["class"].min(initial=0xFFFF), rows["score"]
-        )
+        self._order = order_by_group_and_score(rows["class"] - rows["class"].min(initial=0xFFFF), rows["score"])
         self._classes, self._areas = rows["class"][self._order], rows["areas"][self._order]
         self._hits_up_to = np.cumsum(rows["areas"] == HIT, dtype=np.int32)
 

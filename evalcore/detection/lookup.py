@@ -27,9 +27,7 @@ class Lookup:
     def __init__(self, keys: pl.Series, numbers: Array | None = None, *, by_stem: bool = False) -> None:
         self._by_stem = by_stem
         numbers = np.arange(len(keys)) if numbers is None else numbers
-        entries = pl.DataFrame(
-            {"key": self._spelled(keys) if by_stem else keys, "number": numbers.astype(np.int32)}
-        )
+        entries = pl.DataFrame({"key": self._spelled(keys) if by_stem else keys, "number": numbers.astype(np.int32)})
         if by_stem:  # Ultralytics writes the stem 000139 as the number 139
             short = entries.with_columns(pl.col("key").str.extract(r"^0+(\d+)$"))
             entries = pl.concat([entries, short.join(entries, on="key", how="anti")])
@@ -49,9 +47,7 @@ class Lookup:
         if distinct.is_empty():
             return np.full(len(values), UNKNOWN, np.int32)
         text = self._spelled(distinct)
-        numbers = text.to_frame("key").join(self._entries, on="key", how="left", maintain_order="left")[
-            "number"
-        ]
+        numbers = text.to_frame("key").join(self._entries, on="key", how="left", maintain_order="left")["number"]
         found_or_null = values.to_physical().replace_strict(distinct.to_physical(), numbers, default=None)
         return found_or_null.fill_null(UNKNOWN).to_numpy()
 

@@ -89,9 +89,7 @@ def _turns(found: Columns, queue: Queue, truth: Columns, groups: Array, least_io
 
     batch = np.cumsum(boxes) // PAIRS_PER_BATCH
     bounds = np.flatnonzero(is_first(batch))[1:]
-    for members, starts, lengths in zip(
-        *(np.split(a, bounds) for a in (detections, first_box, boxes)), strict=True
-    ):
+    for members, starts, lengths in zip(*(np.split(a, bounds) for a in (detections, first_box, boxes)), strict=True):
         pairs = _overlaps(found, queue.row[members], truth, starts, lengths)
         pairs = pairs._replace(detection=members[pairs.detection]).where(pairs.iou >= least_iou)
         turns = np.flatnonzero(is_first(queue.rank[pairs.detection])).tolist()

@@ -40,9 +40,7 @@ def rank_classes(job: RankingJob) -> Parcel[Ranking]:
     curves = class_curves(overall, cells, boxes["all"], job.grid)
     parts = [_labelled(figures, cells, boxes)]
     for ladder, view_of_image in zip(sliced, views, strict=True):
-        cells, boxes = _count_boxes(
-            ladder, cell_of(truth["class"], view_of_image[truth["image"]]), truth["areas"]
-        )
+        cells, boxes = _count_boxes(ladder, cell_of(truth["class"], view_of_image[truth["image"]]), truth["areas"])
         parts.append(_labelled(coco_figures(ladder, cells, boxes)[0], cells, boxes))
 
     cell = np.repeat(envelope.cell, envelope.levels)
@@ -57,8 +55,7 @@ def _count_boxes(ladder: Columns, cell_of_box: Array, areas: Array) -> tuple[Arr
     cells = cells[is_first(cells)]
     place = np.searchsorted(cells, cell_of_box)
     return cells, {
-        name: np.bincount(place[areas & (1 << bit) != 0], minlength=len(cells))
-        for bit, name in enumerate(AREA_RANGES)
+        name: np.bincount(place[areas & (1 << bit) != 0], minlength=len(cells)) for bit, name in enumerate(AREA_RANGES)
     }
 
 

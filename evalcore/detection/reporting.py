@@ -32,10 +32,7 @@ class Report:
     def add_matches(self, matches: Columns) -> None:
         rows = pl.DataFrame(matches)
         self._matches.add(rows)
-        for view in (
-            np.zeros(rows.height, np.int32),
-            *(v[matches["image"]] for v in self._truth.images.views),
-        ):
+        for view in (np.zeros(rows.height, np.int32), *(v[matches["image"]] for v in self._truth.images.views)):
             cells = rows.select("actual", "predicted").with_columns(view=view)
             self._counts.append(cells.group_by(cells.columns).agg(count=pl.len().cast(pl.Int64)))
 
@@ -84,9 +81,7 @@ class Report:
             .when(actual == predicted).then(pl.lit("correct"))
             .otherwise(pl.lit("confused"))
         )  # fmt: skip
-        return matches.fill_nan(None).with_columns(
-            image=_looked_up(self._truth.images.ids, "image"), outcome=outcome
-        )
+        return matches.fill_nan(None).with_columns(image=_looked_up(self._truth.images.ids, "image"), outcome=outcome)
 
     def _overall(self, rows: pl.LazyFrame, *class_columns: str) -> pl.LazyFrame:
         return self._named(rows.with_columns(view=0), *class_columns)

@@ -6,14 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.detection.arrays import (
-    Array,
-    Columns,
-    is_first,
-    order_by_group,
-    order_by_group_and_score,
-    take,
-)
+from evalcore.detection.arrays import Array, Columns, is_first, order_by_group, order_by_group_and_score, take
 from evalcore.detection.matching import Queue, match_for_coco, match_for_matrix
 from evalcore.detection.rules import LANES_OF_AREAS, MOST_DETECTIONS, area_bits
 from evalcore.detection.stacks import Cut, Parcel, Stack, read_all

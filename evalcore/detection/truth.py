@@ -74,9 +74,7 @@ def read_truth(spec: DetectionSpec, detections: Sequence[BoxInput]) -> Truth:
 
 def _only_file(source: BoxInput) -> DataFile:
     if len(source.files) > 1:
-        raise EvalcoreError(
-            f"{source} stands for {len(source.files)} files. COCO ground truth is one; name it."
-        )
+        raise EvalcoreError(f"{source} stands for {len(source.files)} files. COCO ground truth is one; name it.")
     assert isinstance(source.files[0], DataFile)
     return source.files[0]
 
@@ -113,9 +111,7 @@ def _yolo_images(source: BoxInput, table: ImageTable | None, detections: Sequenc
     for found in (found for found in detections if found.is_normalized):
         named = found.yolo_images
         if found.format != "yolo":
-            named = pl.concat(
-                [named, *(_distinct([b], "image") for part in found.parts for b in part.blocks())]
-            )
+            named = pl.concat([named, *(_distinct([b], "image") for part in found.parts for b in part.blocks())])
         ids.append(stems(named.filter(lookup.find(named) == UNKNOWN)))
     return _listed_images(pl.concat(ids).unique(), by_stem=True)
 
@@ -123,9 +119,7 @@ def _yolo_images(source: BoxInput, table: ImageTable | None, detections: Sequenc
 def _sizes(spec: DetectionSpec, source: BoxInput, table: ImageTable | None, images: Images) -> Array | None:
     sizes = table.sizes(images) if table else None
     if sizes is None:
-        sizes = (
-            _own_image_table(spec, source, images).sizes(images) if source.format == "table" else images.sizes
-        )
+        sizes = _own_image_table(spec, source, images).sizes(images) if source.format == "table" else images.sizes
     if sizes is None or np.isnan(sizes).all():
         return None
     if unknown := images.ids.gather(np.flatnonzero(~(sizes.min(axis=1) > 0))).to_list():
@@ -162,12 +156,7 @@ def _numbered(block: BoxBlock, source: BoxInput, images: Images, classes: ClassK
         area = np.where(block.rows["area"].is_null().to_numpy(), area, block.rows["area"].to_numpy())
         block.refuse(~np.isfinite(area) | (area < 0), "has the area {}. Mend it, or leave it null", "area")
     # A crowd counts in no area range.
-    boxes |= {
-        "image": image,
-        "class": classes.numbers(block),
-        "crowd": crowd,
-        "areas": area_bits(area) * ~crowd,
-    }
+    boxes |= {"image": image, "class": classes.numbers(block), "crowd": crowd, "areas": area_bits(area) * ~crowd}
     return boxes if images.is_kept is None else take(boxes, images.is_kept[image])
 
 
@@ -176,11 +165,7 @@ def _crowd_flags(block: BoxBlock) -> Array:
         return np.zeros(block.rows.height, bool)
     values = block.rows["crowd"].cast(pl.String).fill_null("")
     distinct = values.unique()
-    meanings = (
-        key_text(distinct)
-        .str.to_lowercase()
-        .replace_strict(CROWD_FLAGS, default=None, return_dtype=pl.Boolean)
-    )
+    meanings = key_text(distinct).str.to_lowercase().replace_strict(CROWD_FLAGS, default=None, return_dtype=pl.Boolean)
     flags = values.replace_strict(distinct, meanings, return_dtype=pl.Boolean)
     block.refuse(flags.is_null().to_numpy(), "has the crowd flag {}. Write 0, 1, true or false", "crowd")
     return flags.to_numpy()

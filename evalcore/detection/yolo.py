@@ -56,18 +56,14 @@ class YoloPart:
             },
             dict.fromkeys(("file", "image", "line"), pl.String),
         )
-        lines = files.with_columns(pl.col("line").str.extract_all(r"\S[^\r\n]*")).explode(
-            "line", empty_as_null=False
-        )
+        lines = files.with_columns(pl.col("line").str.extract_all(r"\S[^\r\n]*")).explode("line", empty_as_null=False)
         names = ["class", *COORDINATES, *([] if self.is_truth else ["score"])]
         fields = lines["line"].str.extract_all(r"\S+")
         rows = lines.with_columns(
             fields.list.get(number, null_on_oob=True).cast(pl.Float64, strict=False).alias(name)
             for number, name in enumerate(names)
         )
-        malformed = rows.filter(
-            (fields.list.len() != len(names)) | pl.any_horizontal(pl.col(names).is_null())
-        )
+        malformed = rows.filter((fields.list.len() != len(names)) | pl.any_horizontal(pl.col(names).is_null()))
         if malformed.height:
             raise self._malformed(malformed["file"][0], malformed["line"][0])
         yield BoxBlock(rows.drop("line"), "cxcywh", str(self.files[0].parent) if self.files else "the folder")
@@ -103,14 +99,10 @@ def read_names(file: Path, encoding: str) -> dict[str, str]:
     if isinstance(names, list):
         names = {str(number): name for number, name in enumerate(names)}
     if not names or not isinstance(names, dict):
-        raise EvalcoreError(
-            f"{file} has no class names. Give YAML with `names`, or text with one name a line."
-        )
+        raise EvalcoreError(f"{file} has no class names. Give YAML with `names`, or text with one name a line.")
     wrong = [n for n, name in names.items() if not (n.isdecimal() and isinstance(name, str) and name.strip())]
     if wrong:
-        raise EvalcoreError(
-            f"In {file}, class {listing(wrong)} needs both a number and a name. Mend the list."
-        )
+        raise EvalcoreError(f"In {file}, class {listing(wrong)} needs both a number and a name. Mend the list.")
     return {str(int(number)): names[number].strip() for number in sorted(names, key=int)}
 
 
@@ -120,6 +112,4 @@ def read_text(file: Path, encoding: str) -> str:
     except OSError as error:
         raise EvalcoreError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     except UnicodeError:
-        raise EvalcoreError(
-            f"{file} is not text in {encoding}. Set `encoding`, or save it as UTF-8."
-        ) from None
+        raise EvalcoreError(f"{file} is not text in {encoding}. Set `encoding`, or save it as UTF-8.") from None

@@ -51,12 +51,8 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     for model in metrics["model"].unique(maintain_order=True):
         folder, is_model = file_name(model), pl.col("model") == model
         for suffix, normalized in (("", False), ("_normalized", True)):
-            figure = draw_matrix(
-                confusion.filter(is_model), tables.run["classes"], task, normalized=normalized
-            )
+            figure = draw_matrix(confusion.filter(is_model), tables.run["classes"], task, normalized=normalized)
             yield f"{folder}/confusion_matrix{suffix}", figure
         for chart in charts if task != "binary" else ():
-            figure = curves.draw_classes(
-                chart, points[chart.table].filter(is_model), metrics.filter(is_model)
-            )
+            figure = curves.draw_classes(chart, points[chart.table].filter(is_model), metrics.filter(is_model))
             yield f"{folder}/{chart.name}", figure

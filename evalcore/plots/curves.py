@@ -128,9 +128,7 @@ def draw_classes(chart: Chart, points: pl.DataFrame, metrics: pl.DataFrame) -> F
         for number, (name, value) in enumerate(by_class.select("class", "value").iter_rows())
     ]
     averages = [
-        Line(
-            points.filter(average=average), f"{average} average", value, {"color": "black", "linestyle": dash}
-        )
+        Line(points.filter(average=average), f"{average} average", value, {"color": "black", "linestyle": dash})
         for average, dash in zip(chart.averages, ("-", ":"), strict=False)
         for value in metrics.filter(average=average)["value"]
     ]

@@ -14,14 +14,10 @@ class _Chart:
     def __init__(self) -> None:
         self._lines: list[tuple[pl.DataFrame, str, dict[str, object], pl.DataFrame | None]] = []
 
-    def add(
-        self, points: pl.DataFrame, name: str, style: dict[str, object], best: pl.DataFrame | None
-    ) -> None:
+    def add(self, points: pl.DataFrame, name: str, style: dict[str, object], best: pl.DataFrame | None) -> None:
         if best is not None:
             value, cut_off = best.select("value", "threshold").row(0)
-            name = (
-                f"{shortened(name)} ({'never right' if cut_off is None else f'{value:.3f} at {cut_off:.3g}'})"
-            )
+            name = f"{shortened(name)} ({'never right' if cut_off is None else f'{value:.3f} at {cut_off:.3g}'})"
         self._lines.append((points, name, style, best))
 
     def draw(self, title: str) -> Figure | None:
@@ -36,17 +32,13 @@ class _Chart:
             line.set(**style)
             handles.append(line)
             if best is not None:
-                axes.plot(
-                    best["threshold"], best["value"], "o", color=line.get_color(), markersize=4.5, zorder=4
-                )
+                axes.plot(best["threshold"], best["value"], "o", color=line.get_color(), markersize=4.5, zorder=4)
         axes.set(xlabel="Confidence", ylabel="F1", ylim=(-0.01, 1.01), box_aspect=1)
         axes.margins(x=0.01)
         axes.set_title(title, loc="left")
         axes.set_axisbelow(True)
         axes.grid()
-        figure.legend(
-            handles, labels, loc="outside right center", title="Best F1 and its cut-off", alignment="left"
-        )
+        figure.legend(handles, labels, loc="outside right center", title="Best F1 and its cut-off", alignment="left")
         return figure
 
 
@@ -68,17 +60,12 @@ def draw_f1_of_classes(curves: pl.DataFrame, best: pl.DataFrame) -> Figure | Non
     others: list[str] = []
     if by_class.height > MOST_NAMED_CLASSES:
         by_class = by_class.sort("value", maintain_order=True)
-        by_class, others = (
-            by_class.head(WORST_CLASSES_NAMED),
-            by_class["class"][WORST_CLASSES_NAMED:].to_list(),
-        )
+        by_class, others = (by_class.head(WORST_CLASSES_NAMED), by_class["class"][WORST_CLASSES_NAMED:].to_list())
     for number, name in enumerate(by_class["class"]):
         chart.add(lines[name,], name, line_style(number) | {"linewidth": 1.2}, by_class[number])
     if others:  # one line with gaps draws far faster than a thousand lines
         joined = pl.concat(part for name in others for part in (lines[name,], lines[name,].clear(1)))
-        chart.add(
-            joined, f"{len(others):,} better classes", {"color": FAINT, "linewidth": 0.5, "zorder": 1}, None
-        )
+        chart.add(joined, f"{len(others):,} better classes", {"color": FAINT, "linewidth": 0.5, "zorder": 1}, None)
     return chart.draw(f"{TITLE}: {shortened(best['model'][0], 40)}")
 
 

@@ -85,9 +85,7 @@ def _most_confused(confusion: pl.DataFrame, classes: list[str]) -> list[str]:
         "weight", descending=True, maintain_order=True
     )
     involved = [name for pair in errors.head(5000).select("actual", "predicted").iter_rows() for name in pair]
-    chosen = set(
-        [name for name in dict.fromkeys(involved + classes) if name != BACKGROUND][:CLASSES_WHEN_TOO_MANY]
-    )
+    chosen = set([name for name in dict.fromkeys(involved + classes) if name != BACKGROUND][:CLASSES_WHEN_TOO_MANY])
     return [name for name in classes if name in chosen]
 
 

@@ -14,15 +14,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6
 DASHES = ("-", "--", "-.", ":")
 FAINT = "#BBBBBB"
 CJK_FONTS = (
-    *(
-        "Noto Sans CJK JP",
-        "Noto Sans JP",
-        "IPAexGothic",
-        "IPAGothic",
-        "IPAPGothic",
-        "TakaoGothic",
-        "VL Gothic",
-    ),
+    *("Noto Sans CJK JP", "Noto Sans JP", "IPAexGothic", "IPAGothic", "IPAPGothic", "TakaoGothic", "VL Gothic"),
     *("Hiragino Sans", "Yu Gothic", "Meiryo", "Source Han Sans", "WenQuanYi Zen Hei", "Arial Unicode MS"),
 )
 
@@ -61,10 +53,7 @@ def house_style() -> Iterator[None]:
 
 
 def line_style(number: int) -> dict[str, Any]:
-    return {
-        "color": COLOURS[number % len(COLOURS)],
-        "linestyle": DASHES[number // len(COLOURS) % len(DASHES)],
-    }
+    return {"color": COLOURS[number % len(COLOURS)], "linestyle": DASHES[number // len(COLOURS) % len(DASHES)]}
 
 
 def shortened(name: str, most: int = 30) -> str:

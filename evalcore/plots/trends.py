@@ -23,9 +23,7 @@ def draw_over_time(tables: Tables) -> Figure | None:
         return None
     unit = json.loads(tables.run["spec"])["period"]
     # A period without data is a gap in the lines.
-    every = pl.select(
-        period=pl.datetime_range(rows["period"].min(), rows["period"].max(), LENGTHS[unit], time_unit="us")
-    )  # type: ignore[arg-type]
+    every = rows.select(period=pl.datetime_range(pl.min("period"), pl.max("period"), LENGTHS[unit], time_unit="us"))
     figure = Figure(figsize=(9, 4.8))
     axes, volume = figure.subplots(2, sharex=True, height_ratios=[4, 1])
     handles, labels = [], []
@@ -36,18 +34,12 @@ def draw_over_time(tables: Tables) -> Figure | None:
             times, values = line["period"].to_numpy(), line["value"].to_numpy()
             if length == 1:
                 handles += axes.plot(times, values, color=colour, linewidth=0.8, marker="o", markersize=2.5)
-                axes.fill_between(
-                    times, line["ci_low"], line["ci_high"], color=colour, alpha=0.12, linewidth=0
-                )
+                axes.fill_between(times, line["ci_low"], line["ci_high"], color=colour, alpha=0.12, linewidth=0)
             else:
-                handles += axes.plot(
-                    times, values, color=colour, linewidth=2, linestyle=DASHES[(dash - 1) % 4]
-                )
+                handles += axes.plot(times, values, color=colour, linewidth=2, linestyle=DASHES[(dash - 1) % 4])
             labels.append(f"{shortened(model)}, {f'each {unit}' if length == 1 else f'{length} {unit}s'}")
     support = every.join(rows.filter(periods=1).unique("period"), "period", "left", maintain_order="left")
-    volume.fill_between(
-        support["period"].to_numpy(), support["support"].fill_null(0), step="mid", color=FAINT
-    )
+    volume.fill_between(support["period"].to_numpy(), support["support"].fill_null(0), step="mid", color=FAINT)
     volume.set(ylabel="Rows", ylim=(0, None))
     volume.yaxis.set_major_formatter(EngFormatter(sep=""))
     volume.xaxis.set_major_formatter(dates.ConciseDateFormatter(volume.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]

@@ -62,9 +62,7 @@ def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
     overall = tables.overall("metrics")
     gates = tables.scan("gates").collect().sort("passed", maintain_order=True)
     comparisons = headline_rows(tables.overall("comparisons").filter(main), task).drop_nulls("difference")
-    by_slice = (
-        tables.scan("metrics").filter(main, pl.col("period").is_null(), pl.col("slice_by") != "all").collect()
-    )
+    by_slice = tables.scan("metrics").filter(main, pl.col("period").is_null(), pl.col("slice_by") != "all").collect()
     by_class = overall.filter(main).drop_nulls("class") if task != "binary" else overall.clear()
     left_out = tables.scan("left_out").group_by("reason").agg(pl.col("rows").sum()).sort("reason").collect()
     return {
@@ -78,9 +76,7 @@ def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
         "operating_points": _cut(tables.overall("operating_points")),
         "classes": _cut(_wide(by_class, ["class"], summary.header[1:])),
         "slices": _cut(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:])),
-        "confused_pairs": _cut(
-            confused_pairs(tables).sort("weight", descending=True, maintain_order=True), 10
-        ),
+        "confused_pairs": _cut(confused_pairs(tables).sort("weight", descending=True, maintain_order=True), 10),
         "left_out": [(rows, LEFT_OUT_REASONS[reason]) for reason, rows in left_out.iter_rows()],
         "overview": _pictures(plots),
         "pictures": {model: _pictures(plots / file_name(model)) for model in models[:MOST_MODELS_PICTURED]},

@@ -63,9 +63,7 @@ class DelimitedTable(Table):
                 for batch in self._reader(stream):
                     frame = pl.DataFrame({name: _tidied(batch[places[name]], kind) for name, kind in columns})
                     if frame.height:
-                        spans_lines |= any(
-                            b"\n" in field.buffers()[2].to_pybytes() for field in batch.columns
-                        )
+                        spans_lines |= any(b"\n" in field.buffers()[2].to_pybytes() for field in batch.columns)
                         yield _without_empty_rows(frame, batch)
         except (pa.ArrowInvalid, UnicodeError) as error:
             self._check_every_record()
@@ -97,9 +95,7 @@ class DelimitedTable(Table):
     def _records(self, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """The rows with their line numbers. It is slow, and serves only to explain an error."""
         with self._text() as text:
-            reader = csv.reader(
-                islice(text, self._header_lines, None), delimiter=self._separator, strict=strict
-            )
+            reader = csv.reader(islice(text, self._header_lines, None), delimiter=self._separator, strict=strict)
             line = self._header_lines + 1
             try:
                 for fields in reader:

@@ -31,9 +31,7 @@ class Expressions:
     is_repeatable: bool
     """False if the same row may give another value in another run."""
 
-    def apply(
-        self, connection: duckdb.DuckDBPyConnection, block: pl.DataFrame, place: object
-    ) -> pl.DataFrame:
+    def apply(self, connection: duckdb.DuckDBPyConnection, block: pl.DataFrame, place: object) -> pl.DataFrame:
         """The derived columns of the rows that pass the filter. `block` numbers its rows in `ROW`."""
         connection.register("block", ArrowStream(block))
         query = "from block"
@@ -43,13 +41,12 @@ class Expressions:
             query = f"select {others}, ({text}\n) as {quote(name)} from ({query})"
         outputs = ", ".join(map(quote, [ROW, *self.derive]))
         try:
-            return pl.DataFrame(
-                connection.sql(f"select {outputs} from ({query}) where ({self.where or True}\n)")
-            )
+            return pl.DataFrame(connection.sql(f"select {outputs} from ({query}) where ({self.where or True}\n)"))
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             raise EvalcoreError(
                 f"`where` or `derive` fails on {place}: {first_line(error)}. Each must be a DuckDB expression "
-                "over one row of that file. 'Text' takes single quotes, a \"column\" double ones, and cast() changes a type."
+                "over one row of that file. 'Text' takes single quotes, a \"column\" double ones, "
+                "and cast() changes a type."
             ) from None
 
     def connect(self) -> duckdb.DuckDBPyConnection:
@@ -75,17 +72,14 @@ def parse_expressions(where: str | None, derive: Mapping[str, str], timezone: st
 def _parse(connection: duckdb.DuckDBPyConnection, key: str, text: str) -> list[dict[str, Any]]:
     # Parsed bare as well as in brackets, so that the text cannot close the brackets that it is put in.
     for query in (f"select {text}", f"select ({text}\n)"):
-        [(tree,)] = connection.sql(
-            "select json_serialize_sql($query::text)", params={"query": query}
-        ).fetchall()
+        [(tree,)] = connection.sql("select json_serialize_sql($query::text)", params={"query": query}).fetchall()
         parsed = json.loads(tree)
         if parsed["error"]:
             problem = parsed["error_message"].partition("\n")[0]
             raise EvalcoreError(f"`{key}` is not a DuckDB expression: {problem}. Mend {text!r}.")
     nodes = list(_nodes(parsed["statements"]))
     if any(
-        node.get("class") in ("SUBQUERY", "WINDOW", "STAR")
-        or node.get("function_name") in ("unnest", "unlist")
+        node.get("class") in ("SUBQUERY", "WINDOW", "STAR") or node.get("function_name") in ("unnest", "unlist")
         for node in nodes
     ):
         raise EvalcoreError(
@@ -97,9 +91,7 @@ def _parse(connection: duckdb.DuckDBPyConnection, key: str, text: str) -> list[d
 
 def _uses(node: dict[str, Any]) -> Iterator[tuple[str, Use]]:
     """What a node says of the columns directly below it: `zip = '10'` wants text, and `month > 9` a number."""
-    operands = [
-        node[key] for key in ("left", "right", "input", "lower", "upper") if isinstance(node.get(key), dict)
-    ]
+    operands = [node[key] for key in ("left", "right", "input", "lower", "upper") if isinstance(node.get(key), dict)]
     operands += [*node.get("children", []), *node.get("select_list", [])]
     operands += [argument["expression"] for argument in node.get("arguments", [])]
     constants = [operand["literal"]["kind"] for operand in operands if "literal" in operand]

@@ -81,9 +81,7 @@ def find_files(locations: list[Any]) -> list[DataFile]:
                 f"Found no data files at {location}. Check the path; a folder is searched for Parquet, "
                 "CSV, TSV, JSON Lines and xlsx files."
             )
-        found |= {
-            file.location if file.is_remote else os.path.realpath(file.location): file for file in files
-        }
+        found |= {file.location if file.is_remote else os.path.realpath(file.location): file for file in files}
     return list(found.values())
 
 

@@ -31,9 +31,7 @@ def _name_the_bad_line(file: DataFile) -> None:
     with open_decompressed(file) as stream:
         for number, line in enumerate(io.BufferedReader(stream), 1):
             try:
-                if line.strip() and not isinstance(
-                    json.loads(line.decode("utf-8-sig"), parse_constant=refuse), dict
-                ):
+                if line.strip() and not isinstance(json.loads(line.decode("utf-8-sig"), parse_constant=refuse), dict):
                     raise ValueError("it is not an object")
             except ValueError as error:
                 raise EvalcoreError(

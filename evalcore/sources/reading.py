@@ -11,14 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from evalcore.errors import EvalcoreError, first_line
-from evalcore.sources.columns import (
-    BadValue,
-    Column,
-    Kind,
-    conform,
-    find_column,
-    matching_names,
-)
+from evalcore.sources.columns import BadValue, Column, Kind, conform, find_column, matching_names
 from evalcore.sources.expressions import ROW, Expressions
 from evalcore.sources.files import DataFile
 from evalcore.sources.joined import JoinedColumn
@@ -99,9 +92,7 @@ class Reading:
             elif table.names:
                 yield from _PieceReader(piece, table, columns, self.expressions).blocks()
         if piece.rows and piece.file.has_changed():  # its other pieces may be of the old content
-            raise EvalcoreError(
-                f"{piece.file} changed while it was being read. Run again once it is complete."
-            )
+            raise EvalcoreError(f"{piece.file} changed while it was being read. Run again once it is complete.")
 
 
 class _PieceReader:
@@ -110,9 +101,7 @@ class _PieceReader:
     ) -> None:
         self.piece, self.table, self.columns, self.expressions = piece, table, columns, expressions
         self.partitions = {
-            name: value
-            for name, value in piece.file.partitions.items()
-            if not matching_names(name, table.names)
+            name: value for name, value in piece.file.partitions.items() if not matching_names(name, table.names)
         }
         stored = [*table.names, *self.partitions]
         self.derived = list(expressions.derive) if expressions else []
@@ -153,10 +142,7 @@ class _PieceReader:
                         column.name: column.alias("") for column in derived
                     }
                 checked = pl.DataFrame(
-                    {
-                        key: self._conformed(values, column, first_row, kept)
-                        for key, column in self.columns.items()
-                    }
+                    {key: self._conformed(values, column, first_row, kept) for key, column in self.columns.items()}
                 )
                 yield Block(checked, frame.height - checked.height)
                 first_row += frame.height
@@ -198,9 +184,7 @@ class _PieceReader:
         self, values: dict[str, pl.Series], column: Column, first_row: int, kept: pl.Series | None
     ) -> pl.Series:
         try:
-            return conform(
-                values[self.actual[column.name]], column.kind, decimal_comma=self.table.decimal_comma
-            )
+            return conform(values[self.actual[column.name]], column.kind, decimal_comma=self.table.decimal_comma)
         except BadValue as bad:
             place = repr(self.piece.file)
             if bad.row is not None:

@@ -66,9 +66,7 @@ def _http(url: str) -> Any:
     from urllib.request import urlopen
 
     if not url.startswith(("http://", "https://")) or "@" in url.split("/")[2]:
-        raise EvalcoreError(
-            f"Cannot read {url}. Give a path, an s3:// URL, or an http(s):// URL without a password."
-        )
+        raise EvalcoreError(f"Cannot read {url}. Give a path, an s3:// URL, or an http(s):// URL without a password.")
     try:
         return urlopen(url, timeout=60)
     except (OSError, HTTPException) as error:

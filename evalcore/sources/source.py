@@ -66,9 +66,7 @@ class Source:
                 pieces.append(Piece(file))
             else:
                 step = -(-rows // -(-rows // most_rows))
-                pieces += [
-                    Piece(file, range(start, min(start + step, rows))) for start in range(0, rows, step)
-                ]
+                pieces += [Piece(file, range(start, min(start + step, rows))) for start in range(0, rows, step)]
         return pieces
 
 

@@ -80,17 +80,13 @@ class PandasTable(Table):
         rows = rows or range(len(self._frame))
         for start in rows[::size]:
             block = self._frame.iloc[start : min(start + size, rows.stop)]
-            yield pl.DataFrame(
-                {name: _converted(block.iloc[:, self.names.index(name)]) for name, _ in columns}
-            )
+            yield pl.DataFrame({name: _converted(block.iloc[:, self.names.index(name)]) for name, _ in columns})
 
 
 def _converted(column: Any) -> pl.Series:
     if getattr(column.dtype, "tz", None):
         column = column.dt.tz_convert("UTC")  # Polars has no fixed offsets such as +05:30
-    elif str(getattr(getattr(column.dtype, "categories", column), "dtype", "")).startswith(
-        ("interval", "period")
-    ):
+    elif str(getattr(getattr(column.dtype, "categories", column), "dtype", "")).startswith(("interval", "period")):
         column = column.astype("string")
     try:
         return pl.Series(pl.from_pandas(column))
@@ -99,9 +95,7 @@ def _converted(column: Any) -> pl.Series:
 
 
 def scan_parquet(*locations: str) -> Table:
-    return ScannedTable(
-        pl.scan_parquet(list(locations), glob=False, hive_partitioning=False), knows_length=True
-    )
+    return ScannedTable(pl.scan_parquet(list(locations), glob=False, hive_partitioning=False), knows_length=True)
 
 
 def scan_delta(file: DataFile) -> Table:

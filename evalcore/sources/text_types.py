@@ -30,9 +30,7 @@ def narrowest_type(blocks: Iterable[pl.Series], use: Use, decimal_comma: bool) -
         if distinct.is_empty():
             continue
         is_empty = False
-        if (
-            use is not Use.AS_NUMBER and distinct.str.contains(r"^-?0\d|^\d{19,}$").any()
-        ):  # a code such as 007
+        if use is not Use.AS_NUMBER and distinct.str.contains(r"^-?0\d|^\d{19,}$").any():  # a code such as 007
             candidates = [dtype for dtype in candidates if not dtype.is_numeric()]
         candidates = [dtype for dtype in candidates if _fits(distinct, dtype, decimal_comma)]
     if is_empty:

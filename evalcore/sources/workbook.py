@@ -21,15 +21,12 @@ class SheetTable(Table):
             with file.open() as stream:
                 workbook = calamine.CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
             visible = [
-                about.name
-                for about in workbook.sheets_metadata
-                if about.visible == calamine.SheetVisibleEnum.Visible
+                about.name for about in workbook.sheets_metadata if about.visible == calamine.SheetVisibleEnum.Visible
             ]
             sheets = visible if sheet is None else matching_names(sheet, workbook.sheet_names)
             if not sheets:
                 raise EvalcoreError(
-                    f"There is no sheet {sheet!r} in {file}. Set `sheet` to one of "
-                    f"{listing(workbook.sheet_names)}."
+                    f"There is no sheet {sheet!r} in {file}. Set `sheet` to one of {listing(workbook.sheet_names)}."
                 )
             loaded = workbook.get_sheet_by_name(sheets[0], load_merged_cells=True)
             cells = loaded.to_python(skip_empty_area=False)

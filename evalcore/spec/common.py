@@ -4,13 +4,7 @@ from abc import abstractmethod
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import (
-    BeforeValidator,
-    ByteSize,
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from evalcore.errors import listing
 from evalcore.spec.fields import LocalPath, Name, Names, Section, as_list
@@ -93,17 +87,11 @@ class Spec(Section):
             if gate.against == "baseline" and (not self.baseline or gate.model == self.baseline):
                 raise ValueError("a gate against the baseline needs `baseline`, and judges the other models.")
             if gate.against == "last_passed" and not self.output:
-                raise ValueError(
-                    "a gate against the last run that passed needs `output`, where runs are kept."
-                )
+                raise ValueError("a gate against the last run that passed needs `output`, where runs are kept.")
             if gate.by and gate.slice_by not in slicings:
                 raise ValueError(f"a gate's `by` must be one of the spec's: {listing(slicings)}.")
-            if gate.periods not in (None, "all", *self.period_lengths) or (
-                gate.max_age and not self.period_lengths
-            ):
-                raise ValueError(
-                    "a gate's `periods` and `max_age` need `time`; `periods` is 1, a window or 'all'."
-                )
+            if gate.periods not in (None, "all", *self.period_lengths) or (gate.max_age and not self.period_lengths):
+                raise ValueError("a gate's `periods` and `max_age` need `time`; `periods` is 1, a window or 'all'.")
         return self
 
     @property

@@ -35,9 +35,7 @@ class Gate(Section):
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("`min` is above `max`.")
         if self.max_age and self.periods == "all":
-            raise ValueError(
-                "`max_age` is about the period that is judged, so it cannot go with periods = 'all'."
-            )
+            raise ValueError("`max_age` is about the period that is judged, so it cannot go with periods = 'all'.")
         return self
 
     @property
@@ -47,8 +45,6 @@ class Gate(Section):
     def __str__(self) -> str:
         parts: list[Any] = [self.average, self.metric, self.class_ and f"of {self.class_}"]
         parts.append(self.against and f"minus {self.against.replace('_', ' ')}")
-        limits = [
-            f"{sign} {limit:g}" for sign, limit in ((">=", self.min), ("<=", self.max)) if limit is not None
-        ]
+        limits = [f"{sign} {limit:g}" for sign, limit in ((">=", self.min), ("<=", self.max)) if limit is not None]
         parts += [" and ".join(limits), self.by and f"in each {self.slice_by}"]
         return " ".join(filter(None, parts))

@@ -17,13 +17,9 @@ class Pruned(NamedTuple):
     cache_entries: list[Path]
 
 
-def prune(
-    output: Path, *, keep: int | None = None, days: float | None = None, dry_run: bool = False
-) -> Pruned:
+def prune(output: Path, *, keep: int | None = None, days: float | None = None, dry_run: bool = False) -> Pruned:
     """A run stays if it is among the latest `keep` or younger than `days`. With neither, all runs stay."""
-    layouts = [
-        Layout(folder.parent) for folder in sorted({*output.glob("*/runs"), *output.glob(f"*/{LOCK_FILE}")})
-    ]
+    layouts = [Layout(folder.parent) for folder in sorted({*output.glob("*/runs"), *output.glob(f"*/{LOCK_FILE}")})]
     layouts = [layout for layout in dict.fromkeys(layouts) if layout.lock.exists() or layout.run_folders()]
     if not layouts:
         raise EvalcoreError(f"There are no results in {output}. Give the folder that was a run's `output`.")

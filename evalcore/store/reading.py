@@ -30,7 +30,5 @@ def connect(output: str | os.PathLike[str]) -> duckdb.DuckDBPyConnection:
             f"Cannot open the results in {output}: {first_line(error)}. Restore or remove that run's folder."
         ) from None
     if version > FORMAT_VERSION:
-        raise EvalcoreError(
-            f"{output} has results of format {version}, from a later evalcore. Upgrade to read them."
-        )
+        raise EvalcoreError(f"{output} has results of format {version}, from a later evalcore. Upgrade to read them.")
     return connection

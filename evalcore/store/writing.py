@@ -69,10 +69,8 @@ def explaining_a_full_disk(output: Path | None) -> Iterator[None]:
         ) from None
 
 
-def publish(
-    layout: Layout, tables: Tables, add_files: Callable[[Path], None], cache_entries: Sequence[Path]
-) -> Path:
-    run_id = tables.run["run_id"]
+def publish(layout: Layout, tables: Tables, add_files: Callable[[Path], None], cache_entries: Sequence[Path]) -> Path:
+    run_id: str = tables.run["run_id"]
     run, bulk = layout.staging / "run", layout.staging / "bulk"
     try:
         for folder in (run, bulk, layout.runs, layout.bulk):

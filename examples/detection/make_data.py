@@ -43,9 +43,7 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     objects = scatter(BOXES)
     # A row with a null box declares an image without objects.
-    pl.DataFrame({"image": names}).join(table(*objects), on="image", how="left").write_parquet(
-        FOLDER / "boxes.parquet"
-    )
+    pl.DataFrame({"image": names}).join(table(*objects), on="image", how="left").write_parquet(FOLDER / "boxes.parquet")
     cameras = random.choice(["bridge", "market", "station"], IMAGES)
     attributes = {"image": names, "light": np.where(is_night, "night", "day"), "camera": cameras}
     pl.DataFrame(attributes).write_csv(FOLDER / "images.csv")

@@ -50,8 +50,7 @@ def random_scene(seed, images=12, classes=3, boxes=6, guesses=14, grid=8, score_
 
     def box():
         return (
-            np.array([*random.integers(0, 4, 2), *random.choice([0, 2, 3, 4, 4, 5, 8, 10, 12, 12, 16], 2)])
-            * grid
+            np.array([*random.integers(0, 4, 2), *random.choice([0, 2, 3, 4, 4, 5, 8, 10, 12, 12, 16], 2)]) * grid
         ).tolist()
 
     def category():
@@ -63,13 +62,9 @@ def random_scene(seed, images=12, classes=3, boxes=6, guesses=14, grid=8, score_
         for bbox, label in own:
             area = bbox[2] * bbox[3] * random.choice([1, 1, 0.5])
             crowd = int(random.random() < 0.15)
-            annotations.append(
-                {"image_id": image, "category_id": label, "bbox": bbox, "area": area, "iscrowd": crowd}
-            )
+            annotations.append({"image_id": image, "category_id": label, "bbox": bbox, "area": area, "iscrowd": crowd})
         for _ in range(random.integers(0, guesses + 1)):
-            bbox, label = (
-                own[random.integers(len(own))] if own and random.random() < 0.7 else (box(), category())
-            )
+            bbox, label = own[random.integers(len(own))] if own and random.random() < 0.7 else (box(), category())
             moved = np.abs(bbox + random.choice([-grid, 0, 0, 0, grid], 4)).tolist()
             score = int(random.integers(0, score_steps + 1)) / score_steps
             label = label if random.random() < 0.8 else category()
@@ -79,13 +74,7 @@ def random_scene(seed, images=12, classes=3, boxes=6, guesses=14, grid=8, score_
     dataset = {
         "info": {},
         "images": [
-            {
-                "id": image,
-                "file_name": f"shot_{image}.jpg",
-                "width": 256,
-                "height": 512,
-                "camera": "abc"[image % 3],
-            }
+            {"id": image, "file_name": f"shot_{image}.jpg", "width": 256, "height": 512, "camera": "abc"[image % 3]}
             for image in ids
         ],
         "categories": [{"id": number, "name": f"c{number}"} for number in range(1, classes + 1)],
@@ -108,10 +97,7 @@ def as_tables(dataset, results):
     """Detections and truth, with a list column in COCO's format."""
     truth = pl.DataFrame(dataset["images"]).select(image_id="id", camera="camera")
     return pl.DataFrame(results), truth.join(
-        pl.DataFrame(dataset["annotations"]).drop("id"),
-        on="image_id",
-        how="left",
-        maintain_order="left_right",
+        pl.DataFrame(dataset["annotations"]).drop("id"), on="image_id", how="left", maintain_order="left_right"
     )
 
 
@@ -151,9 +137,7 @@ def our_cells(result, **keys):
 
 
 def overlap(one, other):
-    width, height = (
-        min(one[a] + one[a + 2], other[a] + other[a + 2]) - max(one[a], other[a]) for a in (0, 1)
-    )
+    width, height = (min(one[a] + one[a + 2], other[a] + other[a + 2]) - max(one[a], other[a]) for a in (0, 1))
     shared = max(width, 0) * max(height, 0)
     return shared and shared / (one[2] * one[3] + other[2] * other[3] - shared)
 
@@ -167,9 +151,7 @@ def looped_cells(dataset, results, images=None, iou=0.45, confidence=0.25):
         for guess in sorted(found, key=lambda guess: -guess["score"]):
             overlaps = [overlap(guess["bbox"], box["bbox"]) for box in free]
             is_paired = overlaps and max(overlaps) > iou
-            actual = (
-                names[free.pop(overlaps.index(max(overlaps)))["category_id"]] if is_paired else BACKGROUND
-            )
+            actual = names[free.pop(overlaps.index(max(overlaps)))["category_id"]] if is_paired else BACKGROUND
             cells[actual, names[guess["category_id"]]] += 1
         cells.update((names[box["category_id"]], BACKGROUND) for box in free)
     return dict(cells)

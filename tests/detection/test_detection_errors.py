@@ -68,14 +68,8 @@ def test_bad_truth(truth, phrase):
     ("keys", "phrase"),
     [
         ({"source": FOUND.rename(dict(zip(CORNERS, "xywh", strict=True)))}, "does not say its format"),
-        (
-            {"source": FOUND.select("image", "class", "score", box=pl.concat_list(CORNERS))},
-            "Set `box_format`",
-        ),
-        (
-            {"source": {"source": FOUND.with_columns(b=[1, 2, 3]), "box": "b", "box_format": "xyxy"}},
-            "four numbers",
-        ),
+        ({"source": FOUND.select("image", "class", "score", box=pl.concat_list(CORNERS))}, "Set `box_format`"),
+        ({"source": {"source": FOUND.with_columns(b=[1, 2, 3]), "box": "b", "box_format": "xyxy"}}, "four numbers"),
         ({"box_format": "xywh"}, "say 'xyxy'"),
         ({"source": FOUND.drop("score")}, "no column for the score"),
         ({"source": None}, "give either `source`"),
@@ -85,10 +79,7 @@ def test_bad_truth(truth, phrase):
         ({"normalized": True}, "far beyond 1"),
         ({"by": "camera"}, "no column 'camera'"),
         ({"truth": true_boxes(CAT, ("a", "dog", 0, 0, 5, 5)), "by": "class"}, "several values of 'class'"),
-        (
-            {"truth": true_boxes(CAT, ("a", "cat", 0, 0, 5, 5)), "where": "x2 > 5"},
-            "only some rows of image 'a'",
-        ),
+        ({"truth": true_boxes(CAT, ("a", "cat", 0, 0, 5, 5)), "where": "x2 > 5"}, "only some rows of image 'a'"),
         ({"derive": {"class": "lower(class)"}}, "put it in that source"),
         ({"where": "image = 'z'"}, "passes `where`"),
         ({"images": pl.DataFrame({"image": ["a"], "site": [1]}), "by": "site"}, "no row for the images 'b'"),
@@ -187,9 +178,7 @@ def test_bad_yolo(tmp_path, file, text, phrases):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(content)
     with refusal(*phrases):
-        evalcore.evaluate_detection(
-            tmp_path / "found", truth=tmp_path / "labels", names=tmp_path / "names.txt"
-        )
+        evalcore.evaluate_detection(tmp_path / "found", truth=tmp_path / "labels", names=tmp_path / "names.txt")
 
 
 @pytest.mark.parametrize("images", [None, pl.DataFrame({"image": ["a.jpg", "b.jpg"]})])

@@ -96,17 +96,13 @@ def test_box_tables(tmp_path, scene, columns, keys, suffix):
     for name, table in zip(("found", "truth"), as_tables(*scene), strict=True):
         table = table.with_columns(**columns, category_id=pl.format("c{}", "category_id")).drop("bbox")
         getattr(table, f"write_{suffix}")(tmp_path / f"{name}.{suffix}")
-    result = evalcore.evaluate_detection(
-        tmp_path / f"found.{suffix}", truth=tmp_path / f"truth.{suffix}", **keys
-    )
+    result = evalcore.evaluate_detection(tmp_path / f"found.{suffix}", truth=tmp_path / f"truth.{suffix}", **keys)
     assert_agrees(result, *scene)
 
 
 def test_pandas_frames_whose_nulls_are_nan(scene):
     found, truth = (
-        table.with_columns(x=X, y=Y, w=W, h=H, category_id=pl.format("c{}", "category_id"))
-        .drop("bbox")
-        .to_pandas()
+        table.with_columns(x=X, y=Y, w=W, h=H, category_id=pl.format("c{}", "category_id")).drop("bbox").to_pandas()
         for table in as_tables(*scene)
     )
     assert truth["x"].isna().any()
@@ -136,12 +132,7 @@ def test_coco_as_exporters_write_it(tmp_path, plain_scene, monkeypatch):
     dataset, results = json.loads(json.dumps(plain_scene))
     awkward = 'a "}], {"image_id": [{ \\'
     for number, entry in enumerate(dataset["annotations"]):
-        entry |= {
-            "id": number,
-            "iscrowd": False,
-            "segmentation": [[1, 2]],
-            "attributes": [{"a": awkward}, {}],
-        }
+        entry |= {"id": number, "iscrowd": False, "segmentation": [[1, 2]], "attributes": [{"a": awkward}, {}]}
         if number % 2:
             del entry["iscrowd"], entry["area"]
     for entry in results:
@@ -159,9 +150,7 @@ def test_compressed_coco_in_a_folder_with_brackets(tmp_path, scene):
     (tmp_path / "run[1]").mkdir()
     for name, content in zip(("truth", "results"), scene, strict=True):
         (tmp_path / f"run[1]/{name}.json.gz").write_bytes(gzip.compress(json.dumps(content).encode()))
-    result = evalcore.evaluate_detection(
-        tmp_path / "run[1]/results.json.gz", truth=tmp_path / "run[1]/truth.json.gz"
-    )
+    result = evalcore.evaluate_detection(tmp_path / "run[1]/results.json.gz", truth=tmp_path / "run[1]/truth.json.gz")
     assert_agrees(result, *scene)
 
 
@@ -187,9 +176,7 @@ def test_yolo_without_sizes_has_no_figures_by_area(yolo, plain_scene):
     (yolo["truth"] / "classes.txt").write_text("c1\nc2\nc3\n\n")
     result = evalcore.evaluate_detection(yolo["source"], truth=yolo["truth"])
     by_area = ("small", "medium", "large")
-    expected = {
-        key: None if key[0].endswith(by_area) else value for key, value in coco_figures(*plain_scene).items()
-    }
+    expected = {key: None if key[0].endswith(by_area) else value for key, value in coco_figures(*plain_scene).items()}
     assert our_figures(result) == pytest.approx(expected, abs=1e-12)
     assert our_cells(result) == looped_cells(*plain_scene)
     assert "sizes of the images are unknown" in row(result, "ap_small", average="macro")["reason"]
@@ -217,13 +204,9 @@ def test_ultralytics_predictions_against_yolo_need_the_offset(tmp_path, yolo, pl
 def test_ultralytics_predictions_against_coco_go_by_file_name(tmp_path, scene):
     dataset, results = scene
     dataset["images"][0]["file_name"] = "val/000777000.jpg"
-    stems = {image["id"]: f"shot_{image['id']}" for image in dataset["images"]} | {
-        dataset["images"][0]["id"]: 777000
-    }
+    stems = {image["id"]: f"shot_{image['id']}" for image in dataset["images"]} | {dataset["images"][0]["id"]: 777000}
     named = [entry | {"image_id": stems[entry["image_id"]]} for entry in results]
-    assert_agrees(
-        evalcore.evaluate_detection(**write_coco(tmp_path, dataset, named, "predictions.json")), *scene
-    )
+    assert_agrees(evalcore.evaluate_detection(**write_coco(tmp_path, dataset, named, "predictions.json")), *scene)
     assert_agrees(evaluate_scene(tmp_path, dataset, named, image_key="file_name"), *scene)
 
 

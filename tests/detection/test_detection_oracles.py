@@ -24,22 +24,8 @@ import evalcore
 from evalcore.detection import arrays, box_tables, evaluation, json_arrays, ladders, matching, reporting
 
 PUBLISHED_NAMES = {
-    **{
-        "AP": "ap",
-        "AP50": "ap_50",
-        "AP75": "ap_75",
-        "APs": "ap_small",
-        "APm": "ap_medium",
-        "APl": "ap_large",
-    },
-    **{
-        "AR1": "ar_1",
-        "AR10": "ar_10",
-        "AR100": "ar_100",
-        "ARs": "ar_small",
-        "ARm": "ar_medium",
-        "ARl": "ar_large",
-    },
+    **{"AP": "ap", "AP50": "ap_50", "AP75": "ap_75", "APs": "ap_small", "APm": "ap_medium", "APl": "ap_large"},
+    **{"AR1": "ar_1", "AR10": "ar_10", "AR100": "ar_100", "ARs": "ar_small", "ARm": "ar_medium", "ARl": "ar_large"},
 }
 
 
@@ -63,9 +49,7 @@ def tiny_batches(monkeypatch):
     monkeypatch.setattr(reporting, "CELLS_PER_BATCH", 7)
 
 
-@pytest.mark.parametrize(
-    ("truth", "prefix"), [("gt.json", ""), ("gt_nocrowd_boxarea.json", "nocrowd_boxarea.")]
-)
+@pytest.mark.parametrize(("truth", "prefix"), [("gt.json", ""), ("gt_nocrowd_boxarea.json", "nocrowd_boxarea.")])
 def test_published_figures(coco, truth, prefix):
     result = evalcore.evaluate_detection(coco / "detections.json", truth=coco / truth)
     published = json.loads((coco / "expected.json").read_text())["published"]
@@ -77,9 +61,7 @@ def test_published_figures(coco, truth, prefix):
 
 @pytest.mark.parametrize("confidence", [0.25, 0.001])
 def test_reference_matrix(coco, confidence):
-    result = evalcore.evaluate_detection(
-        coco / "detections.json", truth=coco / "gt.json", confidence=confidence
-    )
+    result = evalcore.evaluate_detection(coco / "detections.json", truth=coco / "gt.json", confidence=confidence)
     matrices = json.loads((coco / "confusion_recomputed.json").read_text())["matrices"]
     cells = matrices[f"confidence_first_8.4.190.conf_{confidence}"]["cells_predicted_true_count"]
     ours = {"background": BACKGROUND}
@@ -172,11 +154,7 @@ def test_curves_and_best_cut_offs_are_exact(tmp_path, request, is_split):
     assert macro == pytest.approx(oracle.eval["precision"][0, :, :, 0, 2].mean(axis=1))
 
 
-@given(
-    seed=st.integers(0, 10**6),
-    group_bits=st.sampled_from([0, 3, 40]),
-    spread=st.sampled_from([1e-15, 1e-6, 1]),
-)
+@given(seed=st.integers(0, 10**6), group_bits=st.sampled_from([0, 3, 40]), spread=st.sampled_from([1e-15, 1e-6, 1]))
 def test_packed_sorting_is_stable_however_close_the_scores(seed, group_bits, spread):
     random = np.random.default_rng(seed)
     groups = random.choice(random.integers(0, 1 << group_bits, 4), 500)

@@ -28,9 +28,7 @@ from evalcore.spec.detection import BoxSource
 
 MANUAL = ROOT / "docs" / "detection.md"
 CAT = ("a", "cat", 0, 0, 10, 10)
-PETS = true_boxes(
-    CAT, ("a", "dog", 50, 50, 90, 90), ("b", "cat", 0, 0, 20, 20), ("c", "cat", 5, 5, 9, 9), ("d",)
-)
+PETS = true_boxes(CAT, ("a", "dog", 50, 50, 90, 90), ("b", "cat", 0, 0, 20, 20), ("c", "cat", 5, 5, 9, 9), ("d",))
 GUESSES = detections(
     (*CAT, 0.9),
     ("a", "dog", 50, 50, 90, 90, 0.8),
@@ -49,9 +47,7 @@ GUESSES = detections(
             {("cat", BACKGROUND): 1, (BACKGROUND, "cat"): 1},
             id="no match in an image",
         ),
-        pytest.param(
-            [("a",)], [(*CAT, 0.9), (*CAT, 0.7)], {(BACKGROUND, "cat"): 2}, id="no boxes in an image"
-        ),
+        pytest.param([("a",)], [(*CAT, 0.9), (*CAT, 0.7)], {(BACKGROUND, "cat"): 2}, id="no boxes in an image"),
         pytest.param(
             [CAT, ("a", "cat", 4, 0, 14, 10)],
             [(*CAT, 0.9), ("a", "cat", 1, 0, 11, 10, 0.8)],
@@ -71,11 +67,7 @@ GUESSES = detections(
 def test_small_cases(truth, found, cells):
     result = evalcore.evaluate_detection(detections(*found), truth=true_boxes(*truth), classes=["cat", "dog"])
     assert our_cells(result) == cells
-    assert (
-        result.metrics.select(pl.col("value").is_not_null() | pl.col("reason").is_not_null())
-        .to_series()
-        .all()
-    )
+    assert result.metrics.select(pl.col("value").is_not_null() | pl.col("reason").is_not_null()).to_series().all()
     assert not result.metrics["value"].is_nan().any()
     assert repr(result)
     assert ("model/confusion_matrix" in result.plots) == bool(cells)
@@ -85,11 +77,7 @@ def test_metrics_of_the_matrix():
     result = evalcore.evaluate_detection(GUESSES, truth=PETS, classes=["cat", "dog", "fox"])
     expected = {"precision": (1, 1 / 3, 1 / 2), "recall": (1 / 3, 1, 1 / 2), "f1": (1 / 2, 1 / 2, 1 / 2)}
     for metric, (cat, dog, micro) in expected.items():
-        assert [row(result, metric, class_=name)["value"] for name in ("cat", "dog", "fox")] == [
-            cat,
-            dog,
-            None,
-        ]
+        assert [row(result, metric, class_=name)["value"] for name in ("cat", "dog", "fox")] == [cat, dog, None]
         averages = [row(result, metric, average=name)["value"] for name in ("macro", "weighted", "micro")]
         assert averages == pytest.approx([(cat + dog) / 2, (3 * cat + dog) / 4, micro])
     assert row(result, "ap", average="macro")["reason"].endswith("undefined: fox")
@@ -122,12 +110,8 @@ def test_matches_answer_questions_in_sql(tmp_path):
             ("c", "missed", "cat", BACKGROUND, None, None, None, 9),
             ("d", "false_positive", BACKGROUND, "dog", 0.6, None, 4, None),
         ]
-        counted = connection.sql(
-            "select model, actual, predicted, count(*) from matches group by all"
-        ).fetchall()
-        assert set(counted) == set(
-            connection.sql("select model, actual, predicted, count from confusion").fetchall()
-        )
+        counted = connection.sql("select model, actual, predicted, count(*) from matches group by all").fetchall()
+        assert set(counted) == set(connection.sql("select model, actual, predicted, count from confusion").fetchall())
     plots = {path.relative_to(path.parents[1]).as_posix() for path in tmp_path.rglob("*.png")}
     assert {"v2/confusion_matrix.png", "v2/confusion_matrix_normalized.png", "v1/f1_confidence.png"} <= plots
     assert {"plots/precision_recall.png", "plots/f1_confidence.png"} <= plots
@@ -144,9 +128,7 @@ def test_the_plot_has_predicted_classes_down_the_side():
 def test_slices_from_a_table_of_images_with_crosses_and_nulls(tmp_path):
     dataset, results = random_scene(1, images=20)
     lights = {image["id"]: ["day", "night", None][n % 3] for n, image in enumerate(dataset["images"])}
-    images = pl.DataFrame(
-        {"file_name": [f"shot_{n}.jpg" for n in [*lights, -1]], "light": [*lights.values(), "?"]}
-    )
+    images = pl.DataFrame({"file_name": [f"shot_{n}.jpg" for n in [*lights, -1]], "light": [*lights.values(), "?"]})
     by = ["light", ["light", "site"]]
     result = evaluate_scene(tmp_path, dataset, results, images=images, by=by, derive={"site": "'x'"})
     for light in ("day", "night"):
@@ -168,9 +150,7 @@ def test_where_chooses_images(tmp_path):
 def test_models_that_share_a_table(tmp_path):
     dataset, results = random_scene(4)
     halves = {"v1": results[::2], "v2": results[1::2]}
-    table = pl.concat(
-        as_tables(dataset, half)[0].with_columns(model=pl.lit(name)) for name, half in halves.items()
-    )
+    table = pl.concat(as_tables(dataset, half)[0].with_columns(model=pl.lit(name)) for name, half in halves.items())
     models = {name: {"source": table, "where": f"model = '{name}'"} for name in halves}
     truth = write_coco(tmp_path, dataset, results)["truth"]
     result = evalcore.evaluate_detection(models=models, truth=truth, box_format="xywh")
