@@ -12,7 +12,10 @@ HERE = Path(__file__).parent
 ONE, TWO = {"a": "a"}, {"a": "a", "b": "b"}
 SLICED = {"models": TWO, "by": ["country"]}
 EXACT_PEERS = ("scors", "rapidstats", "duckdb_window")
-OTHER_PARTS = ("interfaces", "nightly", "detection")
+OTHER_PARTS = ("interfaces", "nightly", "many_rows", "detection")
+
+ROUNDS = {"sliced": 5} | dict.fromkeys(["exact64", "segments", "classes", "many_classes", "long_csv"], 1)
+ROUNDS |= dict.fromkeys(["billion", "billion_exact"], 1)
 
 
 class Case(NamedTuple):
@@ -27,9 +30,9 @@ def shape(title: str, score: str = "a", peers: tuple[str, ...] = ("scors",), **k
 
 
 CASES = {
-    "one": Case("100M rows, one model", "clicks", {"models": ONE}, (*EXACT_PEERS, "polars_ds")),
+    "one": Case("100M rows, one model", "clicks", {"models": ONE}, EXACT_PEERS),
     "sliced": Case("100M rows, two models, 50 slices", "clicks", SLICED, ("duckdb_bins",)),
-    "exact32": Case("100M rows, exact, float32", "clicks", {"models": ONE, "tolerance": 0}, EXACT_PEERS),
+    "exact32": Case("100M rows, exact, float32", "clicks", {"models": ONE, "tolerance": 0}),
     "exact64": Case("100M rows, exact, float64", "doubles", {"models": ONE, "tolerance": 0}, EXACT_PEERS),
     "one_file": Case("100M rows in one file", "one_file", {"models": ONE}),
     "small_files": Case("10M rows in 5,000 files", "small_files", {"models": ONE}, ("scors", "duckdb_window")),
@@ -45,7 +48,7 @@ CASES = {
     "models": Case("20M rows, 10 models", "ten_models", {"models": {f"m{n}": f"m{n}" for n in range(10)}}),
     "classes": Case("20M rows, 10 classes", "ten_classes", {"models": {"m": "p_{class}"}}),
     "many_classes": Case("200,000 rows, 1,000 classes", "thousand_classes", {"models": {"m": "p_{class}"}}),
-    "million": Case("1M rows", "million", {"models": ONE}, ("scors", "sklearn")),
+    "million": Case("1M rows", "million", {"models": ONE}, ("scors", "polars_ds", "sklearn")),
     "thousand": Case("1,000 rows", "thousand", {"models": ONE}, ("scors", "sklearn")),
 }
 
@@ -116,7 +119,7 @@ def run_ratio(name: str, rounds: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=", ".join([*CASES, *RATIOS, *OTHER_PARTS]))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help="by default 3, or as ROUNDS says")
     arguments = parser.parse_args()
     chosen = arguments.cases or [*CASES, *RATIOS, *OTHER_PARTS]
     if cases := [name for name in chosen if name in CASES]:
@@ -124,11 +127,11 @@ def main() -> None:
             "| case | seconds | peak GB | peers' seconds | times as fast | times the scan |\n|---|---|---|---|---|---|"
         )
     for name in cases:
-        print(run_case(CASES[name], arguments.rounds), flush=True)
+        print(run_case(CASES[name], arguments.rounds or ROUNDS.get(name, 3)), flush=True)
     if ratios := [name for name in chosen if name in RATIOS]:
         print("\n| case | seconds | peak GB | divisor's seconds | ratio |\n|---|---|---|---|---|")
     for name in ratios:
-        print(run_ratio(name, arguments.rounds), flush=True)
+        print(run_ratio(name, arguments.rounds or ROUNDS.get(name, 3)), flush=True)
     for name in chosen:
         if name not in CASES | RATIOS:
             subprocess.run(python(HERE / f"{name}.py"), check=True)

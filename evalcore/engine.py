@@ -50,6 +50,10 @@ class Engine:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
 
+    def fork(self) -> "Engine":
+        """An engine for another thread, with the same macros and tables of its own."""
+        return Engine(self.connection.cursor())
+
     def register(self, **frames: pl.DataFrame) -> None:
         for name, frame in frames.items():
             self.connection.register(name, ArrowStream(frame))
@@ -71,7 +75,7 @@ class Engine:
         """Keep a query's rows as a table that is named after its file."""
         table = name.rpartition("/")[2]
         with _naming(name):
-            self.connection.execute(f"create or replace table {table} as {read_sql(name)}", parameters)
+            self.connection.execute(f"create or replace temp table {table} as {read_sql(name)}", parameters)
 
 
 @contextmanager
@@ -82,7 +86,7 @@ def open_engine(threads: int | None = None, memory_limit: int | None = None) -> 
         open_duckdb(temp_directory=spill, **{key: value for key, value in limits.items() if value}) as db,
     ):
         # DuckDB takes a registered frame for a tiny one, and would join it row by row.
-        db.execute("set asof_loop_join_threshold = 0")
+        db.execute("set global asof_loop_join_threshold = 0")
         db.execute(read_sql_folder("formulas"))
         yield Engine(db)
 

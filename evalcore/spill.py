@@ -15,7 +15,7 @@ from typing import IO
 import polars as pl
 
 ROWS_IN_MEMORY = 2_000_000
-ROWS_PER_PART = 1_500_000
+ROWS_PER_PART = 600_000
 PARTITIONS = 128
 
 Fetch = Callable[[], pl.DataFrame]
@@ -94,10 +94,14 @@ class Pile:
 
     def loose_parts(self) -> Iterator[pl.DataFrame]:
         """Parts that may repeat a group, for a caller who is about to group them anyway."""
-        if self._unmerged_rows:
-            self._compact()
+        with self._lock:
+            if self._unmerged_rows:
+                self._compact()
         if not self._spilled:
-            yield from self._frames
+            for frame in self._frames:
+                count = -(-frame.height // ROWS_PER_PART)
+                part = self._family(frame).hash() % count if count > 1 else None
+                yield from [frame] if part is None else (frame.filter(part == number) for number in part.unique())
             return
         self._spill()
         waiting: list[Fetch] = []

@@ -40,7 +40,8 @@ class BinPile(Pile):
             if not self._known and self._is_one_merged_frame and _has_short_keys(self._frames[0]):
                 keys = _packed(merged := self._frames.pop())
                 order = keys.argsort()
-                self._keys, self._known = keys[order], {column.name: column.to_numpy()[order] for column in merged}
+                self._keys = keys[order]
+                self._known = {column.name: column.to_numpy().take(np.append(order, 0)) for column in merged}
 
     def loose_parts(self) -> Iterator[pl.DataFrame]:
         self._release()
@@ -52,7 +53,7 @@ class BinPile(Pile):
 
     def _release(self) -> None:
         if self._known:
-            self._frames.append(pl.DataFrame(self._known))
+            self._frames.append(pl.DataFrame(self._known).head(-1))
             self._known = {}
 
     def _is_as_wide_as(self, frame: pl.DataFrame) -> bool:
@@ -63,11 +64,11 @@ class BinPile(Pile):
         keys = _packed(frame)
         places = np.searchsorted(self._keys, keys)
         is_known = self._keys.take(places, mode="clip") == keys
-        places = places[is_known]
+        places[~is_known] = len(self._keys)  # a spare row, which is cheaper than filtering every column
         for name in self._known.keys() - KEYS:
             combine: Any = {"score_min": np.minimum, "score_max": np.maximum}.get(name, np.add)
             total = self._known[name]
-            combine.at(total, places, frame[name].to_numpy()[is_known].astype(total.dtype, copy=False))
+            combine.at(total, places, frame[name].to_numpy().astype(total.dtype, copy=False))
         return frame.filter(~is_known)
 
 

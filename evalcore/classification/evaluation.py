@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from evalcore.classification.bins import Bins
 from evalcore.classification.cache import digest
 from evalcore.classification.classes import Classes, decide_classes
 from evalcore.classification.exact import make_exact
@@ -23,7 +24,7 @@ from evalcore.classification.views import Views
 from evalcore.engine import Engine, open_engine
 from evalcore.errors import EvalcoreError
 from evalcore.findings import Findings
-from evalcore.runner import Runner, worker_count
+from evalcore.runner import Runner, ThreadRunner, worker_count
 from evalcore.sources import Source
 from evalcore.spec import ClassificationSpec
 from evalcore.tables import LEFT_OUT_REASONS
@@ -46,10 +47,7 @@ def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path |
         merged, settled = _tally_until_accurate(spec, source, gatherer, engine)
         if spec.tolerance == 0:
             make_exact(settled, merged, gatherer)
-        tables = defaultdict(list, left_out=[merged.left_out.lazy()])
-        for number, (model, (scorer, scored)) in enumerate(zip(plan.models, settled, strict=True)):
-            for table, part in model_tables(scorer, model, merged.outcomes.filter(model=number), scored):
-                tables[table].append(scorer.views.named(part, model.name))
+        tables = _tables(spec, merged, settled)
         is_paired = spec.baseline and spec.paired_tests and len(spec.models) > 1
         paired = paired_tests(str(spec.baseline), settled, gatherer) if is_paired else []
     classes = settled[0][0].classes
@@ -76,22 +74,50 @@ def _tally_until_accurate(
     while True:
         merged = gatherer.gather(read_on)
         _refuse_empty(merged, source)
-        classes = _classes(spec, merged)
-        views = Views(spec, merged, classes)
         wanted = wanted or [starting_bins(model, _rows_used(merged)) for model in plan.models]
-        settled = []
-        for number, model in enumerate(plan.models):
-            scorer = Scorer(engine, spec, classes, views, read_on[number], merged.extents[number])
-            scored: Scored | None = Scored(wanted[number])
-            if model.scores:
-                sliced = merged.scores[number] if plan.slicings else None
-                wanted[number], scored = settle(scorer, merged.overall[number], sliced, wanted[number])
-            if scored:
-                settled.append((scorer, scored))
-            else:
-                read_on[number] = read_on[number].including(wanted[number], SPARE_BITS)
-        if len(settled) == len(plan.models):
-            return merged, settled
+        attempts = _settle_models(spec, merged, wanted, engine)
+        if all(scored.is_complete for _, scored in attempts):
+            return merged, attempts
+        wanted = [scored.bins for _, scored in attempts]
+        read_on = [
+            scorer.read_on if scored.is_complete else scorer.read_on.including(scored.bins, SPARE_BITS)
+            for scorer, scored in attempts
+        ]
+
+
+def _settle_models(
+    spec: ClassificationSpec, merged: Merged, wanted: list[Bins], engine: Engine
+) -> list[tuple[Scorer, Scored]]:
+    classes = _classes(spec, merged)
+    views = Views(spec, merged, classes)
+    scorers = [
+        Scorer(engine.fork(), spec, classes, views, *model) for model in zip(merged.bins, merged.extents, strict=True)
+    ]
+
+    def attempt(number: int) -> Scored:
+        if not merged.plan.models[number].scores:
+            return Scored(wanted[number], is_complete=True)
+        sliced = merged.scores[number] if merged.plan.slicings else None
+        return settle(scorers[number], merged.overall[number], sliced, wanted[number])
+
+    # A tally by slice or period keeps the cores busy by itself, and two at once would double the memory.
+    threads = ThreadRunner(1 if spec.by or spec.time or merged.plan.scored_classes else worker_count(spec))
+    return list(zip(scorers, threads.map(attempt, range(len(scorers))), strict=True))
+
+
+def _tables(
+    spec: ClassificationSpec, merged: Merged, settled: list[tuple[Scorer, Scored]]
+) -> dict[str, list[pl.LazyFrame]]:
+    def of_model(number: int) -> list[tuple[str, pl.LazyFrame]]:
+        model, (scorer, scored) = merged.plan.models[number], settled[number]
+        parts = model_tables(scorer, model, merged.outcomes.filter(model=number), scored)
+        return [(table, scorer.views.named(part, model.name)) for table, part in parts]
+
+    tables = defaultdict(list, left_out=[merged.left_out.lazy()])
+    for parts in ThreadRunner(min(2, worker_count(spec))).map(of_model, range(len(settled))):
+        for table, part in parts:
+            tables[table].append(part)
+    return tables
 
 
 def _cache_folder(spec: ClassificationSpec, plan: Plan, source: Source, cache: Path | None) -> Path | None:

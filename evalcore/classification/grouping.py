@@ -35,9 +35,12 @@ def group_rows(keys: Sequence[pl.Series]) -> Groups:
     packed <<= row_bits
     packed |= np.arange(len(codes), dtype=packed.dtype)
     packed.sort()
-    order = (packed & ((1 << row_bits) - 1)).astype(np.intp)
-    packed >>= row_bits
-    return Groups(order, np.concatenate([[0], np.flatnonzero(packed[1:] != packed[:-1]) + 1, [len(codes)]]))
+    if span * 50 < len(codes):
+        firsts = np.searchsorted(packed, np.arange(span, dtype=packed.dtype) << row_bits)
+    else:
+        firsts = np.append(0, np.flatnonzero(np.diff(packed >> row_bits)) + 1)
+    packed &= (1 << row_bits) - 1
+    return Groups(packed.astype(np.intp), np.unique(np.append(firsts, len(codes))))
 
 
 def _codes(key: pl.Series) -> tuple[NDArray[Any], int]:

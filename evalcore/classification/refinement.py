@@ -26,8 +26,8 @@ def starting_bins(model: ModelPlan, rows: int) -> Bins:
     return bins.exact() if rows * len(model.scores) <= EXACT_UP_TO else bins
 
 
-def settle(scorer: Scorer, overall: Pile, sliced: Pile | None, bins: Bins) -> tuple[Bins, Scored | None]:
-    """Refine `bins` until no doubt is left. Without a result, the input must be read again on finer ones."""
+def settle(scorer: Scorer, overall: Pile, sliced: Pile | None, bins: Bins) -> Scored:
+    """Refine `bins` until no doubt is left. If the result is not complete, the input must be read again on finer ones."""
     while True:
         scored = Scored(bins)
         try:
@@ -35,9 +35,9 @@ def settle(scorer: Scorer, overall: Pile, sliced: Pile | None, bins: Bins) -> tu
             if sliced and not scored.doubts:
                 scorer.score(sliced, scored, sliced=True)
         except TooCoarse:
-            return bins, None
+            return Scored(bins)
         if not scored.doubts:
-            return bins, scored
+            return replace(scored, is_complete=True)
         bins = _refined(bins, pl.concat(scored.doubts))
 
 

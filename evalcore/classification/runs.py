@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from evalcore.classification.bins import Bins, Floats, margins
 
-SCORES_PER_SORT = 1 << 20
-SCORES_PER_WINDOW = 1 << 17
+SCORES_PER_SORT = 1 << 19
+SCORES_PER_WINDOW = 1 << 18
 ROWS_PER_FRAME = 1 << 18
 LONGEST_TIE = 1 << 10
 
@@ -54,7 +54,7 @@ def _tallies(
         cells, firsts = np.unique(part["cell"].to_numpy(), return_index=True)
         edges = np.append(0, part["size"].to_numpy().cumsum())[np.append(firsts, part.height)]
         in_order = np.concatenate([weights[block][start:end] for block, start, end in spans]) if weights else None
-        step = max(1, 2 * SCORES_PER_SORT // int(edges[-1]))
+        step = max(1, 4 * SCORES_PER_SORT // int(edges[-1]))
         for first in range(0, len(blocks[0]), step):
             some = [block[first : first + step] for block in blocks]
             scores = np.concatenate([some[block][:, start:end] for block, start, end in spans], axis=1)

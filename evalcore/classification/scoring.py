@@ -28,9 +28,10 @@ class TooCoarse(Exception):
 
 @dataclass
 class Scored:
-    """What the scores of some views gave. It is complete only if no doubts remain."""
+    """What the scores of some views gave on these bins."""
 
     bins: Bins
+    is_complete: bool = False
     doubts: list[pl.DataFrame] = field(default_factory=list)
     series: list[pl.DataFrame] = field(default_factory=list)
     tables: defaultdict[str, Shelf] = field(default_factory=lambda: defaultdict(Shelf))

@@ -113,7 +113,7 @@ class _Batch:
             for slicing, names in self.plan.tallied_slicings:
                 keys = [columns[name] for name in ("label", "period", *names) if name in columns]
                 order, edges = group_rows(keys)
-                firsts = rows.frame[[key.name for key in keys]][order[edges[:-1]]]
+                firsts = pl.DataFrame(key.gather(order[edges[:-1]]) for key in keys)
                 self._refuse_identifiers(firsts, names)
                 self.blocks.append(_Segments(piece, slicing, firsts, edges, self._keep(columns, order, edges)))
 
@@ -156,7 +156,7 @@ class _Batch:
             return Tally(pl.DataFrame(), pl.DataFrame(), left_out, [])
         keys = ["piece", *CELL_KEYS]
         segments = self._named_segments()
-        cells = segments.select(*keys, "slice_parts").unique(keys).with_row_index("cell")
+        cells = segments.select(*keys, "slice_parts").unique(keys).sort(keys).with_row_index("cell")
         segments = segments.join(cells.select("cell", *keys), keys, nulls_equal=True).sort("block", "start")
         outcomes = self._outcomes(segments["cell"])
         return Tally(cells.drop("cell"), outcomes, left_out, self._tally_scores(segments.sort("cell")))

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import Any
@@ -12,13 +13,14 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from evalcore.errors import EvalcoreError, first_line
-from evalcore.sources.columns import Column, Kind, writes_decimal_commas
+from evalcore.sources.columns import Column, Kind, categorical, writes_decimal_commas
 from evalcore.sources.files import DataFile
 from evalcore.sources.headers import ROWS_SEARCHED, find_header
 from evalcore.sources.tables import Table
 
 SEPARATORS = ",;\t|"
 BYTES_PER_BATCH = 1 << 20
+BYTES_PER_BLOCK = 16 << 20
 
 
 class DelimitedTable(Table):
@@ -40,31 +42,34 @@ class DelimitedTable(Table):
         self.decimal_comma = writes_decimal_commas(cells, if_unknown=self._separator == ";")
 
     def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
-        batches: list[pl.DataFrame] = []
-        for batch in self._batches(columns):
-            batches.append(batch)
-            if sum(map(len, batches)) >= size:
-                yield pl.concat(batches)
-                batches = []
-        if batches:
-            yield pl.concat(batches)
+        if not self._has_rows:
+            return
+        places = {name: self.names.index(name) for name, _ in columns}
+        batches = self._batches(size)
+        # The next block is parsed while this one is worked on.
+        with closing(batches), ThreadPoolExecutor(1) as parser:
+            coming = parser.submit(next, batches, None)
+            while (fields := coming.result()) is not None:
+                coming = parser.submit(next, batches, None)
+                frame = pl.DataFrame({name: _tidied(fields[places[name]], kind) for name, kind in columns})
+                yield _without_empty_rows(frame, fields)
 
     def locate(self, row: int) -> str:
         line, _ = next(islice(self._records(), row, None))
         return f"line {line:,}"
 
-    def _batches(self, columns: Sequence[Column]) -> Iterator[pl.DataFrame]:
-        if not self._has_rows:
-            return
-        places = {name: self.names.index(name) for name, _ in columns}
-        spans_lines = False
+    def _batches(self, size: int) -> Generator[Any, None, None]:
+        spans_lines, waiting = False, []
         try:
             with open_decompressed(self._file) as stream:
-                for batch in self._reader(stream):
-                    frame = pl.DataFrame({name: _tidied(batch[places[name]], kind) for name, kind in columns})
-                    if frame.height:
-                        spans_lines |= any(b"\n" in field.buffers()[2].to_pybytes() for field in batch.columns)
-                        yield _without_empty_rows(frame, batch)
+                for batch in filter(len, self._reader(stream)):
+                    spans_lines |= any(b"\n" in field.buffers()[2].to_pybytes() for field in batch.columns)
+                    waiting.append(batch)
+                    if sum(map(len, waiting)) >= size or sum(some.nbytes for some in waiting) > BYTES_PER_BLOCK:
+                        yield pa.Table.from_batches(waiting)
+                        waiting = []
+            if waiting:
+                yield pa.Table.from_batches(waiting)
         except (pa.ArrowInvalid, UnicodeError) as error:
             self._check_every_record()
             raise EvalcoreError(f"Cannot read {self._file}: {first_line(error)}. Export it again.") from None
@@ -148,6 +153,15 @@ def _tidied(field: Any, kind: Kind) -> pl.Series:
     text = pl.Series(field)
     if kind is Kind.NUMBER:
         return text  # trimmed only if it does not parse as it is
+    if kind is Kind.KEY:  # it is far quicker to look at the distinct values alone
+        keys = text.cast(categorical())
+        distinct = keys.unique().cast(pl.String)
+        if _trimmed(distinct).equals(distinct):
+            return keys
+    return _trimmed(text)
+
+
+def _trimmed(text: pl.Series) -> pl.Series:
     if text.str.starts_with(' "').any():  # quoted after a separator and a space
         text = text.str.replace(r'^ +"(.*)" *$', "$1")
     text = text.str.strip_chars()
