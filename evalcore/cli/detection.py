@@ -48,6 +48,7 @@ def _box(_context: click.Context, _option: click.Parameter, text: str | None) ->
 @click.option("--names", metavar="FILE", help="YOLO's data.yaml, or a file with one class name a line.")
 @click.option("--classes", metavar="A,B,C", help="All the classes, in the order of the matrix.")
 @click.option("--category-offset", metavar="N", type=int, help="Subtract this from detections' class numbers.")
+@click.option("--truth-class-ids", is_flag=True, default=None, help="Detections number classes as the truth does.")
 @click.option("--iou", metavar="SHARE", type=float, help="The matrix pairs boxes above this. Default: 0.45.")
 @click.option("--confidence", metavar="SCORE", type=float, help="The matrix's cut-off. Default: 0.25.")
 @options.common

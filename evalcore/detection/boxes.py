@@ -12,8 +12,11 @@ from evalcore.errors import EvalcoreError
 from evalcore.spec.detection import BoxFormat
 
 COORDINATES = ("first", "second", "third", "fourth")
-SURELY_PIXELS = 8
-"""Normalised boxes may stick out of the image, but one that reaches this far is in pixels."""
+SURELY_PIXELS = 4
+"""Normalised boxes may stick out of the image, but one that reaches this far is in pixels.
+
+Conversely, a source whose boxes all end short of it is not taken for pixels unless it says so.
+"""
 
 
 @dataclass(frozen=True)

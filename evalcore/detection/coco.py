@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,8 +39,21 @@ class CocoDataset:
         return pl.Series(name, [image.get(name) for image in self.images], dtype, strict=False)
 
     def image_attributes(self) -> pl.DataFrame:
-        fields = pl.DataFrame(self.images, infer_schema_length=None, strict=False)
+        names = dict.fromkeys(name for image in self.images for name in image)
+        fields = pl.DataFrame({name: _field([image.get(name) for image in self.images]) for name in names})
         return fields.with_columns(image=self.image_field("id", pl.String))
+
+
+def _field(values: list[Any]) -> pl.Series:
+    """Values that share no type become text."""
+    types = {type(value) for value in values if value is not None}
+    if types == {int, float}:
+        return pl.Series(values, dtype=pl.Float64, strict=False)
+    if len(types) == 1 and {} not in values:
+        with suppress(TypeError, OverflowError, pl.exceptions.PolarsError):  # they may differ further down
+            return pl.Series(values)
+    texts = [value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False) for value in values]
+    return pl.Series(texts, dtype=pl.String)
 
 
 def read_dataset(file: DataFile) -> CocoDataset:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from evalcore.detection.arrays import Array, Columns, take
 from evalcore.detection.boxes import NO_BOXES, SURELY_PIXELS, BoxBlock, BoxPart, checked_boxes, in_pixels, reach
@@ -15,8 +16,8 @@ from evalcore.detection.truth import Truth
 from evalcore.errors import EvalcoreError, listing
 
 BUCKET_BITS = 12
-LIKELY_SHARES = 2
 ULTRALYTICS_RESULTS = "predictions.json"
+NO_NAMES = pl.DataFrame(schema={"name": pl.String, "number": pl.Int32})
 DECLARING = {
     "table": "Declare an image without objects by a truth row with a null box",
     "coco": "Declare an image without objects in the truth's 'images'",
@@ -51,8 +52,6 @@ class Guide:
     buckets: Buckets
     sizes: Array | None
     is_kept: Array | None
-    is_labelled: Array
-    """Which images the truth itself names. YOLO's images need no label file."""
     is_normalized: bool
     confidence: float
 
@@ -71,7 +70,8 @@ class Dealt:
     least_score: float = np.inf
     most_score: float = -np.inf
     reach: float = 0
-    meets_labels: bool = False
+    named: pl.DataFrame = field(default_factory=NO_NAMES.clone)
+    """Each `name` that led to an image's `number`, before `where`. Kept only where images go by stem."""
 
     def add(self, other: "Dealt") -> None:
         self.stacks += other.stacks
@@ -79,7 +79,8 @@ class Dealt:
         self.least_score = min(self.least_score, other.least_score)
         self.most_score = max(self.most_score, other.most_score)
         self.reach = max(self.reach, other.reach)
-        self.meets_labels |= other.meets_labels
+        if other.named.height:
+            self.named = pl.concat([self.named, other.named]).unique()
 
     @property
     def rows(self) -> int:
@@ -95,42 +96,43 @@ def make_guide(found: BoxInput, truth: Truth, confidence: float) -> Guide:
             "are needed. Give `images`: the folder of pictures, or a table with image, width and height."
         )
     lookup, names, hint = images.by_id, images.ids, ""
-    if images.file_names is not None and _goes_by_file_name(found, truth):
+    if images.file_names is not None and _goes_by_file_name(found, truth, images.file_names):
         lookup, names = Lookup(images.file_names, by_stem=True), images.file_names
         hint = ". File names must differ in more than their folders and suffixes"
     elif images.file_names is not None:
         hint = '. If the detections go by file name, set `image_key = "file_name"`'
-    is_labelled = np.full(len(names), truth.input.format != "yolo")
-    is_labelled[images.by_id.find(truth.input.yolo_images)] = True
     return Guide(
         images=lookup,
         known_images=f"Its images include {listing(names[:3])}. {DECLARING[truth.input.format]}{hint}",
-        classes=truth.classes.keys_of_detections(found, truth.input),
+        classes=truth.classes.keys_of_detections(found, truth.input, by_file_name=lookup.by_stem),
         buckets=Buckets(len(names)),
         sizes=images.sizes,
         is_kept=images.is_kept,
-        is_labelled=is_labelled,
         is_normalized=found.is_normalized,
         confidence=confidence,
     )
 
 
-def _goes_by_file_name(found: BoxInput, truth: Truth) -> bool:
+def _goes_by_file_name(found: BoxInput, truth: Truth, file_names: pl.Series) -> bool:
     if found.layout.image_key or found.format == "yolo":
         return found.layout.image_key != "id"
-    if found.format != "coco" or not str(found).endswith(ULTRALYTICS_RESULTS):
+    if found.format != "coco":
         return False
-    # Ultralytics writes file stems, but others use this file name too, and a stem may look like an id.
-    assert truth.images.file_names is not None
-    by_name = Lookup(truth.images.file_names, by_stem=True)
-    for block in found.parts[0].blocks():
+    # Ultralytics writes file stems, but others use its file name too, and a stem may look like an id.
+    by_name = Lookup(file_names, by_stem=True)
+    has_ultralytics_name = any(ULTRALYTICS_RESULTS in Path(repr(file)).name.lower() for file in found.files)
+    ids_as_names = by_name.find(truth.images.ids)
+    can_be_mistaken = ((ids_as_names != UNKNOWN) & (ids_as_names != np.arange(len(ids_as_names)))).any()
+    if not (has_ultralytics_name or can_be_mistaken):
+        return False
+    for block in (block for part in found.parts for block in part.blocks() if block.rows.height):
         as_ids, as_names = (keys.find(block.rows["image"]) for keys in (truth.images.by_id, by_name))
         if (as_ids != UNKNOWN).all() and (as_names != UNKNOWN).all() and (as_ids != as_names).any():
             raise EvalcoreError(
                 f"The image ids in {found} fit both the ids and the file names of {truth.input}, which are "
                 "different images. Set `image_key` to 'file_name' if Ultralytics wrote it, or else to 'id'."
             )
-        return bool((as_names != UNKNOWN).sum() > (as_ids != UNKNOWN).sum())
+        return has_ultralytics_name and bool((as_names != UNKNOWN).sum() > (as_ids != UNKNOWN).sum())
     return False
 
 
@@ -145,11 +147,16 @@ def read_detections(job: DealingJob) -> Dealt:
                 least_score=float(boxes["score"].min(initial=np.inf)),
                 most_score=float(boxes["score"].max(initial=-np.inf)),
                 reach=reach(boxes),
-                meets_labels=dealt.meets_labels or bool(guide.is_labelled[boxes["image"]].any()),
+                named=_named_images(block, guide.images) if guide.images.by_stem else NO_NAMES,
             )
         )
     dealt.stacks = dealt.stacks or [guide.buckets.stack(_numbered(NO_BOXES, guide), job.folder)]
     return dealt
+
+
+def _named_images(block: BoxBlock, images: Lookup) -> pl.DataFrame:
+    names = block.rows["image"].unique()
+    return pl.DataFrame({"name": names.cast(pl.String), "number": images.find(names)}).cast(NO_NAMES.schema)
 
 
 def _numbered(block: BoxBlock, guide: Guide) -> Columns:
@@ -170,17 +177,42 @@ def _numbered(block: BoxBlock, guide: Guide) -> Columns:
 
 def refuse_mismatched_sides(found: BoxInput, dealt: Dealt, truth: Truth) -> None:
     """Detections of other images, or in other units, would pass for those of a useless model."""
-    if dealt.rows and not dealt.meets_labels:
-        raise EvalcoreError(
-            f"{found} and {truth.input} share no image: no image with a detection has a label file. Check "
-            "that both are of the same split. If they are, add an empty label file for one such image."
-        )
+    _refuse_merged_images(found, dealt.named, truth)
+    if truth.input.format == "yolo" and dealt.named.height:
+        _refuse_another_split(found, dealt.named["number"].to_numpy(), truth)
     sides = [(found, dealt.reach), (truth.input, truth.reach)]
     for (small, its_reach), (large, other_reach) in (sides, sides[::-1]):
         is_unstated = small.layout.normalized is None and not small.is_normalized
-        if is_unstated and 0 < its_reach < LIKELY_SHARES and other_reach >= SURELY_PIXELS:
+        if is_unstated and 0 < its_reach < SURELY_PIXELS <= other_reach:
             raise EvalcoreError(
                 f"The boxes of {small} all end within {its_reach:.3g}, while those of {large} reach "
                 f"{other_reach:.4g}. Set `normalized` for the former: true for shares of the image's size, "
                 "false for pixels."
             )
+
+
+def _refuse_merged_images(found: BoxInput, named: pl.DataFrame, truth: Truth) -> None:
+    merged = named.filter(pl.col("number").is_duplicated()).sort("number", "name")
+    if merged.height:
+        number = merged["number"][0]
+        raise EvalcoreError(
+            f"In {found}, the images {listing(merged.filter(number=number)['name'], 5)} have the same file stem, "
+            f"so all would count as image {truth.images.ids[number]!r} of {truth.input}. Keep the detections "
+            "of one split only, or rename the files."
+        )
+
+
+def _refuse_another_split(found: BoxInput, images: Array, truth: Truth) -> None:
+    """YOLO's images need no label file, so any image could pass for one without objects."""
+    unlabelled = np.setdiff1d(images, truth.images.by_id.find(truth.input.yolo_images))
+    if len(unlabelled) == len(images):
+        raise EvalcoreError(
+            f"{found} and {truth.input} share no image: no image with a detection has a label file. Check "
+            "that both are of the same split. If they are, add an empty label file for one such image."
+        )
+    if not truth.are_images_listed and 2 * len(unlabelled) > len(images):
+        raise EvalcoreError(
+            f"{len(unlabelled):,} of the {len(images):,} images in {found} have no label file in {truth.input}, "
+            f"such as {listing(truth.images.ids.gather(unlabelled[:3]))}. Check that both are of the same split. "
+            "If these images have no objects, give `images`, or add empty label files."
+        )

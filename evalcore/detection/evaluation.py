@@ -15,7 +15,7 @@ import polars as pl
 
 from evalcore.detection.curves import score_grid
 from evalcore.detection.dealing import Buckets, DealingJob, Dealt, make_guide, read_detections, refuse_mismatched_sides
-from evalcore.detection.inputs import BoxInput, open_input
+from evalcore.detection.inputs import BoxInput, open_inputs
 from evalcore.detection.ranking import Ranking, RankingJob, rank_classes
 from evalcore.detection.reporting import Report
 from evalcore.detection.shards import ShardJob, match_shard
@@ -34,8 +34,8 @@ ROWS_PER_RANKING = 500_000
 
 
 def evaluate_detectors(spec: DetectionSpec, runner: Runner, cache: Path | None) -> Findings:
-    inputs = {name: open_input(spec, source, is_truth=False) for name, source in spec.model_sources.items()}
-    truth = read_truth(spec, list(inputs.values()))
+    truth_input, inputs = open_inputs(spec)
+    truth = read_truth(spec, truth_input, list(inputs.values()))
     tables: defaultdict[str, list[pl.LazyFrame]] = defaultdict(list)
     matches, used, filtered = Shelf(), 0, 0
     for model, found in inputs.items():

@@ -99,9 +99,8 @@ class ImageTable:
         return kept.drop("rows")
 
     def _open(self, where: str | None, derive: dict[str, str]) -> Source:
-        own = self._layout
-        both = f"({own.where}\n) and ({where}\n)" if own.where and where else own.where or where
-        expressions = parse_expressions(both, own.derive | derive, self._spec.timezone)
+        """The truth's own `where` chooses boxes, and has no say in images."""
+        expressions = parse_expressions(where, self._layout.derive | derive, self._spec.timezone)
         return open_table(self._spec, self._layout, expressions)
 
     def _read(self, source: Source, columns: dict[str, Column]) -> pl.DataFrame:

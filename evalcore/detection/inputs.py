@@ -10,7 +10,7 @@ import polars as pl
 from evalcore.detection.box_tables import open_table, table_parts
 from evalcore.detection.boxes import BoxPart
 from evalcore.detection.coco import BYTES_PER_RESULT, results_parts
-from evalcore.detection.yolo import label_files, yolo_parts
+from evalcore.detection.yolo import files_below, label_files, yolo_parts
 from evalcore.errors import EvalcoreError, without_credentials
 from evalcore.runner import worker_count
 from evalcore.sources import DataFile
@@ -19,6 +19,11 @@ from evalcore.sources.files import FORMATS, find_files
 from evalcore.spec.detection import BoxSource, DetectionSpec, SourceFormat
 
 MOST_BOXES_PER_YOLO_FILE = 300
+SETTLED_BY_FORMAT: dict[str, dict[SourceFormat, object]] = {
+    "box_format": {"coco": "xywh", "yolo": "cxcywh"},
+    "normalized": {"coco": False, "yolo": True},
+    "box": {"coco": "bbox", "yolo": None},
+}
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,38 @@ class BoxInput:
         return pl.Series([file.stem for file in self.files if isinstance(file, Path)], dtype=pl.String)
 
 
-def open_input(spec: DetectionSpec, own: BoxSource, *, is_truth: bool) -> BoxInput:
-    kind = own.format or _format_of(own.source)
-    layout = spec.layout_of(own, kind)
+def open_inputs(spec: DetectionSpec) -> tuple[BoxInput, dict[str, BoxInput]]:
+    """The truth, and each model's detections."""
+    sources = [(own, own.format or _format_of(own.source)) for own in (spec.truth, *spec.model_sources.values())]
+    _refuse_unheeded_keys(spec, sources)
+    all_models_are_yolo = all(kind == "yolo" for _, kind in sources[1:])
+    truth, *models = (
+        _open_input(spec, own, spec.layout_of(own, kind, all_models_are_yolo=all_models_are_yolo), kind, is_truth=not n)
+        for n, (own, kind) in enumerate(sources)
+    )
+    return truth, dict(zip(spec.model_sources, models, strict=True))
+
+
+def _refuse_unheeded_keys(spec: DetectionSpec, sources: Sequence[tuple[BoxSource, SourceFormat]]) -> None:
+    """A key for tables that no table takes must have been meant for another source."""
+    for key, settled in SETTLED_BY_FORMAT.items():
+        value = getattr(spec, key)
+        heirs = [(own, kind) for own, kind in reversed(sources) if getattr(own, key) is None]
+        if value is None or any(kind == "table" for _, kind in heirs):
+            continue
+        for own, kind in heirs:
+            if settled[kind] != value:
+                remedy = "set it in that source's own table of keys" if key == "normalized" else "convert the boxes"
+                raise EvalcoreError(
+                    f"`{key}` at the top of the spec is for tables, and no table takes it: "
+                    f"{without_credentials(str(own.source[0]))} is in {kind.upper()}'s format, which settles "
+                    f"it otherwise. Remove it, and if the file departs from its format, {remedy}."
+                )
+
+
+def _open_input(
+    spec: DetectionSpec, own: BoxSource, layout: BoxSource, kind: SourceFormat, *, is_truth: bool
+) -> BoxInput:
     if kind == "table":
         source = open_table(spec, layout, parse_expressions(layout.where, layout.derive, spec.timezone))
         if not source.reading.names(source.largest):
@@ -78,7 +112,7 @@ def _format_of(locations: list[Any]) -> SourceFormat:
     """By the files' names alone."""
     if not all(isinstance(location, str) for location in locations):
         return "table"
-    if all(_holds_only_text_files(Path(location)) for location in locations):
+    if all(_is_yolo_folder(location) for location in locations):
         return "yolo"
     is_json = [".json" in Path(repr(file).lower()).suffixes[-2:] for file in find_files(locations)]
     if any(is_json) and not all(is_json):
@@ -86,6 +120,14 @@ def _format_of(locations: list[Any]) -> SourceFormat:
     return "coco" if all(is_json) else "table"
 
 
-def _holds_only_text_files(folder: Path) -> bool:
-    suffixes = {path.suffix.lower() for path in folder.rglob("*")} if folder.is_dir() else set()
-    return ".txt" in suffixes and not suffixes & (FORMATS.keys() - {"", ".json"})
+def _is_yolo_folder(location: str) -> bool:
+    files = files_below([location]) if Path(location).is_dir() else []
+    texts = sum(path.suffix.lower() == ".txt" for path in files)
+    table_suffixes = FORMATS.keys() - {"", ".json"}
+    tables = [path for path in files if path.suffix.lower() in table_suffixes]
+    if 0 < len(tables) < texts:
+        raise EvalcoreError(
+            f"{location} has both .txt files, as YOLO writes them, and tables such as {tables[0].name}. Name the "
+            'folder of labels or the table itself, or set `format` to "yolo" or "table".'
+        )
+    return texts > 0 and not tables

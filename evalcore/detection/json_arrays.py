@@ -9,7 +9,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO
 
@@ -26,15 +26,12 @@ ROWS_PER_BLOCK = 1 << 18
 _KEY_BEFORE_A_VALUE = re.compile(rb'("[^"\\]*")\s*:\s*$')
 
 
-@contextmanager
-def open_json(file: DataFile) -> Iterator[IO[bytes]]:
-    with file.open() as stream:
-        if file.compression:
-            import pyarrow
+def open_json(file: DataFile) -> AbstractContextManager[IO[bytes]]:
+    if not file.compression:
+        return file.open()
+    from evalcore.sources.delimited import open_decompressed  # which is slow to import
 
-            yield pyarrow.CompressedInputStream(stream, file.compression)
-        else:
-            yield stream
+    return open_decompressed(file)
 
 
 def top_level_arrays(text: bytes) -> dict[str, slice]:

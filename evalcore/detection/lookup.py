@@ -25,7 +25,7 @@ class Lookup:
     """A key that would stand for two numbers stands for neither."""
 
     def __init__(self, keys: pl.Series, numbers: Array | None = None, *, by_stem: bool = False) -> None:
-        self._by_stem = by_stem
+        self.by_stem = by_stem
         numbers = np.arange(len(keys)) if numbers is None else numbers
         entries = pl.DataFrame({"key": self._spelled(keys) if by_stem else keys, "number": numbers.astype(np.int32)})
         if by_stem:  # Ultralytics writes the stem 000139 as the number 139
@@ -52,7 +52,7 @@ class Lookup:
         return found_or_null.fill_null(UNKNOWN).to_numpy()
 
     def _spelled(self, values: pl.Series) -> pl.Series:
-        return key_text(stems(values.cast(pl.String)) if self._by_stem else values)
+        return key_text(stems(values.cast(pl.String)) if self.by_stem else values)
 
 
 def _as_integers(values: pl.Series) -> Array | None:

@@ -68,7 +68,7 @@ class Report:
                 confusion=confusion.filter(in_batch),
                 figures=_one_row_a_figure(figures.filter(in_batch)),
             )
-            engine.create("detection/class_metrics", in_pixels=self._truth.is_in_pixels)
+            engine.create("detection/class_metrics", why_areas_are_unknown=self._truth.why_areas_are_unknown)
             order = ["view", pl.col("metric").cast(pl.Enum(DETECTION_METRICS)), "class", "average"]
             metrics.add(engine.query("detection/metrics").sort(order, nulls_last=True))
         return metrics

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from evalcore.detection.arrays import Array, Columns, concatenate, take
-from evalcore.detection.boxes import COORDINATES, NO_BOXES, BoxBlock, checked_boxes, in_pixels, reach
+from evalcore.detection.boxes import COORDINATES, NO_BOXES, SURELY_PIXELS, BoxBlock, checked_boxes, in_pixels, reach
 from evalcore.detection.classes import Classes, ClassKeys, decide_classes
 from evalcore.detection.coco import CocoDataset, read_dataset
 from evalcore.detection.images import Images, ImageTable, assign_views, id_order, open_image_table
-from evalcore.detection.inputs import BoxInput, open_input
+from evalcore.detection.inputs import BoxInput
 from evalcore.detection.lookup import UNKNOWN, Lookup, key_text, stems
 from evalcore.detection.rules import area_bits
 from evalcore.errors import EvalcoreError, listing
@@ -31,17 +31,21 @@ class Truth:
     boxes: Columns
     reach: float
     """How far the boxes extend, in the units that they are matched in."""
+    are_images_listed: bool
+    """YOLO's labels alone do not say which images there are."""
 
     @property
-    def is_in_pixels(self) -> bool:
+    def why_areas_are_unknown(self) -> str | None:
         if self.input.is_normalized:
-            return self.images.sizes is not None
+            return "the sizes of the images are unknown" if self.images.sizes is None else None
         is_unit_stated = self.input.format != "table" or self.input.layout.normalized is False
-        return is_unit_stated or not 0 < self.reach <= 1.01
+        if is_unit_stated or not 0 < self.reach < SURELY_PIXELS:
+            return None
+        return "the boxes look like shares of the image: set `normalized`, and give the images' sizes if it is true"
 
 
-def read_truth(spec: DetectionSpec, detections: Sequence[BoxInput]) -> Truth:
-    source, table = open_input(spec, spec.truth, is_truth=True), open_image_table(spec)
+def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxInput]) -> Truth:
+    table = open_image_table(spec)
     blocks = [block for part in source.parts for block in part.blocks()]
     categories: dict[str, str] = {}
     needs_attributes = bool(spec.by or spec.where)
@@ -53,7 +57,9 @@ def read_truth(spec: DetectionSpec, detections: Sequence[BoxInput]) -> Truth:
     elif source.format == "yolo":
         images = _yolo_images(source, table, detections)
     else:
-        images = _listed_images(_distinct(blocks, "image"))
+        # An image stays declared when `where` removes all of its boxes.
+        ids = _boxes_as_image_table(spec, source).ids() if source.layout.where else _distinct(blocks, "image")
+        images = _listed_images(ids)
         blocks = list(map(_without_blank_rows, blocks))
     if images.ids.is_empty():
         raise EvalcoreError(f"There are no images in {source}. Check `truth`.")
@@ -69,7 +75,8 @@ def read_truth(spec: DetectionSpec, detections: Sequence[BoxInput]) -> Truth:
     classes = decide_classes(spec, source, categories, _distinct(blocks, "class").to_list())
     keys = classes.keys_of_truth(source)
     boxes = concatenate([_numbered(block, source, images, keys) for block in blocks or [NO_BOXES]])
-    return Truth(source, images, classes, assign_views(spec, images, attributes), boxes, reach(boxes))
+    views, are_images_listed = assign_views(spec, images, attributes), source.format != "yolo" or table is not None
+    return Truth(source, images, classes, views, boxes, reach(boxes), are_images_listed)
 
 
 def _only_file(source: BoxInput) -> DataFile:
@@ -132,14 +139,23 @@ def _sizes(spec: DetectionSpec, source: BoxInput, table: ImageTable | None, imag
 
 def _own_image_table(spec: DetectionSpec, source: BoxInput, images: Images) -> ImageTable:
     if source.format == "table":
-        return ImageTable(spec, source.layout.source, truth=source.layout)
+        return _boxes_as_image_table(spec, source)
     return ImageTable(spec, [images.ids.to_frame("image")], place="YOLO's labels, for want of `images`")
 
 
+def _boxes_as_image_table(spec: DetectionSpec, source: BoxInput) -> ImageTable:
+    return ImageTable(spec, source.layout.source, truth=source.layout)
+
+
 def _without_blank_rows(block: BoxBlock) -> BoxBlock:
-    """A row without a box only declares its image."""
+    """A row without a box or a class only declares its image."""
     block.refuse(block.rows["image"].is_null().to_numpy(), "has no image. Fill it in")
     is_null = pl.all_horizontal(pl.col(COORDINATES).is_null())
+    block.refuse(
+        block.rows.select(is_null & pl.col("class").is_not_null()).to_series().to_numpy(),
+        "has the class {} but no coordinates. Fill them in, or leave the class null too if the image has no objects",
+        "class",
+    )
     # pandas writes NaN for null.
     is_nan = pl.all_horizontal(pl.col(COORDINATES).is_nan()).fill_null(False) & pl.col("class").is_null()
     return replace(block, rows=block.rows.filter(~is_null & ~is_nan))
@@ -153,11 +169,24 @@ def _numbered(block: BoxBlock, source: BoxInput, images: Images, classes: ClassK
         boxes = in_pixels(block, boxes, None if images.sizes is None else images.sizes[image])
     crowd, area = _crowd_flags(block), boxes["w"] * boxes["h"]
     if "area" in block.rows.columns:
+        if source.format == "table" or source.is_normalized:
+            _refuse_areas_in_shares(block, area)
         area = np.where(block.rows["area"].is_null().to_numpy(), area, block.rows["area"].to_numpy())
         block.refuse(~np.isfinite(area) | (area < 0), "has the area {}. Mend it, or leave it null", "area")
     # A crowd counts in no area range.
     boxes |= {"image": image, "class": classes.numbers(block), "crowd": crowd, "areas": area_bits(area) * ~crowd}
     return boxes if images.is_kept is None else take(boxes, images.is_kept[image])
+
+
+def _refuse_areas_in_shares(block: BoxBlock, box_areas: Array) -> None:
+    stated = block.rows["area"].fill_null(0).to_numpy()
+    if stated.max(initial=0) < SURELY_PIXELS:
+        block.refuse(
+            (stated > 0) & (box_areas >= SURELY_PIXELS**2),
+            "has the area {}, which like all near it looks like a share of the image. Give areas in pixels, "
+            "or drop the column",
+            "area",
+        )
 
 
 def _crowd_flags(block: BoxBlock) -> Array:

@@ -1,5 +1,6 @@
 """YOLO's folders: a text file of normalised boxes for each image, and a file of class names."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,29 +9,38 @@ import polars as pl
 
 from evalcore.detection.boxes import COORDINATES, BoxBlock
 from evalcore.errors import EvalcoreError, listing
+from evalcore.sources.files import _is_hidden
 
 FILES_PER_PART = 5_000
 NAMES_FILE = "classes.txt"
 """Labelling tools leave this among the labels."""
 
 
-def files_below(folders: Sequence[str], suffixes: Sequence[str]) -> list[Path]:
+def files_below(folders: Sequence[str], suffixes: Sequence[str] | None = None) -> list[Path]:
+    """Folders are hidden as for any source. Files only by a dot, since cameras write names like _DSC0001."""
     found = []
     for folder in map(Path, folders):
         if not folder.is_dir():
             raise EvalcoreError(f"{folder} is not a folder on this machine. Check the path.")
-        found += [
-            path
-            for path in sorted(folder.rglob("*"), key=str)
-            if path.suffix.lower() in suffixes
-            and not path.name.startswith(".")
-            and ".ipynb_checkpoints" not in path.parts
-        ]
+        below: list[Path] = []
+        for parent, children, names in os.walk(folder):
+            children[:] = [child for child in children if not _is_hidden((child,))]
+            below += (Path(parent, name) for name in names if not name.startswith("."))
+        found += sorted((path for path in below if suffixes is None or path.suffix.lower() in suffixes), key=str)
     return found
 
 
 def label_files(folders: Sequence[str]) -> list[Path]:
-    files = [path for path in files_below(folders, [".txt"]) if path.name != NAMES_FILE]
+    files = []
+    for folder in folders:
+        present = [path for path in files_below([folder]) if path.name != NAMES_FILE]
+        labels = [path for path in present if path.suffix.lower() == ".txt"]
+        if present and not labels:
+            raise EvalcoreError(
+                f"{folder} has files such as {present[0].name}, but none of YOLO's .txt files. Give the folder "
+                "of labels, which Ultralytics writes with save_txt=True, or an empty one if nothing was found."
+            )
+        files += labels
     seen: dict[str, Path] = {}
     for path in files:
         if seen.setdefault(path.stem, path) != path:

@@ -76,6 +76,7 @@ BOX_PRECISION_RECALL = replace(
     y=pl.col("precision").fill_null(0).cum_max(reverse=True).over("class"),
     y_label="Interpolated precision",
     metric="ap_50",
+    metric_label="AP50",
     averages=("macro",),
 )
 CHARTS = {
@@ -143,7 +144,7 @@ def _draw(chart: Chart, title: str, lines: list[Line]) -> Figure | None:
         shortened(line.name) + ("" if line.value is None else f" ({chart.metric_label} {line.value:.3f})")
         for line in lines
     ]
-    figure = Figure(figsize=(5.4 + 0.075 * max(map(len, labels)), max(4.7, 0.22 * len(lines))))
+    figure = Figure(figsize=(5.6 + 0.08 * max(map(len, labels)), max(4.7, 0.22 * len(lines))))
     axes = figure.subplots()
     handles = []
     for line in lines:

@@ -7,6 +7,7 @@ from evalcore.plots.curves import MOST_NAMED_CLASSES, WORST_CLASSES_NAMED
 from evalcore.plots.style import FAINT, line_style, shortened
 
 TITLE = "F1 against confidence at IoU 0.5"
+LEGEND_TITLE = "Best F1 and its cut-off"
 F1 = (2 * pl.col("tp") / (2 * pl.col("tp") + pl.col("fp") + pl.col("fn"))).alias("f1")
 
 
@@ -24,7 +25,8 @@ class _Chart:
         if not self._lines:
             return None
         labels = [label for _, label, _, _ in self._lines]
-        figure = Figure(figsize=(5.4 + 0.075 * max(map(len, labels)), max(4.7, 0.22 * len(labels))))
+        # With width to spare, the height sets the square's size and the y label keeps its margin.
+        figure = Figure(figsize=(5.7 + 0.08 * max(map(len, [*labels, LEGEND_TITLE])), max(4.7, 0.22 * len(labels))))
         axes = figure.subplots()
         handles = []
         for points, _, style, best in self._lines:
@@ -38,7 +40,7 @@ class _Chart:
         axes.set_title(title, loc="left")
         axes.set_axisbelow(True)
         axes.grid()
-        figure.legend(handles, labels, loc="outside right center", title="Best F1 and its cut-off", alignment="left")
+        figure.legend(handles, labels, loc="outside right center", title=LEGEND_TITLE, alignment="left")
         return figure
 
 

@@ -1,11 +1,14 @@
 """The confusion matrix."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from evalcore.plots.style import shortened
 from evalcore.tables import BACKGROUND
@@ -13,6 +16,8 @@ from evalcore.tables import BACKGROUND
 MOST_CLASSES = 101
 CLASSES_WHEN_TOO_MANY = 50
 MOST_ANNOTATED = 24
+POINTS_PER_INCH = 72
+POINTS_BETWEEN_LABELS = 4
 
 
 def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, normalized: bool) -> Figure | None:
@@ -38,7 +43,8 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
     names = [shortened(name) for name in classes]
     longest = max(map(len, names))
     is_annotated = len(classes) <= MOST_ANNOTATED
-    side = max(3.2, len(classes) * (0.5 if is_annotated else 0.135)) + 0.07 * longest
+    grid_side = max(3.2, len(classes) * (0.5 if is_annotated else 0.135))
+    side = grid_side + 0.07 * longest
     figure = Figure(figsize=(side + 1.7, side + 0.7))
     axes = figure.subplots()
     # A square root keeps the few errors visible beside a heavy diagonal.
@@ -54,7 +60,8 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
         "va": "center",
         "rotation_mode": "anchor",
     }
-    axes.set_xticks(range(len(names)), names, size=size, **(slant if longest > 4 or not is_annotated else {}))
+    is_level = is_annotated and _fit_side_by_side(names, size, grid_side / len(names))
+    axes.set_xticks(range(len(names)), names, size=size, **({} if is_level else slant))
     axes.set_yticks(range(len(names)), names, size=size)
     axes.set(xlabel=columns, ylabel=rows, title=title)
     axes.spines[:].set(visible=True, color="#CCCCCC")
@@ -64,7 +71,8 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
             axes.axvline(edge, color="#DDDDDD", linewidth=0.5)
         return figure
     for (row, column), value in np.ndenumerate(matrix):
-        if value or len(classes) <= 5:
+        is_true_negative = task == "detection" and row == column == len(classes) - 1  # there is no such thing
+        if (value or len(classes) <= 5) and not is_true_negative:
             colour = "white" if norm(value) > 0.6 else "black"
             text = _cell_text(value, normalized)
             axes.text(
@@ -78,6 +86,13 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
                 in_layout=False,
             )
     return figure
+
+
+def _fit_side_by_side(names: list[str], size: float, inches_apart: float) -> bool:
+    font = FontProperties(size=size)
+    widths = [text_to_path.get_text_width_height_descent(name, font, ismath=False)[0] for name in names]
+    room = inches_apart * POINTS_PER_INCH - POINTS_BETWEEN_LABELS
+    return all((left + right) / 2 <= room for left, right in pairwise(widths))
 
 
 def _most_confused(confusion: pl.DataFrame, classes: list[str]) -> list[str]:

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from evalcore.errors import listing
+from evalcore.metric_names import DETECTION_METRICS
 from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, LocalPath, Locations, Name, Number, Section
 
@@ -21,6 +23,7 @@ class BoxLayout(Section):
     columns: dict[Role, Name] = Field(default_factory=dict)
     box: Name | Annotated[list[Name], Field(min_length=4, max_length=4)] | None = None
     category_offset: int | None = None
+    truth_class_ids: bool | None = None
     image_key: Literal["id", "file_name"] | None = None
 
     @property
@@ -72,6 +75,16 @@ class DetectionSpec(BoxLayout, Spec):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _gates_are_on_detection_metrics(self) -> Self:
+        for gate in self.gates:
+            if gate.metric not in DETECTION_METRICS:
+                raise ValueError(
+                    f"a gate is on {gate.metric!r}, which is a classifier's metric. Choose one of a "
+                    f"detector's: {listing(DETECTION_METRICS, 20)}."
+                )
+        return self
+
     @property
     def model_names(self) -> list[str]:
         return list(self.models) or [ONLY_MODEL]
@@ -80,11 +93,12 @@ class DetectionSpec(BoxLayout, Spec):
     def model_sources(self) -> dict[str, BoxSource]:
         return {ONLY_MODEL: self.source} if self.source else self.models
 
-    def layout_of(self, source: BoxSource, kind: SourceFormat) -> BoxSource:
+    def layout_of(self, source: BoxSource, kind: SourceFormat, *, all_models_are_yolo: bool) -> BoxSource:
         """`source` with the shared keys filled in, but for those that its format settles."""
         shared = {key: getattr(self, key) for key in BoxLayout.model_fields if getattr(source, key) is None}
-        if kind != "table":
+        if kind == "yolo" or (kind == "coco" and self.normalized):
             shared.pop("normalized", None)
-        if kind == "yolo":
+        if kind == "yolo" and not all_models_are_yolo:  # they are meant for the other models
             shared.pop("category_offset", None)
+            shared.pop("truth_class_ids", None)
         return source.model_copy(update=shared | {"columns": self.columns | source.columns})

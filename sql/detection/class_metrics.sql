@@ -52,12 +52,12 @@ coco_metrics as (
         metric,
         if(needs_pixels, null, value) as value,
         case
-            when needs_pixels then 'needs areas in pixels, but the sizes of the images are unknown'
+            when needs_pixels then 'needs areas in pixels, but ' || $why_areas_are_unknown::varchar
             when size = 'all' then 'there are no true boxes'
             else 'there are no ' || size || ' true boxes'
         end as if_undefined
     from cells
-    cross join (select *, size <> 'all' and not $in_pixels as needs_pixels from figure_sizes)
+    cross join (select *, size <> 'all' and $why_areas_are_unknown::varchar is not null as needs_pixels from figure_sizes)
     left join figures using (view, class, metric)
 )
 

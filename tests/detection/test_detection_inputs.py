@@ -206,8 +206,9 @@ def test_ultralytics_predictions_against_coco_go_by_file_name(tmp_path, scene):
     dataset["images"][0]["file_name"] = "val/000777000.jpg"
     stems = {image["id"]: f"shot_{image['id']}" for image in dataset["images"]} | {dataset["images"][0]["id"]: 777000}
     named = [entry | {"image_id": stems[entry["image_id"]]} for entry in results]
-    assert_agrees(evalcore.evaluate_detection(**write_coco(tmp_path, dataset, named, "predictions.json")), *scene)
-    assert_agrees(evaluate_scene(tmp_path, dataset, named, image_key="file_name"), *scene)
+    files = write_coco(tmp_path, dataset, named, "predictions.json")
+    assert_agrees(evalcore.evaluate_detection(**files, truth_class_ids=True), *scene)
+    assert_agrees(evaluate_scene(tmp_path, dataset, named, image_key="file_name", truth_class_ids=True), *scene)
 
 
 def test_stems_that_look_like_other_ids_are_not_guessed(tmp_path, scene):
