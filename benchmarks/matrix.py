@@ -11,10 +11,11 @@ from harness import DATA, Timings, python, race
 HERE = Path(__file__).parent
 ONE, TWO = {"a": "a"}, {"a": "a", "b": "b"}
 SLICED = {"models": TWO, "by": ["country"]}
+USUAL_PEERS = ("scors", "duckdb_window")
 EXACT_PEERS = ("scors", "rapidstats", "duckdb_window")
 OTHER_PARTS = ("interfaces", "nightly", "many_rows", "detection")
 
-ROUNDS = {"sliced": 5} | dict.fromkeys(["exact64", "segments", "classes", "many_classes", "long_csv"], 1)
+ROUNDS = {"sliced": 5} | dict.fromkeys(["exact64", "segments", "models", "classes", "many_classes", "long_csv"], 1)
 ROUNDS |= dict.fromkeys(["billion", "billion_exact"], 1)
 
 
@@ -22,10 +23,10 @@ class Case(NamedTuple):
     title: str
     dataset: str
     keys: dict[str, Any]
-    peers: tuple[str, ...] = ("scors",)
+    peers: tuple[str, ...] = USUAL_PEERS
 
 
-def shape(title: str, score: str = "a", peers: tuple[str, ...] = ("scors",), **keys: Any) -> Case:
+def shape(title: str, score: str = "a", peers: tuple[str, ...] = USUAL_PEERS, **keys: Any) -> Case:
     return Case(f"50M rows, {title}", "shapes", {"models": {"m": score}} | keys, peers)
 
 
@@ -35,19 +36,19 @@ CASES = {
     "exact32": Case("100M rows, exact, float32", "clicks", {"models": ONE, "tolerance": 0}),
     "exact64": Case("100M rows, exact, float64", "doubles", {"models": ONE, "tolerance": 0}, EXACT_PEERS),
     "one_file": Case("100M rows in one file", "one_file", {"models": ONE}),
-    "small_files": Case("10M rows in 5,000 files", "small_files", {"models": ONE}, ("scors", "duckdb_window")),
+    "small_files": Case("10M rows in 5,000 files", "small_files", {"models": ONE}),
     "float64": shape("float64", "float64"),
     "logits": shape("logits", "logit"),
-    "ties": shape("100 distinct scores", "tied", ("scors", "duckdb_window")),
+    "ties": shape("100 distinct scores", "tied"),
     "narrow": shape("scores of 1000 ± 0.01", "narrow"),
-    "text": shape("text labels", label="word", positive="fraud"),
-    "weights": shape("weights", weight="w"),
+    "text": shape("text labels", peers=("scors",), label="word", positive="fraud"),
+    "weights": shape("weights", peers=("scors",), weight="w"),
     "hard": shape("hard labels", peers=("duckdb_counts",), models={"m": {"prediction": "guess"}}),
-    "segments": shape("10,000 slices", peers=("scors", "duckdb_window"), by=["segment"]),
-    "periods": shape("365 days", peers=("scors", "duckdb_window"), time="day"),
+    "segments": shape("10,000 slices", by=["segment"]),
+    "periods": shape("365 days", time="day"),
     "models": Case("20M rows, 10 models", "ten_models", {"models": {f"m{n}": f"m{n}" for n in range(10)}}),
-    "classes": Case("20M rows, 10 classes", "ten_classes", {"models": {"m": "p_{class}"}}),
-    "many_classes": Case("200,000 rows, 1,000 classes", "thousand_classes", {"models": {"m": "p_{class}"}}),
+    "classes": Case("20M rows, 10 classes", "ten_classes", {"models": {"m": "p_{class}"}}, ("scors",)),
+    "many_classes": Case("200,000 rows, 1,000 classes", "thousand_classes", {"models": {"m": "p_{class}"}}, ("scors",)),
     "million": Case("1M rows", "million", {"models": ONE}, ("scors", "polars_ds", "sklearn")),
     "thousand": Case("1,000 rows", "thousand", {"models": ONE}, ("scors", "sklearn")),
 }

@@ -23,6 +23,8 @@ from evalcore.errors import InputChanged
 from evalcore.runner import ThreadRunner
 from evalcore.spill import Fetch, Scratch
 
+FEW_RUNS = 64
+
 
 def make_exact(settled: Sequence[tuple[Scorer, Scored]], merged: Merged, gatherer: Gatherer) -> None:
     """Replace the score metrics of every model that was binned by exact ones."""
@@ -61,14 +63,21 @@ class _ExternalSort:
 
     def add(self, rows: pl.DataFrame) -> None:
         scores = rows["score"].to_numpy()
-        # The scores come in sorted runs, so whole slices of them go to one range.
-        place = np.searchsorted(self.boundaries, scores, "right").astype(np.int32)
-        order = np.argsort(place, kind="stable")
-        edges = np.append(0, np.bincount(place).cumsum())
-        gathered = rows[order]
-        for number, (start, end) in enumerate(pairwise(edges.tolist())):
-            if end > start:
-                self.ranges[number].append(self.scratch.put(gathered[start:end]))
+        runs = np.concatenate([[0], np.flatnonzero(scores[1:] < scores[:-1]) + 1, [len(scores)]])
+        if len(runs) > FEW_RUNS:  # one sorted run is quicker to cut up than many
+            rows = rows[scores.argsort()]
+            scores, runs = rows["score"].to_numpy(), runs[[0, -1]]
+        slices = defaultdict(list)
+        # Rounded up, a boundary cuts float32 scores where it cuts their float64 values.
+        with np.errstate(over="ignore"):
+            boundaries = self.boundaries.astype(scores.dtype)
+        boundaries = np.where(boundaries < self.boundaries, np.nextafter(boundaries, np.inf), boundaries)
+        for first, last in pairwise(runs.tolist()):
+            edges = np.concatenate([[first], first + np.searchsorted(scores[first:last], boundaries), [last]])
+            for number in np.flatnonzero(np.diff(edges)).tolist():
+                slices[number].append(rows[edges[number] : edges[number + 1]])
+        for number, parts in slices.items():
+            self.ranges[number].append(self.scratch.put(pl.concat(parts, rechunk=True)))
 
     def exact_series(self, workers: int) -> pl.DataFrame:
         binned = self.binned.with_columns(series=self.scorer.series_number(pl.col("class")))

@@ -4,7 +4,7 @@ A *cell* is the rows that share a slice, a period and a true label. Everything i
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -96,6 +96,8 @@ class _Batch:
     def __init__(self, plan: Plan, bins: Sequence[Bins | None]) -> None:
         self.plan, self.bins = plan, bins
         self.bytes = 0
+        # One large allocation goes back to the system when it is freed. Many small ones would stay with the process.
+        self._room = np.empty(BYTES_PER_BATCH, np.uint8)
         self.blocks: list[_Segments] = []
         self.weights: list[Floats] = []
         self.scores: list[list[Floats]] = [[] for _ in plan.models]
@@ -128,7 +130,7 @@ class _Batch:
             self.bytes += weights.nbytes
         outcomes = []
         for model, kept in zip(self.plan.models, self.scores, strict=True):
-            kept.append(scores := score_matrix([columns[name] for name in model.scores], order))
+            kept.append(scores := score_matrix([columns[name] for name in model.scores], order, self._allocate))
             if model.predicts_by_threshold:
                 counts = count_by_threshold(scores[0], model.threshold, weights, edges)
             elif model.prediction:
@@ -141,6 +143,13 @@ class _Batch:
         self.bytes += BYTES_PER_SEGMENT * len(edges)
         return outcomes
 
+    def _allocate(self, shape: tuple[int, int], dtype: type[np.floating[Any]]) -> Floats:
+        size = shape[0] * shape[1] * dtype().nbytes
+        if size > len(self._room):
+            return np.empty(shape, dtype)
+        taken, self._room = self._room[:size], self._room[-(-size // 64) * 64 :]
+        return taken.view(dtype).reshape(shape)
+
     def _refuse_identifiers(self, keys: pl.DataFrame, slice_names: Sequence[str]) -> None:
         refuse_too_many(keys["label"], self.plan.columns["label"].name, "classes", MOST_CLASSES)
         for name in slice_names:
@@ -152,6 +161,7 @@ class _Batch:
             {"piece": pl.UInt32, "reason": pl.String, "period": pl.Datetime("us"), "rows": pl.Int64},
             orient="row",
         )
+        self._room = self._room[:0].copy()  # so that it is freed with the last of the scores
         if not self.blocks:
             return Tally(pl.DataFrame(), pl.DataFrame(), left_out, [])
         keys = ["piece", *CELL_KEYS]
@@ -210,9 +220,11 @@ class _Batch:
                 yield number, frame
 
 
-def score_matrix(columns: Sequence[pl.Series], order: NDArray[np.intp]) -> Floats:
+def score_matrix(
+    columns: Sequence[pl.Series], order: NDArray[np.intp], allocate: Callable[..., Floats] = np.empty
+) -> Floats:
     is_narrow = all(column.dtype == pl.Float32 for column in columns)
-    matrix = np.empty((len(columns), len(order)), np.float32 if is_narrow else np.float64)
+    matrix = allocate((len(columns), len(order)), np.float32 if is_narrow else np.float64)
     for row, column in zip(matrix, columns, strict=True):
         # Any mode but the default writes straight into `out`.
         column.to_numpy().astype(matrix.dtype, copy=False).take(order, out=row, mode="wrap")

@@ -9,7 +9,7 @@ import polars as pl
 
 from evalcore.detection.boxes import COORDINATES, BoxBlock
 from evalcore.errors import EvalcoreError, listing
-from evalcore.sources.files import _is_hidden
+from evalcore.sources.files import is_hidden
 
 FILES_PER_PART = 5_000
 NAMES_FILE = "classes.txt"
@@ -24,7 +24,7 @@ def files_below(folders: Sequence[str], suffixes: Sequence[str] | None = None) -
             raise EvalcoreError(f"{folder} is not a folder on this machine. Check the path.")
         below: list[Path] = []
         for parent, children, names in os.walk(folder):
-            children[:] = [child for child in children if not _is_hidden((child,))]
+            children[:] = [child for child in children if not is_hidden((child,))]
             below += (Path(parent, name) for name in names if not name.startswith("."))
         found += sorted((path for path in below if suffixes is None or path.suffix.lower() in suffixes), key=str)
     return found

@@ -45,7 +45,7 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
     is_annotated = len(classes) <= MOST_ANNOTATED
     grid_side = max(3.2, len(classes) * (0.5 if is_annotated else 0.135))
     side = grid_side + 0.07 * longest
-    figure = Figure(figsize=(side + 1.7, side + 0.7))
+    figure = Figure(figsize=(side + 1.7, side + 0.7), layout="compressed")
     axes = figure.subplots()
     # A square root keeps the few errors visible beside a heavy diagonal.
     norm = PowerNorm(0.5, 0, 1 if normalized else matrix.max() or 1)

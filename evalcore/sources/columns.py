@@ -60,7 +60,7 @@ def find_column(name: str, available: Sequence[str], place: object) -> str:
     return matches[0]
 
 
-def categorical() -> pl.DataType:
+def categorical() -> pl.Categorical:
     """A type with categories of its own, so that its codes stay small."""
     return pl.Categorical(pl.Categories.random())
 

@@ -51,8 +51,12 @@ class DelimitedTable(Table):
             coming = parser.submit(next, batches, None)
             while (fields := coming.result()) is not None:
                 coming = parser.submit(next, batches, None)
-                frame = pl.DataFrame({name: _tidied(fields[places[name]], kind) for name, kind in columns})
-                yield _without_empty_rows(frame, fields)
+                try:
+                    frame = pl.DataFrame({name: _tidied(fields[places[name]], kind) for name, kind in columns})
+                    frame = _without_empty_rows(frame, fields)
+                except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):  # not UTF-8
+                    raise self._wrong_encoding() from None
+                yield frame
 
     def locate(self, row: int) -> str:
         line, _ = next(islice(self._records(), row, None))
@@ -93,7 +97,7 @@ class DelimitedTable(Table):
                 invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{SEPARATORS}') else "skip",
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                column_types=dict.fromkeys(names, pa.binary()), null_values=[""], strings_can_be_null=True
             ),
         )
 
@@ -150,12 +154,12 @@ def _fields(line: str, separator: str) -> list[str]:
 
 
 def _tidied(field: Any, kind: Kind) -> pl.Series:
-    text = pl.Series(field)
+    text = pl.Series(field).cast(pl.String)
     if kind is Kind.NUMBER:
         return text  # trimmed only if it does not parse as it is
     if kind is Kind.KEY:  # it is far quicker to look at the distinct values alone
-        keys = text.cast(categorical())
-        distinct = keys.unique().cast(pl.String)
+        keys = text.cast(dtype := categorical())
+        distinct = dtype.categories.to_series()
         if _trimmed(distinct).equals(distinct):
             return keys
     return _trimmed(text)
@@ -173,4 +177,4 @@ def _without_empty_rows(frame: pl.DataFrame, batch: Any) -> pl.DataFrame:
     if not any(column.null_count() for column in frame):
         return frame
     fields = pl.DataFrame(batch)
-    return frame.filter(fields.select(pl.any_horizontal(pl.all().str.strip_chars() != "")).to_series())
+    return frame.filter(fields.select(pl.any_horizontal(pl.all().cast(pl.String).str.strip_chars() != "")).to_series())

@@ -107,7 +107,7 @@ def _find_local(location: str) -> Iterator[DataFile]:
     for match in sorted(glob.glob(pattern or ".", root_dir=root, recursive=True)):  # noqa: PTH207
         for path in _walk(root / match):
             kind = _format_of(path.name) or (pattern.endswith(".txt") and "delimited")
-            if kind and not in_results(path.parent) and not _is_hidden(path.relative_to(root).parts):
+            if kind and not in_results(path.parent) and not is_hidden(path.relative_to(root).parts):
                 _refuse_delta_part(str(path), in_delta_table(path.parent))
                 yield DataFile(str(path), kind, *_size_and_stamp(str(path)))
 
@@ -117,7 +117,7 @@ def _walk(path: Path) -> Iterator[Path]:
         yield path
         return
     for child in sorted(path.iterdir()):
-        if not _is_hidden((child.name,)):
+        if not is_hidden((child.name,)):
             yield from _walk(child)
 
 
@@ -137,7 +137,7 @@ def _find_remote(url: str) -> Iterator[DataFile]:
     matches = re.compile(_glob_regex(url.rstrip("/")) + "(/.*)?").fullmatch
     for name, size_and_stamp in objects.items():
         kind = _format_of(name)
-        if kind and matches(name) and not _is_hidden(PurePosixPath(name[len(root) :]).parts):
+        if kind and matches(name) and not is_hidden(PurePosixPath(name[len(root) :]).parts):
             _refuse_delta_part(name, name.startswith(tables))
             yield DataFile(name, kind, *size_and_stamp)
 
@@ -189,6 +189,6 @@ def _format_of(location: str) -> str | None:
     return FORMATS.get(path.with_suffix("").suffix if path.suffix in COMPRESSIONS else path.suffix)
 
 
-def _is_hidden(parts: tuple[str, ...]) -> bool:
+def is_hidden(parts: tuple[str, ...]) -> bool:
     """Markers, checksums, unfinished output and Excel's lock files."""
     return any(part.startswith((".", "_", "~$")) and "=" not in part for part in parts)
