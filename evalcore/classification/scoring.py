@@ -122,47 +122,43 @@ class Scorer:
 
     def _summarise(self, tally: pl.DataFrame, cells: pl.DataFrame, scored: Scored, *, is_pool: bool = False) -> None:
         engine = self.engine
-        is_overall = cells["periods"][0] is None and not cells["is_sliced"][0]
-        engine.register(
-            tally=_in_full(with_running_totals(tally.drop("bin", "sub_bin", strict=False)).lazy()).collect()
-        )
+        running = with_running_totals(tally.drop("bin", "sub_bin", strict=False))
+        engine.register(tally=_in_full(running.lazy()).collect())
         engine.execute("classification/ranked")
         summary = engine.query("classification/summary")
         if not is_pool:  # the pool reports whatever bound the classes' bins give it
             engine.register(summary=summary)
-            probabilities = self.extent.are_probabilities
-            doubts = [
-                engine.query(
-                    "classification/doubts",
-                    tolerance=self.spec.binning_tolerance,
-                    most_rows=SCORES_PER_RANGE // len(self.classes.names)
-                    if is_overall and not self.spec.tolerance
-                    else None,
-                    overall=is_overall,
-                    probabilities=probabilities,
-                )
-            ]
-            points = find_operating_points(engine, self.spec, self.extent)
-            if points is not None:
-                scored.tables["operating_points"].add(self._unpacked(points))
-                doubts += [doubts_about_points(engine, self.spec)] if is_overall else []
-            scored.doubts += [frame for frame in doubts if frame.height]
+            self._find_doubts(scored, is_overall=cells["periods"][0] is None and not cells["is_sliced"][0])
         if scored.doubts:
             return
 
         calibration = engine.query("classification/calibration")
-        gap = (pl.col("positive_rate") - pl.col("mean_score")).abs()
-        total = pl.col("weight").sum()
-        ece = calibration.group_by("series").agg(
-            mean_score=(pl.col("mean_score") * pl.col("weight")).sum() / total,
-            ece=(gap * pl.col("weight")).sum() / total,
-            ece_bound=pl.col("doubt").sum() / total,
-        )
+        engine.register(calibration=calibration)
+        ece = engine.query("classification/calibration_error")
         scored.series.append(self._unpacked(summary.join(ece, "series")))
         if self.extent.are_probabilities:
             scored.tables["calibration"].add(self._unpacked(calibration.sort("series", "score_low")))
         curves = engine.query("classification/curves", steps=self.curve_steps(cells))
         scored.tables["curves"].add(self._unpacked(curves.sort("series", "threshold", descending=[False, True])))
+
+    def _find_doubts(self, scored: Scored, *, is_overall: bool) -> None:
+        """Note the bins that must be split. Operating points come first, since they have doubts of their own."""
+        engine, spec = self.engine, self.spec
+        doubts = []
+        if (points := find_operating_points(engine, spec, self.extent)) is not None:
+            scored.tables["operating_points"].add(self._unpacked(points))
+            doubts += [doubts_about_points(engine, spec)] if is_overall else []
+        will_sort = is_overall and spec.tolerance == 0
+        doubts.append(
+            engine.query(
+                "classification/doubts",
+                tolerance=spec.binning_tolerance,
+                most_rows=SCORES_PER_RANGE // len(self.classes.names) if will_sort else None,
+                overall=is_overall,
+                probabilities=self.extent.are_probabilities,
+            )
+        )
+        scored.doubts += [frame for frame in doubts if frame.height]
 
     def curve_steps(self, cells: pl.DataFrame) -> int:
         """The more curves there are, the fewer points each keeps."""

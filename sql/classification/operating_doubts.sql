@@ -20,7 +20,9 @@ wide_areas as (
 -- A bin of few rows is split into its scores at once, which spares a further pass.
 select score_min, score_max, if(positives + negatives < 30000, 1e19, 2048)::double as parts, 'infinity'::double as excess
 from hopeful
-where reach > best or (reach is not null and best is null) or (reach = best and score_min >= threshold and positives > 0 and negatives > 0)
+where reach > best
+    or (reach is not null and best is null)
+    or (reach = best and score_min >= threshold and positives > 0 and negatives > 0)
 union all
 select score_min, score_max, 4 * times_allowed, 'infinity'::double
 from wide_areas

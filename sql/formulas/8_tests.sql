@@ -4,7 +4,9 @@ create or replace macro normal_tail(z) as
         when z < 3 then 0.5 - exp(-z * z / 2) / sqrt(2 * pi()) * list_reduce(
             range(79, 1, -2)::double[], lambda rest, n: z + z * z * rest / n, z::double
         )
-        else exp(-z * z / 2) / sqrt(2 * pi()) / list_reduce(range(40, 0, -1)::double[], lambda rest, n: z + n / rest, z::double)
+        else exp(-z * z / 2) / sqrt(2 * pi()) / list_reduce(
+            range(40, 0, -1)::double[], lambda rest, n: z + n / rest, z::double
+        )
     end;
 
 -- The two-sided chance of a split at least as uneven as this one among the tosses of a fair coin.
