@@ -27,7 +27,7 @@ def starting_bins(model: ModelPlan, rows: int) -> Bins:
 
 
 def settle(scorer: Scorer, overall: Pile, sliced: Pile | None, bins: Bins) -> Scored:
-    """Refine `bins` until no doubt is left. If the result is not complete, the input must be read again on finer ones."""
+    """Refine `bins` until no doubt is left. An incomplete result asks for the input to be read on finer ones."""
     while True:
         scored = Scored(bins)
         try:
