@@ -13,7 +13,7 @@ ONE, TWO = {"a": "a"}, {"a": "a", "b": "b"}
 SLICED = {"models": TWO, "by": ["country"]}
 USUAL_PEERS = ("scors", "duckdb_window")
 EXACT_PEERS = ("scors", "rapidstats", "duckdb_window")
-OTHER_PARTS = ("interfaces", "nightly", "many_rows", "detection")
+OTHER_PARTS = ("interfaces", "nightly", "many_rows", "tasks", "detection")
 
 ROUNDS = {"sliced": 5} | dict.fromkeys(["exact64", "segments", "models", "classes", "many_classes", "long_csv"], 1)
 ROUNDS |= dict.fromkeys(["billion", "billion_exact"], 1)
