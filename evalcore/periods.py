@@ -9,6 +9,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.spelling import MISSING_WORDS
 
 LENGTHS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo"}
+UNAMBIGUOUS_DATES = ["%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
 ENDS_IN_OFFSET = r"(?i):\d\d(\.\d+)?\s*(z|utc|[+-]\d\d(:?\d\d)?)$"
 ISO_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?($|[T ][\d:.]+\s*([Zz]|UTC|[+-][\d:]+)?$)"
 
@@ -51,11 +52,14 @@ def _on_wall_clock(times: pl.Series, zone: str) -> pl.Series:
 
 
 def parse_times(text: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """ISO text as times in UTC, or null where it is something else, and whether each has an offset."""
+    """Text as times in UTC, or null where it is something else, and whether each has an offset."""
     trimmed = text.str.strip_chars()
     with open_duckdb(threads=1) as connection:
-        connection.register("times", ArrowStream(trimmed.str.extract(f"({ISO_TIME})").to_frame("written")))
-        instants = pl.DataFrame(connection.sql("select try_cast(written as timestamptz) from times"))
+        times = pl.DataFrame({"iso": trimmed.str.extract(f"({ISO_TIME})"), "written": trimmed})
+        connection.register("times", ArrowStream(times))
+        other = "if(iso is null and regexp_matches(written, '\\d{4}$'), try_strptime(written, $spellings), null)"
+        query = f"select coalesce(try_cast(iso as timestamptz), {other}) from times"
+        instants = pl.DataFrame(connection.sql(query, params={"spellings": UNAMBIGUOUS_DATES}))
     return instants.to_series().alias(""), trimmed.str.contains(ENDS_IN_OFFSET)
 
 
