@@ -7,8 +7,6 @@ import polars as pl
 from evalcore.errors import EvalcoreError, listing
 from evalcore.spelling import plain_whole_numbers, plain_words, value_text
 
-BOOLEAN_AS_NUMBER = {"false": "0", "true": "1"}
-
 
 def label_text(values: pl.Series) -> pl.Series:
     """1, 1.0 and "1" are one label, and so are true and TRUE. 007, 1.1 and 1.10 stay as they are."""
