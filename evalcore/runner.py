@@ -1,9 +1,11 @@
 """How the chunks of an evaluation get worked on. The flows supply a runner of their own."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import islice
+from operator import length_hint
 from typing import Protocol, TypeVar
 
 import polars as pl
@@ -39,17 +41,20 @@ def _machine_memory() -> int:
         return int(connection.sql(query).fetchall()[0][0])
 
 
-def in_order(start: Callable[[Job], Callable[[], Outcome]], jobs: Sequence[Job], ahead: int) -> Iterator[Outcome]:
+def in_order(start: Callable[[Job], Callable[[], Outcome]], jobs: Iterable[Job], ahead: int) -> Iterator[Outcome]:
     """Start jobs a few ahead of the consumer, so that waiting outcomes do not fill memory.
 
     `start` returns the function that waits for a job's outcome.
     """
-    started = deque(map(start, jobs[:ahead]))
+    starting = map(start, jobs)
+    started = deque(islice(starting, ahead))
     # The bar shows only on a terminal, and only when the work turns out long.
-    for number in tqdm(range(len(jobs)), unit="chunk", delay=1, leave=False, disable=None):
-        outcome = started.popleft()()
-        started.extend(map(start, jobs[number + ahead : number + ahead + 1]))
-        yield outcome
+    with tqdm(total=length_hint(jobs) or None, unit="chunk", delay=1, leave=False, disable=None) as progress:
+        while started:
+            outcome = started.popleft()()
+            started.extend(islice(starting, 1))
+            progress.update()
+            yield outcome
 
 
 class ThreadRunner:
@@ -58,7 +63,7 @@ class ThreadRunner:
     def __init__(self, workers: int) -> None:
         self.workers = workers
 
-    def map(self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
+    def map(self, step: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Iterator[Outcome]:
         pool = ThreadPoolExecutor(self.workers)
         try:
             yield from in_order(lambda job: pool.submit(step, job).result, jobs, 2 * self.workers)

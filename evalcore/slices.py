@@ -8,6 +8,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.spelling import plain_words, value_text
 
 MOST_SLICES = 200_000
+SLICE_ORDER = (pl.col("slicing"), pl.col("slice").cast(pl.Float64, strict=False), pl.col("slice"))
 
 
 def slice_keys(columns: Sequence[pl.Series]) -> dict[str, pl.Expr]:

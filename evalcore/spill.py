@@ -4,26 +4,37 @@ They go to an unnamed temporary file, which the system removes however the proce
 """
 
 import io
+import math
+import mmap
 import tempfile
 import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import IO
+from typing import IO, Any, Protocol
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 ROWS_IN_MEMORY = 2_000_000
 ROWS_PER_PART = 600_000
 PARTITIONS = 128
+ARRAY_BYTES_IN_MEMORY = 32 << 20
 
 Fetch = Callable[[], pl.DataFrame]
+
+
+class FetchArray(Protocol):
+    def __call__(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """The array, or a range along its first axis. It is read-only, and may be read from disk as it is used."""
 
 
 class Scratch:
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._array_bytes = 0
 
     @cached_property
     def _file(self) -> IO[bytes]:
@@ -34,9 +45,31 @@ class Scratch:
     def put(self, frame: pl.DataFrame) -> Fetch:
         encoded = io.BytesIO()
         frame.write_ipc_stream(encoded, compression="lz4")
+        return partial(self._get, self._append(encoded.getbuffer()), encoded.tell())
+
+    def put_array(self, array: NDArray[Any]) -> FetchArray:
+        array = np.ascontiguousarray(array)
+        self._array_bytes += array.nbytes
+        if self._array_bytes <= ARRAY_BYTES_IN_MEMORY:
+            kept = array.copy()
+            return lambda start=0, stop=None: kept[start:stop]
+        return partial(self._map, self._append(array.data), array.dtype, array.shape)
+
+    def _append(self, content: memoryview) -> int:
         with self._lock:
-            start = self._file.seek(0, io.SEEK_END)
-            return partial(self._get, start, self._file.write(encoded.getbuffer()))
+            start = self._file.seek(-self._file.seek(0, io.SEEK_END) % 64, io.SEEK_END)  # aligned, for NumPy
+            self._file.write(content)
+            self._file.flush()
+        return start
+
+    def _map(
+        self, place: int, dtype: np.dtype[Any], shape: tuple[int, ...], start: int = 0, stop: int | None = None
+    ) -> NDArray[Any]:
+        # Mapped anew each time, so that pages once read do not stay with the process.
+        skipped = place % mmap.ALLOCATIONGRANULARITY
+        size = skipped + math.prod(shape) * dtype.itemsize
+        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=place - skipped)
+        return np.frombuffer(mapped, dtype, offset=skipped).reshape(shape)[start:stop]
 
     def _get(self, start: int, size: int) -> pl.DataFrame:
         with self._lock:

@@ -191,7 +191,7 @@ def small_ranges(monkeypatch):
     def shrink():
         monkeypatch.setattr(refinement, "EXACT_UP_TO", 0)
         monkeypatch.setattr(runs, "LONGEST_TIE", 64)
-        for module in ("scoring", "exact"):
+        for module in ("summaries", "exact"):
             monkeypatch.setattr(f"evalcore.classification.{module}.SCORES_PER_RANGE", 2_000)
 
     return shrink

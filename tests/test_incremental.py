@@ -180,6 +180,7 @@ def test_tallies_are_stored_once_and_pruned_only_when_asked(log):
 
 def test_a_growing_log_is_served_from_its_kept_sum(log, monkeypatch):
     monkeypatch.setattr(gathering, "FAN_IN", 1)
+    monkeypatch.setattr(refinement, "EXACT_UP_TO", 0)
     for day in (3, 4):
         write_day(log, day)
         rerun(log, by="g", where="w > 0.2")

@@ -91,6 +91,7 @@ def each_row_counts_as(monkeypatch):
                 yield tally._replace(outcomes=scaled(tally.outcomes), scores=scores)
 
         monkeypatch.setattr(TallyJob, "tallies", tallies)
+        monkeypatch.setattr("evalcore.classification.refinement.EXACT_UP_TO", 0)
 
     return multiply
 

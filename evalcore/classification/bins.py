@@ -4,6 +4,7 @@ A score's bin is the leading bits of its distance from 0 or 1, whichever is near
 coarse, zones split bins further by the leading bits of the score itself.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,11 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
+Columns = dict[str, NDArray[Any]]
 
 COARSEST_BITS = 10
 FINEST_BITS = 13
 MANTISSA_BITS = 23
-FEW_CUTS = 8
+FEW_CUTS = 40
 UNSPLIT = 64
 SIGN = np.uint64(1 << 63)
 # Added to every distance, so that 0.0 and -0.0 share a bin.
@@ -27,6 +29,23 @@ def margins(scores: Floats) -> Floats:
     """The distance from 0 or 1. Unlike a score near 1, it keeps its precision when summed."""
     distance = 1 - scores
     return np.minimum(scores, distance, out=distance)
+
+
+def rounded_up(cuts: Sequence[float] | Floats, dtype: np.dtype[Any]) -> Floats:
+    """The cuts in the scores' own type, where they divide the scores as they divide their float64 values."""
+    with np.errstate(over="ignore"):
+        nearest = np.array(cuts).astype(dtype)
+        return np.where(nearest < np.array(cuts), np.nextafter(nearest, np.inf), nearest)
+
+
+def cuts_reached(scores: Floats, cuts: Sequence[float]) -> NDArray[np.unsignedinteger[Any]]:
+    if len(cuts) > FEW_CUTS:
+        return np.searchsorted(cuts, scores, "right").astype(np.uint32)
+    first, *others = rounded_up(cuts, scores.dtype)
+    reached: NDArray[np.uint8] = (scores >= first).view(np.uint8)
+    for cut in others:
+        reached += (scores >= cut).view(np.uint8)
+    return reached
 
 
 @dataclass(frozen=True)
@@ -56,17 +75,13 @@ class Bins:
     def has_zones(self) -> bool:
         return self.zone_shifts != (UNSPLIT,)
 
-    def keys(self, scores: Floats, margin: Floats | None = None) -> dict[str, NDArray[Any]]:
+    def keys(self, scores: Floats, margin: Floats | None = None) -> Columns:
         """Scores share a bin when all these keys are equal. The keys do not sort as the scores do."""
         with np.errstate(over="ignore"):
             distance = (margins(scores) if margin is None else margin).astype(np.float32, copy=False) + TINY
         key = distance.view(np.uint32)
         key &= np.uint32((1 << 32) - (1 << (MANTISSA_BITS - self.bits)))
-        if len(self.cuts) > FEW_CUTS:
-            key += np.searchsorted(self.cuts, scores, "right").astype(np.uint32)
-        else:
-            for cut in self.cuts:
-                key += scores >= (cut if cut == 0.5 else np.float64(cut))
+        key += cuts_reached(scores, self.cuts)
         if not self.has_zones:
             return {"bin": key}
         ordinal = _ordinals(scores)
@@ -90,8 +105,6 @@ class Bins:
 
     def including(self, other: "Bins", spare_bits: int = 0) -> Self:
         """Bins that are at least as fine as these, and `spare_bits` finer than the zones of `other`."""
-        if self.is_exact or other.is_exact:
-            return self.exact()
         starts, shifts = np.array(other.zone_starts, np.uint64), np.array(other.zone_shifts)
         finer = np.where(shifts == UNSPLIT, UNSPLIT, np.maximum(shifts - spare_bits, 0))
         overlaid = self._overlaid(starts, np.append(starts[1:], ~np.uint64(0)), finer)
@@ -99,7 +112,7 @@ class Bins:
 
     def covers(self, other: "Bins") -> bool:
         """Whether a tally on these bins can be merged into one on `other`."""
-        return self.is_exact or self.including(other) == self
+        return self.including(other) == self
 
     def _overlaid(self, starts: NDArray[np.uint64], ends: NDArray[np.uint64], shifts: NDArray[Any]) -> Self:
         old_starts = np.array(self.zone_starts, np.uint64)

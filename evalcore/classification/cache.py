@@ -14,14 +14,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from evalcore.classification.bins import Bins
 from evalcore.classification.merge import Merged
 from evalcore.classification.plan import Plan
+from evalcore.classification.raw_scores import RawScores
 from evalcore.classification.tally import Tally, TallyJob
 
-TALLY_LAYOUT = 1
+TALLY_LAYOUT = 2
 """Raise this when the content or meaning of a tally changes. Older entries are then rebuilt."""
 DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile)
 
@@ -35,13 +37,16 @@ class Entry:
     path: Path
     fingerprints: list[str | None]
     """Of its pieces. None for a piece that no later run may rely on."""
-    bins: list[Bins]
+    bins: list[Bins] | None
+    """None if it holds raw scores."""
 
-    def serves(self, bins: Sequence[Bins]) -> bool:
+    def serves(self, bins: Sequence[Bins] | None) -> bool:
         """Whether it is fine enough, and undamaged."""
+        if self.bins and not (bins and all(map(Bins.covers, self.bins, bins))):
+            return False
         try:
             with zipfile.ZipFile(self.path) as archive:
-                return all(map(Bins.covers, self.bins, bins)) and archive.testzip() is None
+                return archive.testzip() is None
         except DAMAGE:
             return False
 
@@ -87,7 +92,7 @@ def merge_tallies(work: MergeJob) -> Share:
 
 
 def write_entry(
-    path: Path, tallies: Iterable[Tally], bins: Sequence[Bins | None], fingerprints: Callable[[], list[str | None]]
+    path: Path, tallies: Iterable[Tally], bins: Sequence[Bins] | None, fingerprints: Callable[[], list[str | None]]
 ) -> Path:
     """The entry appears only once it is complete. `fingerprints` is asked after the tallies are made."""
     unfinished = path.with_suffix(".part")
@@ -95,7 +100,7 @@ def write_entry(
         with zipfile.ZipFile(unfinished, "w") as archive:
             index = {
                 "batches": [_write_tally(archive, str(batch), tally) for batch, tally in enumerate(tallies)],
-                "bins": [asdict(model_bins) for model_bins in bins if model_bins],
+                "bins": [asdict(model_bins) for model_bins in bins or ()],
                 "fingerprints": fingerprints(),
             }
             archive.writestr("index.json", json.dumps(index))
@@ -110,9 +115,15 @@ def read_tallies(path: Path) -> Iterator[Tally]:
         def read(name: str) -> pl.DataFrame:
             return pl.read_ipc_stream(archive.read(name))
 
-        for batch, models in enumerate(json.loads(archive.read("index.json"))["batches"]):
+        def read_raw(name: str) -> RawScores:
+            members = (f"{name}/{field}" for field in RawScores._fields)
+            return RawScores(*(np.load(archive.open(member)) for member in members if member in present))
+
+        index, present = json.loads(archive.read("index.json")), set(archive.namelist())
+        read_scores = read if index["bins"] else read_raw
+        for batch, models in enumerate(index["batches"]):
             cells, outcomes, left_out = (read(f"{batch}/{name}") for name in Tally._fields[:3])
-            scores = ((model, read(f"{batch}/scores/{part}")) for part, model in enumerate(models))
+            scores = ((model, read_scores(f"{batch}/scores/{part}")) for part, model in enumerate(models))
             yield Tally(cells, outcomes, left_out, scores)
 
 
@@ -127,7 +138,7 @@ def open_entry(path: Path) -> Entry | None:
         Bins(tuple(fields["cuts"]), fields["bits"], tuple(fields["zone_starts"]), tuple(fields["zone_shifts"]))
         for fields in index["bins"]
     ]
-    return Entry(path, index["fingerprints"], bins)
+    return Entry(path, index["fingerprints"], bins or None)
 
 
 def find_entries(folder: Path, fingerprints: set[str]) -> list[Entry]:
@@ -149,7 +160,13 @@ def _write_tally(archive: zipfile.ZipFile, batch: str, tally: Tally) -> list[int
     for name, frame in zip(Tally._fields, (tally.cells, tally.outcomes, tally.left_out), strict=False):
         write(name, frame)
     models = []
-    for part, (model, frame) in enumerate(tally.scores):
-        write(f"scores/{part}", frame)
+    for part, (model, scores) in enumerate(tally.scores):
+        if isinstance(scores, RawScores):
+            for field, values in scores._asdict().items():
+                if values is not None:
+                    with archive.open(f"{batch}/scores/{part}/{field}", "w") as member:
+                        np.save(member, values)
+        else:
+            write(f"scores/{part}", scores)
         models.append(model)
     return models

@@ -23,6 +23,11 @@ class Classes:
     numbers: Mapping[str, int]
     """The class of every spelling that a tally holds."""
 
+    @property
+    def scored(self) -> int:
+        """How many of them have a series of their own."""
+        return len(self.names) if self.positive is None else 1
+
     def number(self, labels: pl.Expr) -> pl.Expr:
         return labels.replace_strict(dict(self.numbers), return_dtype=pl.Int32)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from evalcore.classification import refinement
 from evalcore.classification.bins import Bins
 from evalcore.classification.cache import digest
 from evalcore.classification.classes import Classes, decide_classes
@@ -18,8 +19,8 @@ from evalcore.classification.metrics import model_tables
 from evalcore.classification.paired import paired_tests
 from evalcore.classification.pilot import guess_reading_bins
 from evalcore.classification.plan import Plan, make_plan, open_label_source, open_source
-from evalcore.classification.refinement import SPARE_BITS, settle, starting_bins
-from evalcore.classification.scoring import Scored, Scorer
+from evalcore.classification.scoring import Scorer
+from evalcore.classification.summaries import Scored, Summariser
 from evalcore.classification.views import Views
 from evalcore.engine import Engine, open_engine
 from evalcore.errors import EvalcoreError
@@ -48,15 +49,14 @@ def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path |
         if spec.tolerance == 0:
             make_exact(settled, merged, gatherer)
         tables = _tables(spec, merged, settled)
-        is_paired = spec.baseline and spec.paired_tests and len(spec.models) > 1
-        paired = paired_tests(str(spec.baseline), settled, gatherer) if is_paired else []
-    classes = settled[0][0].classes
+        paired = paired_tests(str(spec.baseline), settled, gatherer) if spec.is_paired else []
+    classes = settled[0][0].views.classes
     return Findings(
         tables,
         task="multiclass" if classes.positive is None else "binary",
         classes=classes.names,
         positive=None if classes.positive is None else classes.names[classes.positive],
-        rows_used=_rows_used(merged),
+        rows_used=merged.rows,
         files_read=len(gatherer.files_read),
         files_reused=len(source.files) - len(gatherer.files_read),
         passes=gatherer.passes,
@@ -69,36 +69,39 @@ def _tally_until_accurate(
     spec: ClassificationSpec, source: Source, gatherer: Gatherer, engine: Engine
 ) -> tuple[Merged, list[tuple[Scorer, Scored]]]:
     plan = gatherer.plan
-    read_on = gatherer.remembered_bins(guess_reading_bins(spec, plan, source))
+    read_on = gatherer.remembered_bins() or guess_reading_bins(spec, plan, source)
     wanted = None
     while True:
         merged = gatherer.gather(read_on)
         _refuse_empty(merged, source)
-        wanted = wanted or [starting_bins(model, _rows_used(merged)) for model in plan.models]
-        attempts = _settle_models(spec, merged, wanted, engine)
-        if all(scored.is_complete for _, scored in attempts):
+        is_raw = refinement.keeps_raw_scores(plan, merged.rows, merged.cells.height)
+        if is_raw and read_on:
+            read_on = None
+            continue
+        wanted = wanted or [refinement.starting_bins(model, merged.rows) for model in plan.models]
+        attempts = _settle_models(spec, merged, wanted, engine, refinement.EXACT_UP_TO if is_raw else 0)
+        if not read_on or all(scored.is_complete for _, scored in attempts):
             return merged, attempts
         wanted = [scored.bins for _, scored in attempts]
         read_on = [
-            scorer.read_on if scored.is_complete else scorer.read_on.including(scored.bins, SPARE_BITS)
-            for scorer, scored in attempts
+            bins if scored.is_complete else bins.including(scored.bins, refinement.SPARE_BITS)
+            for bins, (_, scored) in zip(read_on, attempts, strict=True)
         ]
 
 
 def _settle_models(
-    spec: ClassificationSpec, merged: Merged, wanted: list[Bins], engine: Engine
+    spec: ClassificationSpec, merged: Merged, wanted: list[Bins], engine: Engine, sorts_up_to: int
 ) -> list[tuple[Scorer, Scored]]:
-    classes = _classes(spec, merged)
-    views = Views(spec, merged, classes)
+    views = Views(spec, merged, _classes(spec, merged))
     scorers = [
-        Scorer(engine.fork(), spec, classes, views, *model) for model in zip(merged.bins, merged.extents, strict=True)
+        Scorer(Summariser(engine.fork(), spec, extent), views, scores, sorts_up_to)
+        for extent, scores in zip(merged.extents, merged.scores, strict=True)
     ]
 
     def attempt(number: int) -> Scored:
         if not merged.plan.models[number].scores:
             return Scored(wanted[number], is_complete=True)
-        sliced = merged.scores[number] if merged.plan.slicings else None
-        return settle(scorers[number], merged.overall[number], sliced, wanted[number])
+        return refinement.settle(scorers[number], wanted[number])
 
     # A tally by slice or period keeps the cores busy by itself, and two at once would double the memory.
     threads = ThreadRunner(1 if spec.by or spec.time or merged.plan.scored_classes else worker_count(spec))
@@ -110,7 +113,7 @@ def _tables(
 ) -> dict[str, list[pl.LazyFrame]]:
     def of_model(number: int) -> list[tuple[str, pl.LazyFrame]]:
         model, (scorer, scored) = merged.plan.models[number], settled[number]
-        parts = model_tables(scorer, model, merged.outcomes.filter(model=number), scored)
+        parts = model_tables(scorer.summariser, scorer.views, model, merged.outcomes.filter(model=number), scored)
         return [(table, scorer.views.named(part, model.name)) for table, part in parts]
 
     tables = defaultdict(list, left_out=[merged.left_out.lazy()])
@@ -133,11 +136,6 @@ def _cache_folder(spec: ClassificationSpec, plan: Plan, source: Source, cache: P
 def _made(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     return folder
-
-
-def _rows_used(merged: Merged) -> int:
-    is_overall = pl.lit(merged.cells["slicing"]).gather("cell") == 0
-    return int(merged.outcomes.filter(is_overall, model=0)["count"].sum())
 
 
 def _classes(spec: ClassificationSpec, merged: Merged) -> Classes:

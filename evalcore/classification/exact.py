@@ -1,37 +1,41 @@
-"""`tolerance = 0` on a large input: an external sort of the raw scores, after the usual binned run.
+"""`tolerance = 0` for the series that were binned: an external sort of their raw scores.
 
-The tallies say where to cut the scores into ranges that fit in memory. One more pass spills each range to
-disk, and the ranges are then sorted and added up from the top down.
+The tallies say where to cut the scores into ranges that fit in memory. One more pass puts the scores on disk in
+sorted runs, and the ranges are then ranked and added up from the top down.
 """
 
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from evalcore.classification.bin_pile import merge_bins
-from evalcore.classification.exact_terms import ExactSeries, Side, Stretch, measure
+from evalcore.classification.bins import Columns, rounded_up
 from evalcore.classification.gathering import Gatherer
-from evalcore.classification.grouping import group_rows
-from evalcore.classification.merge import Merged, renumbered
-from evalcore.classification.scoring import MICRO, SCORES_PER_RANGE, Scored, Scorer
+from evalcore.classification.merge import Merged
+from evalcore.classification.ordering import in_rank_order
+from evalcore.classification.raw_scores import RawScores
+from evalcore.classification.running_totals import in_full, with_running_totals
+from evalcore.classification.runs import sorted_scores
+from evalcore.classification.scoring import Scorer
+from evalcore.classification.series import SeriesGroup
+from evalcore.classification.summaries import SCORES_PER_RANGE, Scored, Summariser
 from evalcore.classification.tally import Tally
 from evalcore.errors import InputChanged
 from evalcore.runner import ThreadRunner
-from evalcore.spill import Fetch, Scratch
+from evalcore.spill import FetchArray, Scratch
 
-FEW_RUNS = 64
+FEW_RUNS = 8
 
 
 def make_exact(settled: Sequence[tuple[Scorer, Scored]], merged: Merged, gatherer: Gatherer) -> None:
-    """Replace the score metrics of every model that was binned by exact ones."""
+    """Replace the score metrics of every series that was binned by exact ones."""
     sorts = {
-        number: _ExternalSort(scorer, scored)
+        number: _ExternalSort(scored.every_score, scorer.summariser)
         for number, (scorer, scored) in enumerate(settled)
-        if scored.series and not scored.bins.is_exact
+        if scored.every_score is not None
     }
     if not sorts:
         return
@@ -39,96 +43,118 @@ def make_exact(settled: Sequence[tuple[Scorer, Scored]], merged: Merged, gathere
 
     def add(tally: Tally) -> None:
         numbers = merged.number(tally.cells.with_columns(is_wanted=True)) if tally.cells.height else pl.Series()
-        for model, rows in tally.scores:
+        for model, raw in tally.scores:
+            assert isinstance(raw, RawScores)
             if model in sorts:
-                sorts[model].add(renumbered(rows, numbers))
+                sorts[model].add(raw._replace(cells=numbers.to_numpy()[raw.cells]))
 
     gatherer.read_raw_scores(add)
     if merged.cells.height != known:
         raise InputChanged("The source")
     for number, sort in sorts.items():
-        settled[number][1].series = [sort.exact_series(gatherer.workers)]
+        scorer, scored = settled[number]
+        totals = [_Totals(scorer.summariser, group, pl.concat(rows)) for group, rows in scored.binned.items()]
+        sort.add_up(totals, gatherer.workers)
+        scored.binned = {total.group: [total.exact_series()] for total in totals}
+
+
+class _Run(NamedTuple):
+    """Rows on disk in the order of their scores. A value that all share is kept once."""
+
+    arrays: dict[str, FetchArray | NDArray[Any]]
+    edges: NDArray[np.intp]
+    """Where each range starts, and where the last one ends."""
 
 
 class _ExternalSort:
-    def __init__(self, scorer: Scorer, scored: Scored) -> None:
-        self.scorer, self.binned = scorer, pl.concat(scored.series)
-        self.scratch = Scratch()
-        self.ranges: defaultdict[int, list[Fetch]] = defaultdict(list)
-        overall = pl.concat(scored.tables["tallies"].parts).filter(view=0)
-        bins = merge_bins(overall.select("^(sub_)?bin$", "^score_m..$", rows=pl.col("positives") + pl.col("negatives")))
-        size = SCORES_PER_RANGE // max(1, len(scorer.spec.by))
-        ranges = bins.sort("score_min").group_by(pl.col("rows").cum_sum() // size).agg(pl.min("score_min"))
-        self.boundaries = np.sort(ranges.collect()["score_min"].to_numpy())[1:]
+    def __init__(self, every_score: pl.DataFrame, summariser: Summariser) -> None:
+        self._scratch = Scratch()
+        self._runs: list[_Run] = []
+        self._has_losses = summariser.extent.are_probabilities
+        spec = summariser.spec
+        size = SCORES_PER_RANGE // max(1, len(spec.by), *spec.period_lengths) or 1
+        rows_so_far = (pl.col("positives") + pl.col("negatives")).cum_sum()
+        ranges = every_score.group_by(rows_so_far // size).agg(pl.min("score_min"))
+        self._boundaries = np.sort(ranges["score_min"].to_numpy())[1:]
 
-    def add(self, rows: pl.DataFrame) -> None:
-        scores = rows["score"].to_numpy()
-        runs = np.concatenate([[0], np.flatnonzero(scores[1:] < scores[:-1]) + 1, [len(scores)]])
-        if len(runs) > FEW_RUNS:  # one sorted run is quicker to cut up than many
-            rows = rows[scores.argsort()]
-            scores, runs = rows["score"].to_numpy(), runs[[0, -1]]
-        slices = defaultdict(list)
-        # Rounded up, a boundary cuts float32 scores where it cuts their float64 values.
-        with np.errstate(over="ignore"):
-            boundaries = self.boundaries.astype(scores.dtype)
-        boundaries = np.where(boundaries < self.boundaries, np.nextafter(boundaries, np.inf), boundaries)
-        for first, last in pairwise(runs.tolist()):
-            edges = np.concatenate([[first], first + np.searchsorted(scores[first:last], boundaries), [last]])
-            for number in np.flatnonzero(np.diff(edges)).tolist():
-                slices[number].append(rows[edges[number] : edges[number + 1]])
-        for number, parts in slices.items():
-            self.ranges[number].append(self.scratch.put(pl.concat(parts, rechunk=True)))
+    def add(self, raw: RawScores) -> None:
+        for rows in sorted_scores(raw):
+            scores = rows["score"]
+            starts = np.flatnonzero(scores[1:] < scores[:-1]) + 1
+            if len(starts) >= FEW_RUNS:  # one sorted run is quicker to cut up than many
+                falling = in_rank_order(np.zeros(1, np.int32), rows).rows
+                rows, starts = {name: values[::-1] for name, values in falling.items()}, starts[:0]
+            for first, last in pairwise([0, *starts.tolist(), len(scores)]):
+                self._keep({name: values[first:last] for name, values in rows.items()})
 
-    def exact_series(self, workers: int) -> pl.DataFrame:
-        binned = self.binned.with_columns(series=self.scorer.series_number(pl.col("class")))
-        totals = binned.select("series", "positive_weight", "negative_weight").iter_rows()
-        series = {number: ExactSeries(positive, negative) for number, positive, negative in totals}
-        for stretches in ThreadRunner(workers).map(self._measure, sorted(self.ranges, reverse=True)):
-            for number, stretch in stretches:
-                series[number].add(stretch)
-        for one in series.values():
-            if not math.isclose(one.tp + one.fp, one.all_positive + one.all_negative, rel_tol=1e-10):
-                raise InputChanged("The source")
-        rows = [one.metrics() for one in series.values()]
-        exact = pl.DataFrame(rows, dict.fromkeys(rows[0], pl.Float64))
-        return self.binned.with_columns(exact).with_columns(pl.col("^.*_bound$") * 0)
+    def add_up(self, totals: list["_Totals"], workers: int) -> None:
+        def measure(number: int) -> list[tuple[_Totals, pl.DataFrame, pl.DataFrame | None]]:
+            rows = self._fetch(number)
+            rankings = ((total, total.group.rank_rows(rows)) for total in totals if rows)
+            return [
+                (total, with_running_totals(ranking.in_steps((), 0)), ranking.in_tenths() if self._has_losses else None)
+                for total, ranking in rankings
+                if ranking
+            ]
 
-    def _measure(self, number: int) -> list[tuple[int, Stretch]]:
-        frames = [fetch() for fetch in self.ranges[number]]
-        rows = pl.concat(frames, how="diagonal_relaxed").lazy()
-        weight = [pl.col("weight").fill_null(1)] if any("weight" in frame for frame in frames) else []
-        scorer = self.scorer
-        found: list[tuple[int, Stretch]] = []
-        for cells in scorer.views.members_as_read.partition_by("periods", "is_sliced"):
-            members = rows.join(cells.lazy(), "cell").with_columns(positive=pl.col("actual") == scorer.scored_class)
-            if scorer.classes.positive is None:
-                found += self._stretches(
-                    members.select(
-                        "score", "positive", "balance", *weight, series=scorer.series_number(scorer.scored_class)
-                    )
-                )
-            pooled = scorer.classes.positive if scorer.classes.positive is not None else MICRO
-            found += self._stretches(
-                members.select("score", "positive", *weight, series=scorer.series_number(pl.lit(pooled)))
-            )
-        return found
+        for found in ThreadRunner(workers).map(measure, range(len(self._boundaries), -1, -1)):
+            for total, steps, tenths in found:
+                total.add(steps, tenths)
 
-    def _stretches(self, members: pl.LazyFrame) -> Iterator[tuple[int, Stretch]]:
-        rows = members.collect()
-        if rows.is_empty():
-            return
-        order, edges = group_rows([rows["series"], rows["positive"]])
-        values = {name: rows[name].to_numpy().take(order) for name in ("score", "weight", "balance") if name in rows}
-        spans: defaultdict[int, list[slice]] = defaultdict(lambda: [slice(0), slice(0)])
-        keys = rows.select("series", "positive")[order[edges[:-1]]].iter_rows()
-        for (number, is_positive), (start, end) in zip(keys, pairwise(edges.tolist()), strict=True):
-            spans[number][is_positive] = slice(start, end)
-        scores, weights = values["score"], values.get("weight")
-        for number, sides in spans.items():
-            negatives, positives = (Side(scores[side], None if weights is None else weights[side]) for side in sides)
-            balanced = None
-            if "balance" in values:
-                balanced = Side(
-                    scores[sides[0]], values["balance"][sides[0]] * (1 if weights is None else weights[sides[0]])
-                )
-            yield (number, measure(positives, negatives, balanced, probabilities=self.scorer.extent.are_probabilities))
+    def _keep(self, rows: Columns) -> None:
+        scores = rows["score"]
+        edges = np.searchsorted(scores, rounded_up(self._boundaries, scores.dtype))
+        arrays = {
+            name: values[:1].copy() if (values == values[0]).all() else self._scratch.put_array(values)
+            for name, values in rows.items()
+        }
+        self._runs.append(_Run(arrays, np.concatenate([[0], edges, [len(scores)]])))
+
+    def _fetch(self, number: int) -> Columns:
+        runs = [run for run in self._runs if run.edges[number] < run.edges[number + 1]]
+
+        def pieces(name: str) -> Iterator[NDArray[Any]]:
+            for arrays, edges in runs:
+                first, last = edges[number : number + 2]
+                kept = arrays.get(name, np.ones(1))  # only weights can be missing
+                yield kept.repeat(last - first) if isinstance(kept, np.ndarray) else kept(first, last)
+
+        return {name: np.concatenate(list(pieces(name))) for name in {name for run in runs for name in run.arrays}}
+
+
+class _Totals:
+    """What the ranges so far add up to, for the series of one group."""
+
+    def __init__(self, summariser: Summariser, group: SeriesGroup, binned: pl.DataFrame) -> None:
+        self._summariser, self.group, self._binned = summariser, group, binned.sort("series")
+        self._series = self._binned["series"].to_numpy()
+        self._above = {"tp": np.zeros(binned.height), "fp": np.zeros(binned.height)}
+        self._all = {side: self._binned[f"{side}_weight"].to_numpy() for side in ("positive", "negative")}
+        self._sums: list[pl.DataFrame] = []
+        self._tenths: list[pl.DataFrame] = []
+
+    def add(self, steps: pl.DataFrame, tenths: pl.DataFrame | None) -> None:
+        """Ranges must come from the highest scores down."""
+        lengths, series = steps["series"].rle().struct.unnest().to_numpy().T
+        places = np.searchsorted(self._series, series)
+        moved = {}
+        for side, running in (("positive", "tp"), ("negative", "fp")):
+            moved[running] = steps[running].to_numpy() + np.repeat(self._above[running][places], lengths)
+            moved[f"all_{side}"] = np.repeat(self._all[side][places], lengths)
+            self._above[running][places] = moved[running][lengths.cumsum() - 1]
+        if not self.group.has_one_vs_one:
+            steps = steps.with_columns(balanced_weight=0.0)
+        self._summariser.rank(steps.with_columns(**moved))
+        self._sums.append(self._summariser.engine.query("classification/range_sums"))
+        self._tenths += [] if tenths is None else [in_full(tenths.lazy()).collect()]
+
+    def exact_series(self) -> pl.DataFrame:
+        if not np.allclose(list(self._above.values()), list(self._all.values()), rtol=1e-10, atol=0):
+            raise InputChanged("The source")
+        engine = self._summariser.engine
+        engine.register(range_sums=pl.concat(self._sums))
+        exact = engine.query("classification/range_totals")
+        if self._tenths:
+            tenths = pl.concat(self._tenths, how="diagonal")
+            exact = exact.join(self._summariser.exact_losses(tenths, self.group, None), "series")
+        return self._binned.update(exact, "series").with_columns(pl.col("^.*_bound$") * 0)

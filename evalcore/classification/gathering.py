@@ -35,36 +35,32 @@ class Gatherer:
     entries_used: list[Path] = field(default_factory=list)
     passes: int = 0
 
-    def remembered_bins(self, guesses: Sequence[Bins]) -> list[Bins]:
+    def remembered_bins(self) -> list[Bins] | None:
         """The bins that the last run ended up reading on, which this one will most likely need too."""
         entries = cache.find_entries(self.kept, set(self._by_fingerprint)) if self.kept else []
-        if not entries:
-            return list(guesses)
-        pairs = zip(entries[0].bins, guesses, strict=True)
-        return [guess if last.is_exact or guess.is_exact else last for last, guess in pairs]
+        return entries[0].bins if entries else None
 
-    def gather(self, bins: Sequence[Bins]) -> Merged:
+    def gather(self, bins: Sequence[Bins] | None) -> Merged:
+        """Without `bins`, the scores are kept raw."""
         merged = Merged(self.plan, bins)
         if self.runner.shares_memory and not self.kept:
             self._read_directly(bins, merged.add)
         else:
             cached, unread = self._take_cached(bins)
             fresh: Iterable[Share] = map(Share, self._read_to_disk(unread, bins, self.kept))
-            if self.merges_in_tasks:
+            if self.merges_in_tasks and bins:
                 cached, fresh = self._reduced([*cached, *fresh], bins), []
             list(ThreadRunner(self.workers).map(lambda share: share.add_to(merged), cached))
             for share in fresh:
                 share.add_to(merged)
             self._keep_total(merged)
-        merged.finish()
         return merged
 
     def read_raw_scores(self, consume: Callable[[Tally], None]) -> None:
-        no_bins = [None] * len(self.plan.models)
         if self.runner.shares_memory:
-            self._read_directly(no_bins, consume)
+            self._read_directly(None, consume)
             return
-        for path in self._read_to_disk(self.pieces, no_bins, None):
+        for path in self._read_to_disk(self.pieces, None, None):
             for tally in cache.read_tallies(path):
                 consume(tally)
             path.unlink()
@@ -79,20 +75,20 @@ class Gatherer:
     def _by_fingerprint(self) -> dict[str, Piece]:
         return {piece.fingerprint: piece for piece in self.pieces if piece.file.stamp}
 
-    def _read_directly(self, bins: Sequence[Bins | None], consume: Callable[[Tally], None]) -> None:
+    def _read_directly(self, bins: Sequence[Bins] | None, consume: Callable[[Tally], None]) -> None:
         def read(chunk: list[Piece]) -> None:
             for tally in TallyJob(chunk, self.reading, self.plan, bins).tallies():
                 consume(tally)
 
         list(self.runner.map(read, self.start_pass(self.pieces)))
 
-    def _read_to_disk(self, pieces: Sequence[Piece], bins: Sequence[Bins | None], kept: Path | None) -> Iterator[Path]:
+    def _read_to_disk(self, pieces: Sequence[Piece], bins: Sequence[Bins] | None, kept: Path | None) -> Iterator[Path]:
         jobs = [TallyJob(chunk, self.reading, self.plan, bins, bool(kept)) for chunk in self.start_pass(pieces)]
         for path in self.runner.map(cache.tally_chunk, [SaveJob(job, kept or self.scratch) for job in jobs]):
             self.entries_used += [path] if kept else []
             yield path
 
-    def _take_cached(self, bins: Sequence[Bins]) -> tuple[list[Share], Sequence[Piece]]:
+    def _take_cached(self, bins: Sequence[Bins] | None) -> tuple[list[Share], Sequence[Piece]]:
         """What the cache holds on fine enough bins, and the pieces that it does not."""
         if not self.kept:
             return [], self.pieces
@@ -126,9 +122,10 @@ class Gatherer:
     def _keep_total(self, merged: Merged) -> None:
         """Keep the sum too, so that a log that only grows costs two entries a night however long it is.
 
-        By period, the sum would be as large as its parts.
+        Raw or by period, the sum would be as large as its parts.
         """
-        if not self.kept or not self.passes or len(self.entries_used) <= FAN_IN or "period" in self.plan.columns:
+        is_smaller = merged.bins and "period" not in self.plan.columns
+        if not (self.kept and self.passes and is_smaller and len(self.entries_used) > FAN_IN):
             return
         if all(piece.file.stamp and not piece.file.has_changed() for piece in self.pieces):
             cache.write_entry(self.kept / TOTAL, [merged.as_tally()], merged.bins, lambda: list(self._by_fingerprint))

@@ -43,6 +43,16 @@ def group_rows(keys: Sequence[pl.Series]) -> Groups:
     return Groups(packed.astype(np.intp), np.unique(np.append(firsts, len(codes))))
 
 
+def number_values(key: pl.Series) -> tuple[NDArray[Any], pl.Series]:
+    """A small number for each of the key's values, and the value that each number stands for."""
+    codes, span = _codes(key)
+    if key.dtype == pl.Boolean:
+        return codes, pl.Series([False, True, None][:span])
+    rows = np.zeros(span, np.intp)
+    rows[codes] = np.arange(len(codes))
+    return codes, key.gather(rows)
+
+
 def _codes(key: pl.Series) -> tuple[NDArray[Any], int]:
     """A number below the returned span for each value, null included."""
     physical = key.to_physical()

@@ -9,35 +9,14 @@ import numpy as np
 import polars as pl
 
 from evalcore.classification.bin_pile import BinPile
-from evalcore.classification.bins import Bins
+from evalcore.classification.bins import Bins, Floats
 from evalcore.classification.outcomes import OUTCOME_SUMS
 from evalcore.classification.plan import Plan
+from evalcore.classification.raw_scores import RawScores, ScoreStore
+from evalcore.classification.runs import tally_scores
 from evalcore.classification.tally import CELL_KEYS, MOST_CLASSES, Tally
 from evalcore.slices import MOST_SLICES, refuse_too_many
 from evalcore.spill import Pile
-
-
-def with_running_totals(tally: pl.DataFrame) -> pl.DataFrame:
-    """What the SQL macro `running_totals` gives, in a third of the time that DuckDB's window takes."""
-    positive, negative = (
-        ("positive_weight", "negative_weight") if "positive_weight" in tally else ("positives", "negatives")
-    )
-    ranked = tally.sort("series", "score_min", descending=[False, True])
-    running = ranked.with_columns(
-        tp=pl.col(positive).cast(pl.Float64).cum_sum().over("series"),
-        fp=pl.col(negative).cast(pl.Float64).cum_sum().over("series"),
-    )
-    lengths = ranked["series"].rle().struct.field("len").cast(pl.Int64).to_numpy()
-    last = np.repeat(lengths.cumsum() - 1, lengths)
-    return running.with_columns(
-        all_positive=running["tp"].gather(last),
-        all_negative=running["fp"].gather(last),
-        bins=np.repeat(lengths, lengths),
-    )
-
-
-def with_bins(rows: pl.DataFrame, bins: Bins) -> pl.DataFrame:
-    return rows.drop("bin", "sub_bin", strict=False).with_columns(**bins.keys(rows["score_min"].to_numpy()))
 
 
 @dataclass
@@ -47,18 +26,20 @@ class Extent:
     are_probabilities: bool = True
     are_float32: bool = True
 
-    def include(self, rows: pl.DataFrame) -> None:
-        self.are_probabilities &= bool((rows["score_min"] >= 0).all() and (rows["score_max"] <= 1).all())
-        self.are_float32 &= rows["score_min"].dtype == pl.Float32
+    def include(self, lows: Floats, highs: Floats) -> None:
+        if not (lows.min() >= 0 and highs.max() <= 1):
+            self.are_probabilities = False
+        if lows.dtype != np.float32:
+            self.are_float32 = False
 
 
 class Merged:
-    """The sum of any number of tallies. Threads may add to it at the same time."""
+    """The sum of any number of tallies, on `bins` or else raw. Threads may add to it at the same time."""
 
-    def __init__(self, plan: Plan, bins: Sequence[Bins]) -> None:
+    def __init__(self, plan: Plan, bins: Sequence[Bins] | None) -> None:
         self.plan, self.bins = plan, bins
         self.cells = pl.DataFrame()
-        self.scores = [BinPile(self._series_of) for _ in plan.models]
+        self.scores = [BinPile(self._series_of) if bins else ScoreStore() for _ in plan.models]
         self.extents = [Extent() for _ in plan.models]
         self._outcomes = Pile(
             lambda rows: rows.group_by("model", "cell", "predicted").agg(pl.col(OUTCOME_SUMS).sum()),
@@ -74,45 +55,41 @@ class Merged:
         if tally.cells.is_empty():
             return
         numbers = self.number(tally.cells.with_columns(is_wanted=is_wanted))
-        self._outcomes.add(renumbered(tally.outcomes, numbers))
+        self._outcomes.add(_renumbered(tally.outcomes, numbers))
         for model, rows in tally.scores:
-            rows = with_bins(renumbered(rows, numbers), self.bins[model])
-            if rows.height:
-                self.scores[model].add(rows)
-                with self._lock:
-                    self.extents[model].include(rows)
+            self._add_scores(model, rows, numbers)
+
+    def _add_scores(self, model: int, rows: pl.DataFrame | RawScores, numbers: pl.Series) -> None:
+        kept, extent = self.scores[model], self.extents[model]
+        if isinstance(kept, ScoreStore):
+            assert isinstance(rows, RawScores)
+            cells = numbers.gather(rows.cells)
+            if cells.count():
+                is_wanted = np.repeat(cells.is_not_null().to_numpy(), np.diff(rows.edges)) if cells.has_nulls() else ...
+                extent.include(rows.scores[:, is_wanted], rows.scores[:, is_wanted])
+                kept.add(rows, cells)
+            return
+        assert self.bins
+        for tally in tally_scores([rows], self.bins[model]) if isinstance(rows, RawScores) else [rows]:
+            if (tally := _renumbered(tally, numbers)).height:
+                lows = tally["score_min"].to_numpy()
+                extent.include(lows, tally["score_max"].to_numpy())
+                kept.add(tally.drop("bin", "sub_bin", strict=False).with_columns(**self.bins[model].keys(lows)))
 
     def as_tally(self) -> Tally:
-        """The sum so far, as the tally of one piece."""
+        """The sum so far on its bins, as the tally of one piece."""
         piece = pl.lit(0, pl.UInt32).alias("piece")
         left_out = pl.concat(self._left_out).group_by("reason", "period").agg(pl.col("rows").sum())
-        scores = ((model, part) for model, pile in enumerate(self.scores) for part in pile.parts())
+        piles = [pile for pile in self.scores if isinstance(pile, BinPile)]
+        scores = ((model, part) for model, pile in enumerate(piles) for part in pile.parts())
         outcomes = pl.concat(self._outcomes.parts()) if self.cells.height else pl.DataFrame()
         cells = self.cells.with_columns(piece) if self.cells.height else pl.DataFrame()
         return Tally(cells, outcomes, left_out.select(piece, pl.all()), scores)
 
-    def finish(self) -> None:
-        """Add the cells of the whole input, as the sum of the first slicing's."""
-        if not self.plan.slicings or self.cells.is_empty():
-            self.overall, self.scores = self.scores, []
-            return
-        numbers = self.in_whole_input()
-        self._outcomes.add(renumbered(pl.concat(self._outcomes.parts()), numbers))
-        self.overall = [BinPile(self._series_of) for _ in self.plan.models]
-        for sliced, overall in zip(self.scores, self.overall, strict=True):
-            for part in sliced.loose_parts():
-                overall.add(renumbered(part, numbers))
-
-    def in_whole_input(self) -> pl.Series:
-        """For each cell of the first slicing, the cell of the whole input that it is part of."""
-        return self.number(
-            self.cells.with_columns(
-                is_wanted=pl.col("slicing") == 1,
-                slicing=pl.lit(0, pl.UInt32),
-                slice=pl.lit(None, pl.String),
-                slice_parts=pl.lit([], pl.List(pl.String)),
-            )
-        )
+    @cached_property
+    def rows(self) -> int:
+        is_counted_once = pl.lit(self.cells["slicing"]).gather("cell") <= 1
+        return int(self.outcomes.filter(is_counted_once, model=0)["count"].sum())
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:
@@ -124,7 +101,7 @@ class Merged:
         return counts.sort("period", "reason")
 
     def _series_of(self, rows: pl.DataFrame) -> pl.Series:
-        slices = self.cells.select("slicing", "slice").hash_rows()
+        slices = self.cells.select("slicing", "slice", "period").hash_rows()
         return slices.gather(rows["cell"]) ^ rows["column"].cast(pl.UInt64)
 
     def number(self, cells: pl.DataFrame) -> pl.Series:
@@ -147,6 +124,6 @@ class Merged:
             refuse_too_many(self.cells.filter(slicing=slicing)["slice"], by, "slices", MOST_SLICES)
 
 
-def renumbered(rows: pl.DataFrame, numbers: pl.Series) -> pl.DataFrame:
+def _renumbered(rows: pl.DataFrame, numbers: pl.Series) -> pl.DataFrame:
     rows = rows.with_columns(cell=numbers.gather(rows["cell"]))
     return rows.drop_nulls("cell") if numbers.has_nulls() else rows

@@ -4,8 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from evalcore.classification.classes import Classes
 from evalcore.classification.plan import ModelPlan
-from evalcore.classification.scoring import MICRO, Scored, Scorer
+from evalcore.classification.series import MICRO
+from evalcore.classification.summaries import Scored, Summariser
+from evalcore.classification.views import Views
+from evalcore.engine import Engine
 from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_PROBABILITIES, NEEDS_RANKING, NEEDS_THRESHOLD
 
 _NO_SERIES = pl.DataFrame(
@@ -22,21 +26,21 @@ _NO_SERIES = pl.DataFrame(
 
 
 def model_tables(
-    scorer: Scorer, model: ModelPlan, outcomes: pl.DataFrame, scored: Scored
+    summariser: Summariser, views: Views, model: ModelPlan, outcomes: pl.DataFrame, scored: Scored
 ) -> Iterator[tuple[str, pl.LazyFrame]]:
     """Parts of the tables, in which views and classes are still numbers."""
-    confusion = scorer.views.confusion(outcomes)
-    unavailable = unavailable_metrics(model, scorer.extent.are_probabilities)
-    yield "metrics", _metrics(scorer, confusion, scored, unavailable).lazy()
+    confusion = views.confusion(outcomes)
+    unavailable = unavailable_metrics(model, summariser.extent.are_probabilities)
+    yield "metrics", _metrics(summariser, views.classes, confusion, scored, unavailable).lazy()
     if "accuracy" not in unavailable:
         yield "confusion", confusion.lazy()
     is_micro = pl.col("class") == MICRO
     named = {"class": pl.when(~is_micro).then("class"), "average": pl.when(is_micro).then(pl.lit("micro"))}
-    for table, shelf in scored.tables.items():
-        for part in shelf.parts:
+    for table, parts in scored.tables.items():
+        for part in parts:
             yield table, part.with_columns(**named)
-    if model.scores and scorer.classes.positive is None:
-        for curve in _macro_curves(scorer, pl.concat(scored.tables["curves"].parts).filter(~is_micro)):
+    if model.scores and views.classes.positive is None:
+        for curve in _macro_curves(summariser.engine, views, pl.concat(scored.tables["curves"]).filter(~is_micro)):
             yield "curves", curve.lazy().with_columns(average=pl.lit("macro"))
 
 
@@ -51,13 +55,14 @@ def unavailable_metrics(model: ModelPlan, are_probabilities: bool) -> dict[str, 
     return reasons
 
 
-def _metrics(scorer: Scorer, confusion: pl.DataFrame, scored: Scored, unavailable: dict[str, str]) -> pl.DataFrame:
-    engine, classes = scorer.engine, scorer.classes
-    z = scorer.spec.z
+def _metrics(
+    summariser: Summariser, classes: Classes, confusion: pl.DataFrame, scored: Scored, unavailable: dict[str, str]
+) -> pl.DataFrame:
+    engine, z = summariser.engine, summariser.spec.z
     engine.register(
         confusion=confusion,
         classes=pl.DataFrame({"name": classes.names}).with_row_index("class").cast({"class": pl.Int32}),
-        series=pl.concat(scored.series) if scored.series else _NO_SERIES,
+        series=pl.concat([_NO_SERIES, *scored.series], how="diagonal"),
         unavailable=pl.DataFrame(list(unavailable.items()), {"metric": pl.String, "reason": pl.String}, orient="row"),
     )
     engine.create("classification/class_counts")
@@ -69,9 +74,9 @@ def _metrics(scorer: Scorer, confusion: pl.DataFrame, scored: Scored, unavailabl
     )
 
 
-def _macro_curves(scorer: Scorer, class_curves: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    for cells in scorer.views.members.partition_by("periods", "is_sliced"):
-        curves = class_curves.filter(pl.col("view").is_between(cells["view"].min(), cells["view"].max()))
-        scorer.engine.register(class_curves=curves.select("view", "class", "fpr", "tpr").collect())
-        macro = scorer.engine.query("classification/macro_curve", steps=scorer.curve_steps(cells))
-        yield macro.sort("view", "fpr", "tpr")
+def _macro_curves(engine: Engine, views: Views, class_curves: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    for group in views.groups:
+        if not group.is_pool:
+            curves = class_curves.filter(pl.col("view").is_between(*group.members["view"].sort()[[0, -1]]))
+            engine.register(class_curves=curves.select("view", "class", "fpr", "tpr").collect())
+            yield engine.query("classification/macro_curve", steps=group.curve_steps).sort("view", "fpr", "tpr")

@@ -1,19 +1,20 @@
 """Counting what a model predicted in each segment of a block: the cells of the confusion matrix."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from evalcore.classification.bins import Floats
+from evalcore.classification.grouping import Groups, number_values
 from evalcore.labels import label_text
 
 DEFAULT_THRESHOLD = 0.5
 OUTCOME_SUMS = ("count", "weight", "weight_squares")
 # What a threshold predicts, before the positive class is known. No label has spaces around it.
-ABOVE, BELOW = " above ", " below "
+BELOW, ABOVE = SIDES = " below ", " above "
 
 
 def is_above(scores: Floats, threshold: float | None) -> NDArray[np.bool_]:
@@ -22,41 +23,44 @@ def is_above(scores: Floats, threshold: float | None) -> NDArray[np.bool_]:
         return scores >= (DEFAULT_THRESHOLD if threshold is None else threshold)
 
 
-def count_by_threshold(
-    scores: Floats, threshold: float | None, weights: Floats | None, edges: NDArray[np.intp]
+def top_columns(scores: Floats) -> NDArray[np.uint16]:
+    """The column of each row's highest score, the earliest in a tie. `argmax` is ten times slower along this axis."""
+    countdown = np.arange(len(scores), 0, -1, dtype=np.uint16)[:, None]
+    top: NDArray[np.uint16] = len(scores) - ((scores == scores.max(axis=0)) * countdown).max(axis=0)
+    return top
+
+
+def count_choices(
+    choices: NDArray[Any], names: Sequence[str], weights: Floats | None, edges: NDArray[np.intp]
 ) -> pl.DataFrame:
-    above = is_above(scores, threshold)
-    starts = edges[:-1]
-    count = np.array([np.count_nonzero(above[start:end]) for start, end in pairwise(edges.tolist())])
-    count = np.concatenate([count, np.diff(edges) - count])
-
-    def sums(values: Floats) -> Floats:
-        return np.concatenate([np.add.reduceat(values * side, starts) for side in (above, ~above)])
-
-    return pl.DataFrame(
-        {
-            "segment": np.tile(np.arange(len(starts), dtype=np.uint32), 2),
-            "predicted": pl.Series([ABOVE] * len(starts) + [BELOW] * len(starts), dtype=pl.String),
-            "count": count,
-            "weight": count.astype(np.float64) if weights is None else sums(weights),
-            "weight_squares": count.astype(np.float64) if weights is None else sums(weights * weights),
-        }
-    )
+    """`choices` are positions in `names`, segment by segment."""
+    segment, choice, sums = _count_pairs(choices, len(names), weights, edges)
+    predicted = pl.Series(names, dtype=pl.Enum(names)).gather(choice)
+    return pl.DataFrame({"segment": segment, "predicted": predicted, **sums})
 
 
-def count_by_label(predicted: pl.Series, weights: Floats | None, edges: NDArray[np.intp]) -> pl.DataFrame:
-    segment = np.repeat(np.arange(len(edges) - 1, dtype=np.uint32), np.diff(edges))
-    rows = pl.DataFrame({"segment": segment, "predicted": predicted})
-    weight = squares = pl.len().cast(pl.Float64)
-    if weights is not None:
-        rows = rows.with_columns(weight=weights)
-        weight, squares = pl.col("weight").sum(), pl.col("weight").pow(2).sum()
-    counts = rows.group_by("segment", "predicted").agg(
-        count=pl.len().cast(pl.Int64), weight=weight, weight_squares=squares
-    )
-    return counts.with_columns(predicted=label_text(counts["predicted"]))
+def count_labels(predicted: pl.Series, weights: Floats | None, groups: Groups) -> pl.DataFrame:
+    choices, names = number_values(predicted)
+    segment, choice, sums = _count_pairs(choices.take(groups.order), len(names), weights, groups.edges)
+    return pl.DataFrame({"segment": segment, "predicted": label_text(names).gather(choice), **sums})
 
 
-def top_classes(scores: Floats, classes: Sequence[str]) -> pl.Series:
-    """The class of each row's highest score. A tie goes to the earlier class."""
-    return pl.Series(classes, dtype=pl.Enum(classes)).gather(scores.argmax(axis=0))
+def _count_pairs(
+    choices: NDArray[Any], span: int, weights: Floats | None, edges: NDArray[np.intp]
+) -> tuple[NDArray[Any], NDArray[Any], dict[str, NDArray[Any]]]:
+    """The segment and the choice of each pair that occurs, and the sums of its rows."""
+    sizes, pairs = np.diff(edges), None
+    if span == 2 and weights is None:
+        seconds = np.diff(np.searchsorted(np.flatnonzero(choices.astype(np.bool_, copy=False)), edges))
+        sums = {"count": np.stack([sizes - seconds, seconds], axis=1).ravel()}
+    else:
+        places = np.repeat(np.arange(len(sizes)) * span, sizes)
+        places += choices
+        if len(sizes) * span > 4 * len(places):
+            pairs, places = np.unique(places, return_inverse=True)
+        sums = {"count": np.bincount(places)}
+        if weights is not None:
+            sums |= {"weight": np.bincount(places, weights), "weight_squares": np.bincount(places, weights * weights)}
+    found = np.flatnonzero(sums["count"])
+    segment, choice = np.divmod(found if pairs is None else pairs, span)
+    return segment, choice, {name: values.take(found) for name, values in sums.items()}

@@ -14,11 +14,12 @@ from evalcore.classification.classes import Classes
 from evalcore.classification.gathering import Gatherer
 from evalcore.classification.grouping import group_rows
 from evalcore.classification.metrics import unavailable_metrics
-from evalcore.classification.outcomes import is_above
+from evalcore.classification.outcomes import is_above, top_columns
 from evalcore.classification.placements import Placements, build_placements
 from evalcore.classification.plan import ModelPlan, Plan
 from evalcore.classification.rows import usable_rows
-from evalcore.classification.scoring import Scored, Scorer
+from evalcore.classification.scoring import Scorer
+from evalcore.classification.summaries import Scored
 from evalcore.classification.tally import score_matrix
 from evalcore.errors import InputChanged
 from evalcore.labels import label_text
@@ -60,13 +61,13 @@ def paired_tests(baseline: str, settled: Sequence[tuple[Scorer, Scored]], gather
         Contender(
             model,
             build_placements(own_scorer, scored, len(views)) if model.scores else None,
-            "accuracy" not in unavailable_metrics(model, own_scorer.extent.are_probabilities),
+            "accuracy" not in unavailable_metrics(model, own_scorer.summariser.extent.are_probabilities),
         )
         for model, (own_scorer, scored) in zip(plan.models, settled, strict=True)
     ]
     lookups = gatherer.scratch / "lookups.pickle"
     names = [model.name for model in plan.models]
-    lookups.write_bytes(pickle.dumps(Lookups(scorer.classes, views, models, names.index(baseline))))
+    lookups.write_bytes(pickle.dumps(Lookups(scorer.views.classes, views, models, names.index(baseline))))
     jobs = [PairJob(chunk, gatherer.reading, plan, lookups) for chunk in gatherer.start_pass(gatherer.pieces)]
     total = _new_sum()
     for moments in gatherer.runner.map(compare_chunk, jobs):
@@ -74,8 +75,8 @@ def paired_tests(baseline: str, settled: Sequence[tuple[Scorer, Scored]], gather
             total.add(part)
     if not (parts := list(total.parts())):
         return []
-    scorer.engine.register(moments=pl.concat(parts))
-    tests = scorer.engine.query("classification/paired_tests", weighted=plan.is_weighted)
+    scorer.summariser.engine.register(moments=pl.concat(parts))
+    tests = scorer.summariser.engine.query("classification/paired_tests", weighted=plan.is_weighted)
     return [scorer.views.named(tests.lazy().filter(model=number), name) for number, name in enumerate(names)]
 
 
@@ -146,7 +147,7 @@ class _Block:
             predicted[order] = np.repeat(self._class_numbers(guesses.gather(order[edges[:-1]])), np.diff(edges))
             is_right = predicted.take(self.order) == np.repeat(self.actual, self.sizes)
         else:
-            is_right = scores.argmax(axis=0) == np.repeat(self.actual, self.sizes)
+            is_right = top_columns(scores) == np.repeat(self.actual, self.sizes)
         return np.asarray(is_right).view(np.int8)
 
     def _class_numbers(self, labels: pl.Series) -> NDArray[np.int64]:

@@ -1,6 +1,6 @@
-"""A guess, before the input is read, at bins that are fine enough to spare a second pass.
+"""A guess, before the input is read, at how to read it in one pass: raw, or on bins that are fine enough.
 
-A wrong guess costs time and nothing else: results are computed on the bins that `refinement` chooses.
+A wrong guess costs time and nothing else: results are computed as `refinement` decides.
 """
 
 from dataclasses import replace
@@ -8,45 +8,81 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from evalcore.classification import refinement
 from evalcore.classification.bins import COARSEST_BITS, FINEST_BITS, Bins
 from evalcore.classification.plan import Plan
-from evalcore.classification.refinement import EXACT_UP_TO, starting_bins
 from evalcore.classification.rows import usable_rows
-from evalcore.sources import Source
+from evalcore.periods import period_number, period_starts
+from evalcore.sources import Piece, Source
 from evalcore.spec import ClassificationSpec
 
 ROOMY_BITS = FINEST_BITS - 1
 FEWEST_PAIRS = 200
 """A slice with fewer pairs in doubt in the sample gives too noisy an estimate."""
+ROWS_OF_KEYS = 1 << 16
+ROWS_OF_SCORES = 1 << 19
 
 
-def guess_reading_bins(spec: ClassificationSpec, plan: Plan, source: Source) -> list[Bins]:
-    rows = source.estimate_rows() or 4 * EXACT_UP_TO
-    guesses = [starting_bins(model, rows // 2) for model in plan.models]
+def guess_reading_bins(spec: ClassificationSpec, plan: Plan, source: Source) -> list[Bins] | None:
+    """None to read the scores raw."""
+    rows = source.estimate_rows() or 4 * refinement.EXACT_UP_TO
+    # Raw scores serve either way, so they get the benefit of the doubt.
+    if refinement.keeps_raw_scores(plan, rows / 1.5, 1) or refinement.keeps_raw_scores(
+        plan, rows, 1.5 * _estimate_cells(plan, source)
+    ):
+        return None
+    guesses = [replace(refinement.first_bins(model), bits=ROOMY_BITS) for model in plan.models]
     # Spare bits are nearly free until slices or periods multiply the tally.
-    is_large = plan.slicings or spec.time
-    needs_sample = [
-        is_large and len(m.scores) == 1 and not b.is_exact for m, b in zip(plan.models, guesses, strict=True)
-    ]
-    sample = _sample(plan, source) if any(needs_sample) and not spec.labels else pl.DataFrame()
-    for number, model in enumerate(plan.models):
-        if guesses[number].is_exact:
-            continue
-        bits = ROOMY_BITS
-        if needs_sample[number] and sample.height:
-            binned = sample.with_columns(**guesses[number].keys(sample[model.scores[0]].to_numpy()))
-            # A cache outlives this run's data, so it gets more room.
-            tolerance = spec.binning_tolerance * (0.6 if spec.output else 0.97)
-            excess = max(_excess(binned, by, tolerance, rows / sample.height) for by in plan.slicings or [()])
-            bits = int(np.clip(COARSEST_BITS + np.ceil(np.log2(excess)), COARSEST_BITS, FINEST_BITS))
-        guesses[number] = replace(guesses[number], bits=bits)
+    single_scores = {number: model.scores[0] for number, model in enumerate(plan.models) if len(model.scores) == 1}
+    if (
+        not (plan.slicings or spec.time)
+        or not single_scores
+        or spec.labels
+        or (sample := _sample(plan, source)) is None
+    ):
+        return guesses
+    # A cache outlives this run's data, so it gets more room.
+    tolerance = spec.binning_tolerance * (0.6 if spec.output else 0.97)
+    for number, score in single_scores.items():
+        binned = sample.with_columns(**replace(guesses[number], bits=COARSEST_BITS).keys(sample[score].to_numpy()))
+        excess = max(_excess(binned, by, tolerance, rows / sample.height) for by in plan.slicings or [()])
+        bits = np.clip(COARSEST_BITS + np.ceil(np.log2(excess)), COARSEST_BITS, FINEST_BITS)
+        guesses[number] = replace(guesses[number], bits=int(bits))
     return guesses
 
 
-def _sample(plan: Plan, source: Source) -> pl.DataFrame:
-    lenient = replace(plan, skips_invalid=True)
-    blocks = source.reading.blocks(source.opening_piece(), plan.columns)
-    return next((rows.frame for rows in usable_rows(blocks, lenient, source.largest)), pl.DataFrame())
+def _estimate_cells(plan: Plan, source: Source) -> float:
+    """From the keys at the two ends of the input."""
+    labels = len(plan.scored_classes) or 2
+    if not plan.slicings and "period" not in plan.columns:
+        return labels
+    first, last = (_keys(plan, source, piece) for piece in source.ends(ROWS_OF_KEYS))
+    if first.is_empty() or last.is_empty():
+        return labels
+    periods = 1
+    if "period" in plan.columns:
+        numbers = pl.concat([first["period"], last["period"]]).to_frame().select(period_number(pl.first(), plan.period))
+        periods += numbers.select(pl.first().max() - pl.first().min()).item() or 0
+    slices = 0.0
+    for names in plan.slicings:
+        one, other = (set(keys.select(names).unique().cast(pl.String).rows()) for keys in (first, last))
+        # Capture and recapture. Ends that share no slice belong to an input that is ordered by it.
+        slices += len(one) * len(other) / len(one & other) if one & other else len(one | other) * len(source.files)
+    return labels * periods * max(1, slices)
+
+
+def _keys(plan: Plan, source: Source, piece: Piece) -> pl.DataFrame:
+    columns = {name: column for name, column in plan.columns.items() if name.startswith(("slice", "period"))}
+    keys = next((block.frame for block in source.reading.blocks(piece, columns)), pl.DataFrame())
+    if "period" not in keys or keys.is_empty():
+        return keys
+    return keys.with_columns(period=period_starts(keys["period"], plan.period, plan.timezone, plan.time_in(piece.file)))
+
+
+def _sample(plan: Plan, source: Source) -> pl.DataFrame | None:
+    blocks = source.reading.blocks(source.opening_piece(ROWS_OF_SCORES), plan.columns)
+    rows = next(usable_rows(blocks, replace(plan, skips_invalid=True), source.largest), None)
+    return rows.frame if rows and rows.frame.height else None
 
 
 def _excess(binned: pl.DataFrame, by: tuple[str, ...], tolerance: float, scale: float) -> float:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from evalcore.classification.bin_pile import merge_bins
 from evalcore.classification.bins import MANTISSA_BITS, Bins, Floats
-from evalcore.classification.merge import with_running_totals
-from evalcore.classification.scoring import Scored, Scorer
+from evalcore.classification.running_totals import from_the_top, with_running_totals
+from evalcore.classification.scoring import Scorer
+from evalcore.classification.summaries import Scored
 
 MOST_ENTRIES = 4_000_000
 """Past this many, neighbouring bins share a placement, which can only overstate a variance a little."""
@@ -63,11 +64,10 @@ class Placements:
 
 def build_placements(scorer: Scorer, scored: Scored, views: int) -> Placements:
     """For the first `views` views, which are those over all time."""
-    parts = [part.filter(pl.col("view") < views) for part in scored.tables["tallies"].parts]
+    parts = [part.filter(pl.col("view") < views) for part in scored.tables["tallies"]]
     overall = pl.concat(parts).filter(view=0).select("bin", "sub_bin", "score_min", "score_max")
     edges = merge_bins(overall).collect()["score_min"].sort()
-    is_binary = scorer.classes.positive is not None
-    columns = 1 if is_binary else len(scorer.classes.names)
+    engine, columns = scorer.summariser.engine, scorer.views.classes.scored
     rows = pl.concat(parts).select(pl.len()).collect().item()
     step = 1 if rows <= MOST_ENTRIES else -(-len(edges) // max(1, MOST_ENTRIES // (views * columns)))
     places = -(-len(edges) // step)
@@ -75,10 +75,10 @@ def build_placements(scorer: Scorer, scored: Scored, views: int) -> Placements:
     found = []
     for part in parts:
         place = (pl.lit(edges).search_sorted(pl.col("score_min"), "right").cast(pl.Int64) - 1) // step
-        series = pl.col("view").cast(pl.Int64) * columns + (0 if is_binary else pl.col("class"))
+        series = pl.col("view").cast(pl.Int64) * columns + pl.col("class") % columns
         grouped = part.select("^score_m..$", "^(positive|negative)(s|_weight)$", series=series, place=place)
-        scorer.engine.register(grouped=with_running_totals(merge_bins(grouped, "series", "place").collect()))
-        found.append(scorer.engine.query("classification/placements"))
+        engine.register(grouped=with_running_totals(from_the_top(merge_bins(grouped, "series", "place").collect())))
+        found.append(engine.query("classification/placements"))
     table = pl.concat(found).select("negative", "positive", key=pl.col("series") * places + pl.col("place")).sort("key")
     keys, values = table["key"].to_numpy(), table.select("negative", "positive").to_numpy(order="c")
     if views * columns * places > MOST_ENTRIES:

@@ -54,6 +54,9 @@ class Plan:
         """Numbered from 1. The whole input, number 0, is the sum of any slicing, so it is tallied only alone."""
         return list(enumerate(self.slicings, 1)) or [(0, ())]
 
+    def time_in(self, file: object) -> str:
+        return f"The column {self.columns['period'].name!r} of {file}"
+
 
 def open_source(spec: ClassificationSpec) -> Source:
     expected = [spec.label, spec.weight, spec.time, *spec.slice_columns, *(spec.labels.on if spec.labels else ())]

@@ -11,9 +11,10 @@ import numpy as np
 import polars as pl
 
 from evalcore.classification.bins import FINEST_BITS, Bins
-from evalcore.classification.plan import ModelPlan
-from evalcore.classification.scoring import Scored, Scorer, TooCoarse
-from evalcore.spill import Pile
+from evalcore.classification.plan import ModelPlan, Plan
+from evalcore.classification.ranking import TooCoarse
+from evalcore.classification.scoring import Scorer
+from evalcore.classification.summaries import Scored
 
 EXACT_UP_TO = 1_000_000
 WIDESPREAD_DOUBT = 1_000
@@ -21,22 +22,30 @@ LEAST_EXTRA_BITS = 2
 SPARE_BITS = 2
 
 
+def first_bins(model: ModelPlan) -> Bins:
+    return Bins.cut_at([*model.other_thresholds, *([] if model.threshold is None else [model.threshold])])
+
+
 def starting_bins(model: ModelPlan, rows: int) -> Bins:
-    bins = Bins.cut_at([*model.other_thresholds, *([] if model.threshold is None else [model.threshold])])
-    return bins.exact() if rows * len(model.scores) <= EXACT_UP_TO else bins
+    return first_bins(model).exact() if 0 < rows * len(model.scores) <= EXACT_UP_TO else first_bins(model)
 
 
-def settle(scorer: Scorer, overall: Pile, sliced: Pile | None, bins: Bins) -> Scored:
+def keeps_raw_scores(plan: Plan, rows: float, cells: float) -> bool:
+    """Whether the scores are few, in all or for each cell. A tally would then be hardly smaller than they are."""
+    columns = [len(model.scores) for model in plan.models if model.scores]
+    is_sparse = rows * len(plan.tallied_slicings) / cells <= EXACT_UP_TO // 10
+    return bool(columns) and (rows * min(columns) <= EXACT_UP_TO or is_sparse)
+
+
+def settle(scorer: Scorer, bins: Bins) -> Scored:
     """Refine `bins` until no doubt is left. An incomplete result asks for the input to be read on finer ones."""
     while True:
-        scored = Scored(bins)
         try:
-            scorer.score(overall, scored, sliced=False)
-            if sliced and not scored.doubts:
-                scorer.score(sliced, scored, sliced=True)
+            scored = scorer.score_in_bins(bins)
         except TooCoarse:
             return Scored(bins)
         if not scored.doubts:
+            scorer.score_exactly(scored)
             return replace(scored, is_complete=True)
         bins = _refined(bins, pl.concat(scored.doubts))
 

@@ -35,8 +35,8 @@ def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator
     for frame, filtered in blocks:
         left_out: LeftOut = Counter({("filtered", None): filtered})
         if "period" in plan.columns and frame.height:
-            place = f"The column {plan.columns['period'].name!r} of {file}"
-            frame = frame.with_columns(period=period_starts(frame["period"], plan.period, plan.timezone, place))
+            starts = period_starts(frame["period"], plan.period, plan.timezone, plan.time_in(file))
+            frame = frame.with_columns(period=starts)
         frame = _leave_out(frame, _is_blank(frame["label"]), "no_label", left_out)
         faults = {name: mask for name in plan.columns if (mask := _faults(frame[name], plan)) is not None}
         if not plan.skips_invalid:

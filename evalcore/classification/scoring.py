@@ -1,176 +1,121 @@
-"""From one model's merged score tallies to its score metrics and curves, a part at a time."""
+"""From one model's merged scores to one-vs-rest tallies of whole series, a part at a time."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 
-import numpy as np
 import polars as pl
 
-from evalcore.classification.bin_pile import merge_bins
-from evalcore.classification.bins import Bins
-from evalcore.classification.classes import Classes
-from evalcore.classification.merge import Extent, with_bins, with_running_totals
-from evalcore.classification.operating_points import doubts_about_points, find_operating_points
+from evalcore.classification.bin_pile import BinPile, merge_bins
+from evalcore.classification.bins import Bins, Columns
+from evalcore.classification.raw_scores import ScoreStore
+from evalcore.classification.running_totals import TALLY_COLUMNS, as_published, from_the_top, with_running_totals
+from evalcore.classification.series import Portion, SeriesGroup
+from evalcore.classification.summaries import Scored, Summariser
 from evalcore.classification.views import Views
-from evalcore.engine import Engine
-from evalcore.spec import ClassificationSpec
-from evalcore.spill import Pile, Shelf
+from evalcore.runner import ThreadRunner, worker_count
+from evalcore.spill import ROWS_PER_PART, Pile
 
-MICRO = -1
-CURVE_STEPS_IN_ALL = 200_000
-SCORES_PER_RANGE = 2_000_000
-"""How many raw scores exact mode sorts at a time."""
-
-
-class TooCoarse(Exception):
-    """The input was read on bins that cannot be merged into the ones now wanted."""
-
-
-@dataclass
-class Scored:
-    """What the scores of some views gave on these bins."""
-
-    bins: Bins
-    is_complete: bool = False
-    doubts: list[pl.DataFrame] = field(default_factory=list)
-    series: list[pl.DataFrame] = field(default_factory=list)
-    tables: defaultdict[str, Shelf] = field(default_factory=lambda: defaultdict(Shelf))
+POINTS_PER_STEP = 10
+"""As in `curves.sql`, a curve with no more points than this for each step keeps them all."""
 
 
 @dataclass(frozen=True)
 class Scorer:
-    engine: Engine
-    spec: ClassificationSpec
-    classes: Classes
+    summariser: Summariser
     views: Views
-    read_on: Bins
-    extent: Extent
+    scores: BinPile | ScoreStore
+    sorts_up_to: int
+    """A series of up to this many scores is ranked exactly. Longer ones are binned."""
 
-    def score(self, pile: Pile, scored: Scored, *, sliced: bool) -> None:
-        bins = scored.bins
-        members = self.views.members.filter(is_sliced=sliced)
-        spans = members.partition_by("periods", as_dict=True)
-        pooled = {span: Pile(lambda rows: merge_bins(rows, "series"), lambda rows: rows["series"]) for span in spans}
-        for part in pile.loose_parts():
-            part = self._rebinned(part, bins)
-            for span, cells in spans.items():
-                tally = self._one_vs_rest(part, cells)
-                self._summarise(tally, cells, scored)
-                if scored.doubts:
-                    continue
-                if span in ((None,), (1,)):
-                    scored.tables["tallies"].add(self._unpacked(tally), _in_full)
-                if self.classes.positive is None:
-                    pooled[span].add(tally.with_columns(pl.col("series") // self._stride * self._stride))
-        if self.classes.positive is None and not scored.doubts:
-            for span, cells in spans.items():
-                for tally in pooled[span].parts():
-                    self._summarise(tally, cells, scored, is_pool=True)
+    def score_in_bins(self, bins: Bins) -> Scored:
+        """The longer series. Later stages wait while an earlier one has doubts, since the bins will change."""
+        scored = Scored(bins)
+        stage = None
+        for _, group in self._groups(bins):
+            if stage != (stage := (group.is_pool, group.is_sliced)) and scored.doubts:
+                break
+            for tally in self._binned_tallies(group, bins) if group.members.height else ():
+                self.summariser.add_bins(scored, group, tally)
+        return scored
 
-    @property
-    def scored_class(self) -> pl.Expr:
-        """The class that a score `column` is for."""
-        positive = self.classes.positive
-        return pl.col("column").cast(pl.Int32) if positive is None else pl.lit(positive, pl.Int32)
+    def score_exactly(self, scored: Scored) -> None:
+        """Add the shorter series."""
+        for group, _ in self._groups(scored.bins):
+            if group.members.is_empty():
+                continue
+            assert isinstance(self.scores, ScoreStore)
+            portions = list(group.portions(self.scores, whole_series=True))
+            steps: list[pl.DataFrame] = []
+            tenths: list[pl.DataFrame] = []
+            for number, found in enumerate(self._threads.map(partial(self._in_steps, group), portions), 1):
+                steps += found[0]
+                tenths += found[1]
+                if sum(map(len, steps)) > ROWS_PER_PART or number == len(portions):
+                    self.summariser.add_steps(scored, group, steps, tenths)
+                    steps, tenths = [], []
+            if group.has_tallies:
+                scored.later_tallies += _deferred_tallies(group, self.scores, portions, scored.bins, self._threads)
 
-    def series_number(self, class_: pl.Expr) -> pl.Expr:
-        """One number for a `view` and a class, or the pool of all classes."""
-        return pl.col("view").cast(pl.Int32) * self._stride + class_ + 1
+    def _groups(self, bins: Bins) -> Iterator[tuple[SeriesGroup, SeriesGroup]]:
+        """Each group's series that are ranked exactly, and those that are binned."""
+        for group in self.views.groups:
+            # Paired tests look up their placements in the bins, which only doubts about these series make fine enough.
+            needs_bins = self.summariser.spec.is_paired and group.periods is None and not bins.is_exact
+            yield group.split_at(0 if needs_bins else self.sorts_up_to)
 
-    @property
-    def _stride(self) -> int:
-        return len(self.classes.names) + 1
+    @cached_property
+    def _threads(self) -> ThreadRunner:
+        return ThreadRunner(worker_count(self.summariser.spec))
 
-    def _unpacked(self, rows: pl.DataFrame) -> pl.DataFrame:
-        series = pl.col("series")
-        unpacked = {"view": series // self._stride, "class": (series % self._stride).cast(pl.Int32) - 1}
-        return rows.with_columns(**unpacked).drop("series")
+    def _in_steps(self, group: SeriesGroup, portion: Portion) -> tuple[list[pl.DataFrame], list[pl.DataFrame]]:
+        assert isinstance(self.scores, ScoreStore)
+        steps, tenths = [], []
+        for ranking in group.rank_portion(self.scores, portion):
+            steps.append(ranking.in_steps(self.summariser.cuts, POINTS_PER_STEP * group.curve_steps))
+            tenths += [ranking.in_tenths()] if self.summariser.extent.are_probabilities else []
+        return [with_running_totals(pl.concat(steps))], tenths
 
-    def _rebinned(self, part: pl.DataFrame, bins: Bins) -> pl.DataFrame:
-        if bins == self.read_on:
-            return part
-        part = with_bins(part, bins)
-        if any((part[name].to_numpy() != key).any() for name, key in bins.keys(part["score_max"].to_numpy()).items()):
-            raise TooCoarse
-        return part
+    def _binned_tallies(self, group: SeriesGroup, bins: Bins) -> Iterator[pl.DataFrame]:
+        if isinstance(store := self.scores, ScoreStore):
+            portions = list(group.portions(store, whole_series=False))
+            return _merged(self._threads.map(partial(_portion_in_bins, group, store, bins), portions))
 
-    def _one_vs_rest(self, part: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
-        positive = self.classes.positive
-        is_positive = pl.col("actual") == self.scored_class
-        is_weighted = "weight" in part.columns
-        sums = {"s": "count", "_margin": "margin"}
-        if is_weighted:
-            sums |= {"_weight": "weight", "_weight_squares": "weight_squares"}
-        sides = {
-            f"{side}{suffix}": pl.when(is_side).then(column).otherwise(0)
-            for side, is_side in (("positive", is_positive), ("negative", ~is_positive))
-            for suffix, column in sums.items()
-        }
-        if positive is None:
-            sides["balanced_weight"] = sides["negative_weight" if is_weighted else "negatives"] * pl.col("balance")
-        rows = (
-            part.lazy()
-            .join(cells.lazy(), "cell")
-            .select(
-                pl.col("^(sub_)?bin$"),
-                pl.col("score_min", "score_max").cast(pl.Float64),
-                series=self.series_number(self.scored_class),
-                **sides,
-            )
-        )
-        return merge_bins(rows, "series").collect()
+        def in_bins(part: pl.DataFrame) -> pl.DataFrame:
+            ranking = group.rank_rows(_as_columns(part))
+            return ranking.in_bins(bins) if ranking else pl.DataFrame()
 
-    def _summarise(self, tally: pl.DataFrame, cells: pl.DataFrame, scored: Scored, *, is_pool: bool = False) -> None:
-        engine = self.engine
-        running = with_running_totals(tally.drop("bin", "sub_bin", strict=False))
-        engine.register(tally=_in_full(running.lazy()).collect())
-        engine.execute("classification/ranked")
-        summary = engine.query("classification/summary")
-        if not is_pool:  # the pool reports whatever bound the classes' bins give it
-            engine.register(summary=summary)
-            self._find_doubts(scored, is_overall=cells["periods"][0] is None and not cells["is_sliced"][0])
-        if scored.doubts:
-            return
-
-        calibration = engine.query("classification/calibration")
-        engine.register(calibration=calibration)
-        ece = engine.query("classification/calibration_error")
-        scored.series.append(self._unpacked(summary.join(ece, "series")))
-        if self.extent.are_probabilities:
-            scored.tables["calibration"].add(self._unpacked(calibration.sort("series", "score_low")))
-        curves = engine.query("classification/curves", steps=self.curve_steps(cells))
-        scored.tables["curves"].add(self._unpacked(curves.sort("series", "threshold", descending=[False, True])))
-
-    def _find_doubts(self, scored: Scored, *, is_overall: bool) -> None:
-        """Note the bins that must be split. Operating points come first, since they have doubts of their own."""
-        engine, spec = self.engine, self.spec
-        doubts = []
-        if (points := find_operating_points(engine, spec, self.extent)) is not None:
-            scored.tables["operating_points"].add(self._unpacked(points))
-            doubts += [doubts_about_points(engine, spec)] if is_overall else []
-        will_sort = is_overall and spec.tolerance == 0
-        doubts.append(
-            engine.query(
-                "classification/doubts",
-                tolerance=spec.binning_tolerance,
-                most_rows=SCORES_PER_RANGE // len(self.classes.names) if will_sort else None,
-                overall=is_overall,
-                probabilities=self.extent.are_probabilities,
-            )
-        )
-        scored.doubts += [frame for frame in doubts if frame.height]
-
-    def curve_steps(self, cells: pl.DataFrame) -> int:
-        """The more curves there are, the fewer points each keeps."""
-        curves = cells["view"].n_unique() * (len(self.classes.names) if self.classes.positive is None else 1)
-        return int(np.clip(CURVE_STEPS_IN_ALL // curves, 25, 500 if cells["view"].max() == 0 else 100))
+        parts = store.loose_parts()
+        if group.periods and group.periods > 1:  # each row will be repeated for each window that it is in
+            parts = (piece for part in parts for piece in part.iter_slices(max(1, ROWS_PER_PART // group.periods)))
+        tallies = (tally for tally in self._threads.map(in_bins, parts) if tally.height)
+        return tallies if self.views.are_as_read(group) else _merged(tallies)
 
 
-def _in_full(tally: pl.LazyFrame) -> pl.LazyFrame:
-    """Add the columns that a tally does without when it has no weights, no zones or just two classes."""
-    present = tally.collect_schema()
-    implied = {"sub_bin": pl.lit(0)}
-    for side in ("positive", "negative"):
-        implied |= dict.fromkeys([f"{side}_weight", f"{side}_weight_squares"], pl.col(f"{side}s").cast(pl.Float64))
-    tally = tally.with_columns(**{name: column for name, column in implied.items() if name not in present})
-    return tally if "balanced_weight" in present else tally.with_columns(balanced_weight="negative_weight")
+def _as_columns(part: pl.DataFrame) -> Columns:
+    return {column.name: column.to_numpy() for column in part.drop("^(sub_)?bin$").rename({"score_min": "score"})}
+
+
+def _portion_in_bins(group: SeriesGroup, store: ScoreStore, bins: Bins, portion: Portion) -> pl.DataFrame:
+    return pl.concat(ranking.in_bins(bins) for ranking in group.rank_portion(store, portion))
+
+
+def _merged(tallies: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Whole series, from tallies that each hold some of their rows."""
+    pile = Pile(lambda rows: merge_bins(rows, "series"), lambda rows: rows["series"])
+    for tally in tallies:
+        pile.add(tally)
+    return map(from_the_top, pile.parts())
+
+
+def _deferred_tallies(
+    group: SeriesGroup, store: ScoreStore, portions: list[Portion], bins: Bins, threads: ThreadRunner
+) -> Iterator[pl.LazyFrame]:
+    """The `tallies` of exactly ranked series. No metric needs them, so they are made only when they are read."""
+
+    def tally(some: list[Portion]) -> pl.DataFrame:
+        found = group.numbered(pl.concat(threads.map(partial(_portion_in_bins, group, store, bins), some)))
+        return as_published(found.lazy()).collect()
+
+    for first in range(0, len(portions), threads.workers * 2):
+        yield pl.defer(partial(tally, portions[first : first + threads.workers * 2]), schema=TALLY_COLUMNS)

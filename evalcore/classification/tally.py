@@ -7,31 +7,33 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Bins, Floats
-from evalcore.classification.grouping import group_rows
-from evalcore.classification.outcomes import OUTCOME_SUMS, count_by_label, count_by_threshold, top_classes
+from evalcore.classification.bins import Bins, Columns, Floats
+from evalcore.classification.grouping import Groups, group_rows
+from evalcore.classification.outcomes import OUTCOME_SUMS, SIDES, count_choices, count_labels, is_above, top_columns
 from evalcore.classification.plan import Plan
+from evalcore.classification.raw_scores import RawScores, are_long, join_segments
 from evalcore.classification.rows import Rows, usable_rows
-from evalcore.classification.runs import tally_segments
+from evalcore.classification.runs import tally_scores
 from evalcore.errors import EvalcoreError
 from evalcore.labels import label_text
-from evalcore.slices import MOST_SLICES, refuse_too_many, slice_keys
+from evalcore.slices import MOST_SLICES, SLICE_ORDER, refuse_too_many, slice_keys
 from evalcore.sources import Piece, Reading
 from evalcore.sources.source import bundle_tiny_files
 
 MOST_CLASSES = 50_000
 BYTES_PER_BATCH = 88 << 20
 BLOCKS_PER_BUNDLE = 16
-BYTES_PER_SEGMENT = 300
+BYTES_PER_SEGMENT = 100
 BYTES_PER_CELL = 8 << 20
 """With this much to sort in each cell, waiting for more rows would hardly shrink the tally."""
+MICROSECONDS_PER_HOUR = 3_600_000_000
 CELL_KEYS = ["slicing", "slice", "period", "label"]
 
 
@@ -42,8 +44,8 @@ class Tally(NamedTuple):
     """Rows by `model`, `cell` and `predicted` label."""
     left_out: pl.DataFrame
     """Rows by `piece`, `reason` and `period`."""
-    scores: Iterable[tuple[int, pl.DataFrame]]
-    """A model's number, and its rows by `column`, `cell` and score range. Ranges may repeat."""
+    scores: Iterable[tuple[int, pl.DataFrame | RawScores]]
+    """A model's number, and its scores: raw, or as rows by `column`, `cell` and score range. Ranges may repeat."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ class TallyJob:
     pieces: Sequence[Piece]
     reading: Reading
     plan: Plan
-    bins: Sequence[Bins | None]
-    """For each model. None asks for its sorted scores themselves."""
+    bins: Sequence[Bins] | None
+    """For each model. None asks for the raw scores."""
     keeps_pieces_apart: bool = False
 
     def tallies(self) -> Iterator[Tally]:
@@ -93,7 +95,7 @@ class _Segments(NamedTuple):
 class _Batch:
     """Collects blocks, each rearranged so that a cell's rows lie side by side."""
 
-    def __init__(self, plan: Plan, bins: Sequence[Bins | None]) -> None:
+    def __init__(self, plan: Plan, bins: Sequence[Bins] | None) -> None:
         self.plan, self.bins = plan, bins
         self.bytes = 0
         # One large allocation goes back to the system when it is freed. Many small ones would stay with the process.
@@ -114,15 +116,14 @@ class _Batch:
             columns = rows.frame.to_dict()
             for slicing, names in self.plan.tallied_slicings:
                 keys = [columns[name] for name in ("label", "period", *names) if name in columns]
-                order, edges = group_rows(keys)
+                order, edges = groups = group_rows([_compact(key) for key in keys])
                 firsts = pl.DataFrame(key.gather(order[edges[:-1]]) for key in keys)
                 self._refuse_identifiers(firsts, names)
-                self.blocks.append(_Segments(piece, slicing, firsts, edges, self._keep(columns, order, edges)))
+                self.blocks.append(_Segments(piece, slicing, firsts, edges, self._keep(columns, groups)))
 
-    def _keep(
-        self, columns: dict[str, pl.Series], order: NDArray[np.intp], edges: NDArray[np.intp]
-    ) -> list[pl.DataFrame]:
-        """Store a block's scores and weights in `order`, and return each model's outcomes by segment."""
+    def _keep(self, columns: dict[str, pl.Series], groups: Groups) -> list[pl.DataFrame]:
+        """Store a block's scores and weights in the groups' order, and return each model's outcomes by segment."""
+        order, edges = groups
         weights = None
         if self.plan.is_weighted:
             weights = columns["weight"].cast(pl.Float64).to_numpy().take(order)
@@ -132,12 +133,12 @@ class _Batch:
         for model, kept in zip(self.plan.models, self.scores, strict=True):
             kept.append(scores := score_matrix([columns[name] for name in model.scores], order, self._allocate))
             if model.predicts_by_threshold:
-                counts = count_by_threshold(scores[0], model.threshold, weights, edges)
+                counts = count_choices(is_above(scores[0], model.threshold), SIDES, weights, edges)
             elif model.prediction:
-                counts = count_by_label(columns[model.prediction].gather(order), weights, edges)
+                counts = count_labels(columns[model.prediction], weights, groups)
                 refuse_too_many(counts["predicted"], self.plan.columns[model.prediction].name, "classes", MOST_CLASSES)
             else:
-                counts = count_by_label(top_classes(scores, self.plan.scored_classes), weights, edges)
+                counts = count_choices(top_columns(scores), self.plan.scored_classes, weights, edges)
             outcomes.append(counts)
             self.bytes += scores.nbytes + int(counts.estimated_size())
         self.bytes += BYTES_PER_SEGMENT * len(edges)
@@ -164,60 +165,80 @@ class _Batch:
         self._room = self._room[:0].copy()  # so that it is freed with the last of the scores
         if not self.blocks:
             return Tally(pl.DataFrame(), pl.DataFrame(), left_out, [])
-        keys = ["piece", *CELL_KEYS]
-        segments = self._named_segments()
-        cells = segments.select(*keys, "slice_parts").unique(keys).sort(keys).with_row_index("cell")
-        segments = segments.join(cells.select("cell", *keys), keys, nulls_equal=True).sort("block", "start")
-        outcomes = self._outcomes(segments["cell"])
-        return Tally(cells.drop("cell"), outcomes, left_out, self._tally_scores(segments.sort("cell")))
+        cells, cell_of_segment = self._cells()
+        return Tally(cells, self._outcomes(cell_of_segment), left_out, self._scores(cell_of_segment))
 
-    def _named_segments(self) -> pl.DataFrame:
-        """Every segment with its keys as text. Blocks whose keys have the same types are converted together."""
-        alike: defaultdict[tuple[int, str], list[tuple[int, _Segments]]] = defaultdict(list)
-        for number, block in enumerate(self.blocks):
-            plain = block.keys.cast({pl.selectors.categorical(): pl.String})
-            alike[block.slicing, str(plain.dtypes)].append((number, block._replace(keys=plain)))
+    def _cells(self) -> tuple[pl.DataFrame, NDArray[np.uint32]]:
+        """The cells with their keys as text, and the cell of each segment. Each distinct key is converted once."""
+        alike: defaultdict[tuple[int, str], list[pl.DataFrame]] = defaultdict(list)
+        first = 0
+        for block in self.blocks:
+            plain = block.keys.cast({pl.selectors.categorical(): pl.String}).with_row_index("segment", first)
+            alike[block.slicing, str(plain.dtypes)].append(plain.with_columns(piece=pl.lit(block.piece, pl.UInt32)))
+            first += plain.height
         frames = []
-        for (slicing, _), numbered in alike.items():
-            numbers, blocks = zip(*numbered, strict=True)
-            keys = pl.concat(block.keys for block in blocks)
-            sizes = [block.keys.height for block in blocks]
-            places = {
-                "block": np.repeat(numbers, sizes),
-                "piece": np.repeat([block.piece for block in blocks], sizes).astype(np.uint32),
-                "start": np.concatenate([block.edges[:-1] for block in blocks]),
-                "end": np.concatenate([block.edges[1:] for block in blocks]),
-            }
+        for (slicing, _), blocks in alike.items():
+            keys = pl.concat(blocks).group_by(pl.exclude("segment")).agg("segment")
             frames.append(
-                pl.DataFrame(places).with_columns(
+                keys.select(
+                    "segment",
+                    "piece",
                     slicing=pl.lit(slicing, pl.UInt32),
                     label=label_text(keys["label"]),
                     period=keys["period"] if "period" in keys else pl.lit(None, pl.Datetime("us")),
-                    **slice_keys(keys.drop("label", "period", strict=False).get_columns()),
+                    **slice_keys(keys.drop("segment", "piece", "label", "period", strict=False).get_columns()),
                 )
             )
-        return pl.concat(frames)
+        # In the order of the views, a view's scores can later be read in one piece.
+        named = pl.concat(frames).sort("piece", *SLICE_ORDER, "period", "label")
+        is_first = named.select(pl.struct("piece", *CELL_KEYS).is_first_distinct()).to_series()
+        places = named.select("segment", cell=is_first.cum_sum() - 1).explode("segment")
+        cell_of_segment = np.empty(first, np.uint32)
+        cell_of_segment[places["segment"].to_numpy()] = places["cell"].to_numpy()
+        return named.filter(is_first).drop("segment"), cell_of_segment
 
-    def _outcomes(self, cell_of_segment: pl.Series) -> pl.DataFrame:
+    def _outcomes(self, cell_of_segment: NDArray[np.uint32]) -> pl.DataFrame:
         firsts = np.cumsum([0, *(block.keys.height for block in self.blocks[:-1])])
         frames = []
         for model in range(len(self.plan.models)):
             counts = [block.outcomes[model] for block in self.blocks]
             joined = pl.concat(counts)
             segment = joined["segment"].to_numpy() + np.repeat(firsts, list(map(len, counts)))
-            frames.append(joined.with_columns(cell=cell_of_segment.gather(segment), model=pl.lit(model, pl.UInt32)))
-        return (
-            pl.concat(frames)
-            .filter(pl.col("count") > 0)
-            .group_by("model", "cell", "predicted")
-            .agg(pl.col(OUTCOME_SUMS).sum())
-        )
+            sums = (
+                joined.drop("segment").with_columns(cell=cell_of_segment[segment]).group_by("cell", "predicted").sum()
+            )
+            if not self.plan.is_weighted:
+                sums = sums.with_columns(pl.col("count").cast(pl.Float64).alias(name) for name in OUTCOME_SUMS[1:])
+            frames.append(sums.cast({"predicted": pl.String}).with_columns(model=pl.lit(model, pl.UInt32)))
+        return pl.concat(frames).select("model", "cell", "predicted", *OUTCOME_SUMS)
 
-    def _tally_scores(self, segments: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
-        for number in range(len(self.plan.models)):
+    def _scores(self, cell_of_segment: NDArray[np.uint32]) -> Iterator[tuple[int, pl.DataFrame | RawScores]]:
+        order = group_rows([pl.Series(cell_of_segment)]).order
+        segments: Columns = {
+            "cell": cell_of_segment,
+            "block": np.repeat(np.arange(len(self.blocks)), [block.keys.height for block in self.blocks]),
+            "start": np.concatenate([block.edges[:-1] for block in self.blocks]),
+            "size": np.concatenate([np.diff(block.edges) for block in self.blocks]),
+        }
+        segments = {name: values.take(order) for name, values in segments.items()}
+        for number, model in enumerate(self.plan.models):
             blocks, self.scores[number] = self.scores[number], []
-            for frame in tally_segments(blocks, self.weights, segments, self.bins[number]):
-                yield number, frame
+            if not model.scores:
+                continue
+            slabs = join_segments(blocks, self.weights, segments)
+            if not self.bins and are_long(segments["size"], len(model.scores)):
+                slabs = self._as_they_are(blocks, cell_of_segment)
+            for scores in tally_scores(slabs, self.bins[number]) if self.bins else slabs:
+                yield number, scores
+
+    def _as_they_are(self, blocks: list[Floats], cell_of_segment: NDArray[np.uint32]) -> Iterator[RawScores]:
+        cells = np.split(cell_of_segment, np.cumsum([block.keys.height for block in self.blocks]))
+        return map(RawScores, cells, (block.edges for block in self.blocks), blocks, self.weights or repeat(None))
+
+
+def _compact(key: pl.Series) -> pl.Series:
+    """Periods start on whole hours, and numbers that lie close together are quicker to group by."""
+    return key.to_physical() // MICROSECONDS_PER_HOUR if key.name == "period" else key
 
 
 def score_matrix(

@@ -8,9 +8,10 @@ import polars as pl
 from evalcore.classification.classes import Classes
 from evalcore.classification.merge import Merged
 from evalcore.classification.outcomes import OUTCOME_SUMS
+from evalcore.classification.series import SeriesGroup
 from evalcore.errors import EvalcoreError
 from evalcore.periods import period_number
-from evalcore.slices import name_slices
+from evalcore.slices import SLICE_ORDER, name_slices
 from evalcore.spec import ClassificationSpec
 
 MOST_CLASS_VIEWS = 5_000_000
@@ -19,17 +20,16 @@ VIEW_KEYS = ["periods", "slicing", "slice", "period"]
 
 class Views:
     def __init__(self, spec: ClassificationSpec, merged: Merged, classes: Classes) -> None:
-        self._classes, self._merged = classes, merged
+        self.classes, self._spec = classes, spec
         cells = merged.cells.with_row_index("cell").with_columns(actual=classes.number(pl.col("label")))
-        members = pl.concat(_spans(cells, spec))
+        members = pl.concat(_spans(pl.concat([cells, _in_whole_input(cells)]), spec))
         views = members.select(*VIEW_KEYS, "slice_parts").unique(VIEW_KEYS)
         if views.height * len(classes.names) > MOST_CLASS_VIEWS:
             raise EvalcoreError(
                 f"{len(classes.names):,} classes in each of {views.height:,} slices and periods are more than the "
                 f"limit of {MOST_CLASS_VIEWS:,} combinations. Use fewer entries in `by`, or a longer `period`."
             )
-        by_number = pl.col("slice").cast(pl.Float64, strict=False)
-        views = views.sort("periods", "slicing", by_number, "slice", "period").with_row_index("view")
+        views = views.sort("periods", *SLICE_ORDER, "period").with_row_index("view")
         self.keys = name_slices(views.drop("view"), spec.by)
         """The public keys of each view, at the view's position."""
 
@@ -37,15 +37,16 @@ class Views:
         self.over_all_time = {(slicing, name): view for view, slicing, name in all_time.iter_rows()}
         """These views come first, and the whole input is the very first."""
 
-        weights = merged.outcomes.filter(model=0).group_by("cell").agg(pl.col("weight").sum())
+        sizes = merged.outcomes.filter(model=0).group_by("cell").agg(pl.sum("weight"), rows=pl.sum("count"))
         self.members = (
             members.join(views.select("view", *VIEW_KEYS), VIEW_KEYS, nulls_equal=True)
-            .join(weights, "cell")
+            .join(sizes, "cell")
             .select(
                 "cell",
                 "view",
                 "actual",
                 "periods",
+                "rows",
                 is_sliced=pl.col("slicing") > 0,
                 balance=1 / pl.col("weight").sum().over("view", "actual"),
             )
@@ -53,20 +54,19 @@ class Views:
         """The views that each cell is part of. `balance` gives every class of a view the same weight."""
 
     @cached_property
-    def members_as_read(self) -> pl.DataFrame:
-        """`members`, with each cell of the whole input replaced by the slices' cells that it is the sum of."""
-        sliced = self.members.filter("is_sliced")
-        if sliced.is_empty():
-            return self.members
-        parts = self._merged.in_whole_input().alias("cell").to_frame().with_row_index("part")
-        whole = self.members.join(parts, "cell").with_columns(cell="part").drop("part")
-        return pl.concat([whole, sliced])
+    def groups(self) -> list[SeriesGroup]:
+        return list(SeriesGroup.all_of(self.members, self.classes))
+
+    def are_as_read(self, group: SeriesGroup) -> bool:
+        """Whether each of the group's series is one score column's cells within one slice and period."""
+        span = 1 if self._spec.time else None
+        return (group.is_sliced, group.periods, group.is_pool) == (bool(self._spec.by), span, False)
 
     def confusion(self, outcomes: pl.DataFrame) -> pl.DataFrame:
         return (
             outcomes.lazy()
             .join(self.members.lazy(), "cell")
-            .group_by("view", "actual", self._classes.number(pl.col("predicted")))
+            .group_by("view", "actual", self.classes.number(pl.col("predicted")))
             .agg(pl.col(OUTCOME_SUMS).sum())
             .sort("view", "actual", "predicted")
             .collect()
@@ -77,9 +77,16 @@ class Views:
         numbered = [name for name in ("class", "actual", "predicted") if name in rows.collect_schema()]
         return rows.with_columns(
             *(pl.lit(column).gather(pl.col("view")) for column in self.keys),
-            *(self._classes.name(pl.col(name)).alias(name) for name in numbered),
+            *(self.classes.name(pl.col(name)).alias(name) for name in numbered),
             model=pl.lit(model),
         )
+
+
+def _in_whole_input(cells: pl.DataFrame) -> pl.DataFrame:
+    """The whole input is the sum of the first slicing's slices."""
+    return cells.filter(slicing=1).with_columns(
+        slicing=pl.lit(0, pl.UInt32), slice=pl.lit(None, pl.String), slice_parts=pl.lit([], pl.List(pl.String))
+    )
 
 
 def _spans(cells: pl.DataFrame, spec: ClassificationSpec) -> Iterator[pl.DataFrame]:

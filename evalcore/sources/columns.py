@@ -77,7 +77,9 @@ def conform(values: pl.Series, kind: Kind, *, decimal_comma: bool) -> pl.Series:
 
 def _as_numbers(values: pl.Series, decimal_comma: bool) -> pl.Series:
     dtype = values.dtype
-    if dtype in (pl.Float16, pl.Float32):
+    if isinstance(dtype, pl.Float32 | pl.Float64):
+        return values
+    if dtype == pl.Float16:
         return values.cast(pl.Float32)
     if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         return values.cast(pl.Float64)

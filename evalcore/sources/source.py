@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from evalcore.sources.files import find_files
-from evalcore.sources.reading import ROWS_PER_BLOCK, Piece, Reading, blaming
+from evalcore.sources.files import DataFile, find_files
+from evalcore.sources.reading import Piece, Reading, blaming
 from evalcore.sources.tables import Table
 
 ROWS_PER_PIECE = 1 << 24
@@ -47,11 +47,18 @@ class Source:
             return size // BYTES_PER_TEXT_ROW if size else None
         return rows * size // self.largest.size if size else rows * len(self.files)
 
-    def opening_piece(self) -> Piece:
+    def opening_piece(self, rows: int) -> Piece:
         """A piece whose first block is quick to read."""
-        with blaming(self.largest):
-            rows = self._sample.count_rows()
-        return Piece(self.largest, range(min(rows, ROWS_PER_BLOCK)) if rows else None)
+        return self._part_of(self.largest, slice(rows))
+
+    def ends(self, rows: int) -> tuple[Piece, Piece]:
+        """Such pieces from the start of the input and, as far as the format can skip, from its end."""
+        return self._part_of(self.files[0], slice(rows)), self._part_of(self.files[-1], slice(-rows, None))
+
+    def _part_of(self, file: DataFile, rows: slice) -> Piece:
+        with blaming(file):
+            count = self.reading.open(file).count_rows()
+        return Piece(file, range(count)[rows] if count else None)
 
     def pieces(self, most_rows: int | None = None) -> list[Piece]:
         most_rows = most_rows or ROWS_PER_PIECE

@@ -104,6 +104,10 @@ class ClassificationSpec(Spec):
         return sorted({1, *self.windows}) if self.time else []
 
     @property
+    def is_paired(self) -> bool:
+        return bool(self.baseline and self.paired_tests and len(self.models) > 1)
+
+    @property
     def binning_tolerance(self) -> float:
         """Exact mode makes the usual tallies, for its curves, and then computes its metrics from the rows."""
         return self.tolerance or DEFAULT_TOLERANCE

@@ -9,7 +9,7 @@ with placed as (
             + (rounded_tenth < 10 and score_min > rounded_tenth * 0.1::double)::int as tenth,
         positive_weight + negative_weight as bin_weight,
         positive_margin + negative_margin as margin
-    from tally
+    from sums
 )
 
 select

@@ -13,7 +13,7 @@ with stepped as (
 
 kept as (
     from stepped
-    where bins <= 10 * $steps or moves_roc or moves_precision or is_last
+    where points <= 10 * $steps or moves_roc or moves_precision or is_last
 )
 
 from curve_points('kept')

@@ -1,22 +1,7 @@
 -- A row is a bin that keeps its series outside the accuracy promise, with the number of parts to split it into.
-with allowances as (
-    select
-        series,
-        ks,
-        -- The standard error of binned scores is within twice the bound of the true one,
-        -- so a twelfth of it is at most a tenth of the true one.
-        if($overall, $tolerance, greatest($tolerance, auc_standard_error / 12)) as auc_allowed,
-        auc_bound > auc_allowed as auc_is_wide,
-        $overall and average_precision_bound > 10 * $tolerance as ap_is_wide,
-        $overall and ks_bound > 10 * $tolerance as ks_is_wide,
-        $overall and $probabilities and greatest(log_loss_bound, brier_bound) > 10 * $tolerance as loss_is_wide
-    from summary
-    where auc_is_wide or ap_is_wide or ks_is_wide or loss_is_wide
-),
-
-wide as (
+with wide as (
     from ranked
-    join allowances using (series)
+    join wide_series using (series)
     where is_mixed
 ),
 
@@ -48,8 +33,3 @@ select
     sum(doubt) over (partition by series) as excess
 from shares
 qualify parts > 1
-union all
--- Exact mode sorts whole bins in memory.
-select score_min, score_max, 4 * (positives + negatives) / $most_rows::bigint, 'infinity'
-from ranked
-where is_mixed and positives + negatives > $most_rows::bigint

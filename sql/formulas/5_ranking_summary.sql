@@ -9,6 +9,8 @@ select
     series,
     sum(positives)::bigint as positive_rows,
     sum(negatives)::bigint as negative_rows,
+    any_value(all_positive) as positive_weight,
+    any_value(all_negative) as negative_weight,
     share(sum(auc_term), 1) as auc,
     sum(auc_doubt) as auc_bound,
     case when positive_rows > 1 and negative_rows > 1 then sqrt(

@@ -1,0 +1,120 @@
+"""Scores as they were read, with each cell's side by side."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from evalcore.classification.bins import Columns, Floats
+from evalcore.classification.ordering import changes
+from evalcore.spill import FetchArray, Scratch
+
+ROWS_PER_SLAB = 1 << 19
+"""The work is cut to a size whose memory can be used again, which is far quicker than fresh memory."""
+LONG_SEGMENT = 400
+
+
+class RawScores(NamedTuple):
+    cells: NDArray[Any]
+    edges: NDArray[np.intp]
+    """Where each cell's rows start, and where the last one's end."""
+    scores: Floats
+    """One line for each score column."""
+    weights: Floats | None = None
+
+
+def join_segments(blocks: Sequence[Floats], weights: Sequence[Floats], segments: Columns) -> Iterator[RawScores]:
+    """`segments` says, cell by cell, where in `blocks` to look: the `cell`, `block`, `start` and `size` of each."""
+    cells, sizes = segments["cell"], segments["size"]
+    edges = np.append(0, sizes.cumsum())
+    firsts = changes(cells)
+    slabs = firsts[changes(edges[firsts] // ROWS_PER_SLAB)]
+    for first, last in pairwise([*slabs.tolist(), len(cells)]):
+        places = [segments[name][first:last] for name in ("block", "start", "size")]
+        starts = first + changes(cells[first:last])
+        yield RawScores(
+            cells[starts],
+            edges[np.append(starts, last)] - edges[first],
+            _gathered(blocks, *places),
+            _gathered(weights, *places) if weights else None,
+        )
+
+
+class ScoreStore:
+    """One model's raw scores, which move to disk when they are many. Threads may add to it at the same time."""
+
+    def __init__(self) -> None:
+        self._scratch = Scratch()
+        self._lock = threading.Lock()
+        self._scores: list[FetchArray] = []
+        self._weights: list[FetchArray] = []
+        self._segments: list[pl.DataFrame] = []
+
+    def add(self, raw: RawScores, cells: pl.Series) -> None:
+        """`cells` are the numbers to keep the cells of `raw` under, or null for those that are not wanted."""
+        scores = self._scratch.put_array(raw.scores)
+        weights = [] if raw.weights is None else [self._scratch.put_array(raw.weights)]
+        segments = pl.DataFrame({"cell": cells, "start": raw.edges[:-1], "size": np.diff(raw.edges)}).drop_nulls()
+        if segments["size"].to_numpy().max(initial=0) > ROWS_PER_SLAB:
+            end = pl.col("start") + pl.col("size")
+            pieces = segments.with_columns(start=pl.int_ranges("start", end, ROWS_PER_SLAB), end=end).explode("start")
+            segments = pieces.select("cell", "start", size=(pl.col("end") - pl.col("start")).clip(0, ROWS_PER_SLAB))
+        with self._lock:
+            self._segments.append(segments.with_columns(slab=len(self._scores)))
+            self._scores.append(scores)
+            self._weights += weights
+
+    @cached_property
+    def segments(self) -> pl.DataFrame:
+        """Where each `cell` has rows: the `slab`, `start` and `size`."""
+        return pl.concat(self._segments, rechunk=True)
+
+    def read(self, segments: Columns, columns: slice) -> tuple[Floats, Floats | None]:
+        """The scores and weights of `segments`, which are sorted by their slab."""
+        slabs, starts, sizes = segments["slab"], segments["start"], segments["size"]
+        scores, weights = [], []
+        for first, last in pairwise([*changes(slabs).tolist(), len(slabs)]):
+            rows = _rows(starts[first:last], sizes[first:last])
+            scores.append(_taken(self._scores[slabs[first]]()[columns], rows))
+            weights += [_taken(self._weights[slabs[first]](), rows)] if self._weights else []
+        return np.concatenate(scores, axis=1), np.concatenate(weights) if weights else None
+
+
+def are_long(sizes: NDArray[Any], columns: int) -> bool:
+    """Whether segments of these sizes are worth handling one by one."""
+    return bool(sizes.mean() * columns >= LONG_SEGMENT)
+
+
+def spans(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
+    """The positions that these stretches cover, one stretch after the other."""
+    ends = sizes.cumsum()
+    positions = np.repeat(starts - (ends - sizes), sizes)
+    positions += np.arange(len(positions))
+    return positions
+
+
+def _rows(starts: NDArray[Any], sizes: NDArray[Any]) -> slice | NDArray[np.intp]:
+    ends = starts + sizes
+    return slice(starts[0], ends[-1]) if (starts[1:] == ends[:-1]).all() else spans(starts, sizes)
+
+
+def _taken(values: Floats, rows: slice | NDArray[np.intp]) -> Floats:
+    return values[..., rows] if isinstance(rows, slice) else values.take(rows, axis=-1)
+
+
+def _gathered(blocks: Sequence[Floats], block: NDArray[Any], starts: NDArray[Any], sizes: NDArray[Any]) -> Floats:
+    if are_long(sizes, blocks[0][..., :1].size):
+        places = zip(block.tolist(), starts.tolist(), (starts + sizes).tolist(), strict=True)
+        return np.concatenate([blocks[number][..., start:end] for number, start, end in places], axis=-1)
+    # Short segments are fetched block by block, and then put in their places.
+    order = np.lexsort((starts, block))
+    runs = np.split(order, changes(block[order])[1:])
+    by_block = np.concatenate([_taken(blocks[block[run[0]]], _rows(starts[run], sizes[run])) for run in runs], axis=-1)
+    fetched_at = np.empty_like(sizes)
+    fetched_at[order] = sizes[order].cumsum() - sizes[order]
+    return by_block.take(spans(fetched_at, sizes), axis=-1)

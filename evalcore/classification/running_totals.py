@@ -1,0 +1,45 @@
+"""A one-vs-rest tally as the SQL formulas take it."""
+
+import numpy as np
+import polars as pl
+
+from evalcore.classification.ordering import changes
+from evalcore.tables import SCHEMAS
+
+TALLY_COLUMNS = pl.Schema(
+    {"view": pl.Int32, "class": pl.Int32}
+    | {name: kind for name, kind in SCHEMAS["tallies"].items() if kind.is_numeric() and name != "periods"}
+)
+
+
+def from_the_top(tally: pl.DataFrame) -> pl.DataFrame:
+    return tally.sort("series", "score_min", descending=[False, True])
+
+
+def with_running_totals(ranked: pl.DataFrame) -> pl.DataFrame:
+    """What the SQL macro `running_totals` gives, in a tenth of its time. `ranked` is sorted `from_the_top`."""
+    edges = np.append(changes(ranked["series"].to_numpy()), ranked.height)
+    lengths = np.diff(edges)
+    added = {} if "points" in ranked else {"points": np.repeat(lengths, lengths)}
+    for side, running in (("positive", "tp"), ("negative", "fp")):
+        if f"{side}_weight" in ranked:  # summed apart, lest a heavy series swamp a light one
+            totals = ranked.select(pl.col(f"{side}_weight").cum_sum().over("series")).to_series().to_numpy()
+        else:
+            counts = ranked[f"{side}s"].to_numpy()
+            totals = counts.cumsum()
+            totals = np.subtract(totals, np.repeat(totals[edges[:-1]] - counts[edges[:-1]], lengths), dtype=np.float64)
+        added |= {running: totals, f"all_{side}": np.repeat(totals[edges[1:] - 1], lengths)}
+    return ranked.with_columns(**added)
+
+
+def in_full(tally: pl.LazyFrame) -> pl.LazyFrame:
+    """Add the columns that a tally does without when it has no weights or no zones."""
+    implied = {"sub_bin": pl.lit(0)}
+    for side in ("positive", "negative"):
+        implied |= dict.fromkeys([f"{side}_weight", f"{side}_weight_squares"], pl.col(f"{side}s").cast(pl.Float64))
+    present = tally.collect_schema()
+    return tally.with_columns(**{name: column for name, column in implied.items() if name not in present})
+
+
+def as_published(tally: pl.LazyFrame) -> pl.LazyFrame:
+    return in_full(tally).select(TALLY_COLUMNS.names()).cast(TALLY_COLUMNS)
