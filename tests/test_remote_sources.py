@@ -41,7 +41,7 @@ def s3(tmp_path_factory):
 
 def put(s3, key, frame):
     body = io.BytesIO()
-    (frame.write_csv if key.endswith(".csv") else frame.write_parquet)(body)
+    (frame.write_csv if key.endswith((".csv", ".txt")) else frame.write_parquet)(body)
     s3.put_object(Bucket="lake", Key=key, Body=body.getvalue())
 
 
@@ -58,6 +58,14 @@ def test_a_partitioned_prefix_is_read_and_cached(s3, tmp_path):
     again = evalcore.evaluate("s3://lake/log", output=tmp_path, **KEYS)
     assert (again.run["files_read"], again.run["files_reused"]) == (1, 1)
     assert not any(SECRET.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_data_that_a_prefix_would_lose_is_refused(s3):
+    for key in ("mixed/a.parquet", "mixed/b.txt", "mixed/c.orc", "mixed/README.md"):
+        put(s3, key, LOG)
+    with pytest.raises(evalcore.EvalcoreError, match=r"would not be read: s3://lake/mixed/b\.txt, .*c\.orc\. "):
+        evalcore.evaluate("s3://lake/mixed", **KEYS)
+    assert evalcore.evaluate(["s3://lake/mixed/*.parquet", "s3://lake/mixed/*.txt"], **KEYS).run["rows_used"] == 8
 
 
 def test_a_delta_table(s3):

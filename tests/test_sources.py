@@ -1,5 +1,7 @@
 """Typed sources: frames, lakes and files whose types drift."""
 
+import gzip
+import re
 import sys
 from datetime import date
 from decimal import Decimal
@@ -74,6 +76,48 @@ def test_a_file_listed_twice_counts_once_and_brackets_are_no_pattern(tmp_path):
         write(LOG, tmp_path / name)
     assert evaluate([tmp_path / "a[1].parquet"] * 2).run["rows_used"] == 6
     assert evaluate([tmp_path, tmp_path / "a1.parquet"]).run["rows_used"] == 12
+
+
+def test_a_file_reached_through_links_counts_once(tmp_path, monkeypatch):
+    write(LOG, tmp_path / "log" / "a.parquet")
+    (tmp_path / "latest").symlink_to("log")
+    (tmp_path / "b.parquet").symlink_to("log/a.parquet")
+    (tmp_path / "copy.parquet").hardlink_to(tmp_path / "log" / "a.parquet")
+    monkeypatch.chdir(tmp_path)
+    assert evaluate([".", "l*/**", "b.parquet", tmp_path / "log"]).run["rows_used"] == 12
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["b.xls", "old/b.ZIP", "b.orc", "b.csv.xz", "b.parquet.gzip", "b.gz", "b.dat", "b.csv.1", "b.txt", "b.txt.gz"],
+)
+def test_data_that_a_folder_would_lose_is_refused(tmp_path, name):
+    write(LOG, tmp_path / "a.parquet")
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text(LOG.write_csv(separator="\t"))
+    for source in (tmp_path, tmp_path / "*"):
+        with pytest.raises(evalcore.EvalcoreError, match=f"would not be read: .*{re.escape(name)}.*with a glob"):
+            evaluate(source)
+    assert evaluate(tmp_path / "**" / "*.parquet").run["rows_used"] == 6
+
+
+def test_notes_in_a_folder_are_skipped(tmp_path):
+    (tmp_path / "notes.txt").write_text("Scores of v1, by day.\nAsk the ads team.\n")
+    for name in ("README.md", "roc.png", "ctr.toml", "a.csv.md5", "_old.zip"):
+        (tmp_path / name).write_text(LOG.write_csv())
+    with pytest.raises(evalcore.EvalcoreError, match="Found no data files"):
+        evaluate(tmp_path)
+    write(LOG, tmp_path / "a.parquet")
+    assert evaluate(tmp_path).run["rows_used"] == 6
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".dat", ".gz", ".txt.gz"])
+def test_another_suffix_is_read_as_csv_when_it_is_named(tmp_path, suffix):
+    write(LOG, tmp_path / "a.parquet")
+    text = LOG.write_csv().encode()
+    (tmp_path / f"b{suffix}").write_bytes(gzip.compress(text) if suffix.endswith(".gz") else text)
+    for sources in ([tmp_path, tmp_path / f"*{suffix}"], [tmp_path / f"b{suffix}", tmp_path]):
+        assert evaluate(sources).run["rows_used"] == 12
 
 
 def test_results_inside_the_source_are_not_read_as_input(tmp_path):

@@ -15,7 +15,8 @@ from evalcore.errors import EvalcoreError, without_credentials
 from evalcore.runner import worker_count
 from evalcore.sources import DataFile
 from evalcore.sources.expressions import parse_expressions
-from evalcore.sources.files import FORMATS, find_files
+from evalcore.sources.files import find_files
+from evalcore.sources.formats import FORMATS, suffixes
 from evalcore.spec.detection import BoxSource, DetectionSpec, SourceFormat
 
 MOST_BOXES_PER_YOLO_FILE = 300
@@ -114,7 +115,7 @@ def _format_of(locations: list[Any]) -> SourceFormat:
         return "table"
     if all(_is_yolo_folder(location) for location in locations):
         return "yolo"
-    is_json = [".json" in Path(repr(file).lower()).suffixes[-2:] for file in find_files(locations)]
+    is_json = [suffixes(repr(file))[0] == ".json" for file in find_files(locations)]
     if any(is_json) and not all(is_json):
         raise EvalcoreError(f"{locations[0]} has both JSON and other files. Choose one kind with a glob.")
     return "coco" if all(is_json) else "table"

@@ -3,31 +3,19 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
-from evalcore.errors import EvalcoreError, without_credentials
+from evalcore.errors import EvalcoreError, listing, without_credentials
 from evalcore.layout import LOCK_FILE, RESULT_FOLDERS
 from evalcore.sources import remote
+from evalcore.sources.formats import COMPRESSIONS, NOTE_OR_TABLE, UNREAD, format_of_found, format_of_named, suffixes
 
-FORMATS = {
-    "": "parquet",  # Hive and Trino write no suffix
-    ".parquet": "parquet",
-    ".parq": "parquet",
-    ".pq": "parquet",
-    ".csv": "delimited",
-    ".tsv": "delimited",
-    ".jsonl": "json_lines",
-    ".ndjson": "json_lines",
-    ".json": "json_lines",
-    ".xlsx": "workbook",
-    ".xlsm": "workbook",
-}
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -51,12 +39,12 @@ class DataFile:
 
     @property
     def compression(self) -> str | None:
-        return COMPRESSIONS.get(_path_of(self.location).suffix.lower())
+        return COMPRESSIONS.get(suffixes(_path_of(self.location))[1])
 
     @property
     def partitions(self) -> dict[str, str | None]:
         """The columns that folders such as `country=JP` give to the rows below them."""
-        pairs = (unquote(part).partition("=") for part in _path_of(self.location).parts[:-1] if "=" in part)
+        pairs = (unquote(part).partition("=") for part in _path_of(self.location).split("/")[:-1] if "=" in part)
         return {name: None if value in ("", HIVE_NULL) else value for name, _, value in pairs}
 
     def open(self) -> IO[bytes]:
@@ -71,18 +59,44 @@ class DataFile:
 def find_files(locations: list[Any]) -> list[DataFile]:
     """The files behind `locations`, each once."""
     found: dict[object, DataFile] = {}
+    unread: dict[object, DataFile] = {}
+    real_folder = cache(os.path.realpath)
     for number, location in enumerate(locations):
         if not isinstance(location, str):
             found[number] = DataFile(f"the {type(location).__name__}", "frame", frame=location)
             continue
-        files = list(_find_remote(location) if "://" in location else _find_local(location))
+        listed = _find_remote(location) if "://" in location else _find_local(location)
+        files = [file for file in listed if file.format != NOTE_OR_TABLE or _starts_like_a_table(file)]
         if not files:
             raise EvalcoreError(
                 f"Found no data files at {location}. Check the path; a folder is searched for Parquet, "
                 "CSV, TSV, JSON Lines and xlsx files."
             )
-        found |= {file.location if file.is_remote else os.path.realpath(file.location): file for file in files}
+        for file in files:
+            (unread if file.format in (UNREAD, NOTE_OR_TABLE) else found)[_identity(file, real_folder)] = file
+    if lost := [file for identity, file in unread.items() if identity not in found]:
+        raise EvalcoreError(
+            f"The source has data that would not be read: {listing(lost, 3)}. To read it, unpack it or save it as a "
+            ".parquet, .csv or .xlsx file. To leave it out, move it, or choose files with a glob such as **/*.parquet."
+        )
     return list(found.values())
+
+
+def _identity(file: DataFile, real_folder: Callable[[str], str]) -> object:
+    """The same for every path that leads to a file."""
+    if file.is_remote:
+        return file.location
+    if file.format == "delta" or os.path.islink(file.location):
+        return os.path.split(os.path.realpath(file.location))
+    folder, name = os.path.split(file.location)
+    return real_folder(folder), name
+
+
+def _starts_like_a_table(file: DataFile) -> bool:
+    with closing(file.open()) as stream:
+        lines = stream.read(1 << 16).strip().split(b"\n")[:3]
+    counts = ({line.count(separator) for line in lines} for separator in b",;\t|")
+    return len(lines) > 1 and any(len(count) == 1 and 0 not in count for count in counts)
 
 
 def _find_local(location: str) -> Iterator[DataFile]:
@@ -97,28 +111,26 @@ def _find_local(location: str) -> Iterator[DataFile]:
         return
 
     @cache
-    def in_delta_table(folder: Path) -> bool:
-        return any((up / "_delta_log").is_dir() for up in (folder, *folder.parents))
+    def in_delta_table(folder: str) -> bool:
+        return any((up / "_delta_log").is_dir() for up in (Path(folder), *Path(folder).parents))
 
     @cache
-    def in_results(folder: Path) -> bool:
-        return any(up.name in RESULT_FOLDERS and (up.parent / LOCK_FILE).exists() for up in folder.parents)
+    def in_results(folder: str) -> bool:
+        return any(up.name in RESULT_FOLDERS and (up.parent / LOCK_FILE).exists() for up in Path(folder).parents)
 
-    for match in sorted(glob.glob(pattern or ".", root_dir=root, recursive=True)):  # noqa: PTH207
-        for path in _walk(root / match):
-            kind = _format_of(path.name) or (pattern.endswith(".txt") and "delimited")
-            if kind and not in_results(path.parent) and not is_hidden(path.relative_to(root).parts):
-                _refuse_delta_part(str(path), in_delta_table(path.parent))
-                yield DataFile(str(path), kind, *_size_and_stamp(str(path)))
+    matches = sorted(glob.glob(pattern, root_dir=root, recursive=True)) if pattern else [""]
+    for path in _walk(str(root), matches):
+        folder = path.rpartition(os.sep)[0]
+        if not in_results(folder) and (kind := format_of_found(path, pattern)):
+            _refuse_delta_part(path, in_delta_table(folder))
+            yield DataFile(path.removeprefix(f".{os.sep}"), kind, *_size_and_stamp(path))
 
 
-def _walk(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-        return
-    for child in sorted(path.iterdir()):
-        if not is_hidden((child.name,)):
-            yield from _walk(child)
+def _walk(folder: str, names: list[str]) -> Iterator[str]:
+    for name in names:
+        if not is_hidden(name.split(os.sep)):
+            path = os.path.join(folder, name)
+            yield from _walk(path, sorted(os.listdir(path))) if os.path.isdir(path) else [path]
 
 
 def _find_remote(url: str) -> Iterator[DataFile]:
@@ -128,7 +140,7 @@ def _find_remote(url: str) -> Iterator[DataFile]:
     root = re.split(r"[^/]*[*?\[]", url, maxsplit=1)[0].rstrip("/")
     objects = remote.list_s3(root)
     if url in objects:
-        yield DataFile(url, _format_of(url) or "delimited", *objects[url])
+        yield DataFile(url, format_of_named(url), *objects[url])
         return
     if any(name.startswith(f"{url.rstrip('/')}/_delta_log/") for name in objects):
         yield _delta_table(url)
@@ -136,8 +148,8 @@ def _find_remote(url: str) -> Iterator[DataFile]:
     tables = tuple(name.split("_delta_log/")[0] for name in objects if "/_delta_log/" in name)
     matches = re.compile(_glob_regex(url.rstrip("/")) + "(/.*)?").fullmatch
     for name, size_and_stamp in objects.items():
-        kind = _format_of(name)
-        if kind and matches(name) and not is_hidden(PurePosixPath(name[len(root) :]).parts):
+        is_wanted = matches(name) and not is_hidden(name[len(root) :].split("/"))
+        if is_wanted and (kind := format_of_found(name, url[len(root) :])):
             _refuse_delta_part(name, name.startswith(tables))
             yield DataFile(name, kind, *size_and_stamp)
 
@@ -152,9 +164,7 @@ def _glob_regex(pattern: str) -> str:
 
 
 def _named_file(location: str) -> DataFile:
-    if _path_of(location).suffix.lower() in (".xls", ".ods", ".zip", ".xz", ".orc", ".avro", ".feather"):
-        raise EvalcoreError(f"Cannot read the format of {location}. Save it as Parquet, CSV or xlsx.")
-    return DataFile(location, _format_of(location) or "delimited", *_size_and_stamp(location))
+    return DataFile(location, format_of_named(_path_of(location)), *_size_and_stamp(location))
 
 
 def _delta_table(location: str) -> DataFile:
@@ -173,22 +183,17 @@ def _size_and_stamp(location: str) -> tuple[int, str | None]:
     if "://" in location:
         return remote.size_and_stamp(location)
     try:
-        status = Path(location).stat()
+        status = os.stat(location)
     except OSError as error:
         raise EvalcoreError(f"Cannot read {location}: {error.strerror}. Restore or remove it.") from None
     # The change time, unlike the modification time, cannot be set back by a copy that keeps dates.
     return status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def _path_of(location: str) -> PurePosixPath:
-    return PurePosixPath(without_credentials(location) if "://" in location else Path(location).as_posix())
+def _path_of(location: str) -> str:
+    return without_credentials(location).rstrip("/") if "://" in location else location.replace(os.sep, "/")
 
 
-def _format_of(location: str) -> str | None:
-    path = _path_of(location.lower())
-    return FORMATS.get(path.with_suffix("").suffix if path.suffix in COMPRESSIONS else path.suffix)
-
-
-def is_hidden(parts: tuple[str, ...]) -> bool:
+def is_hidden(parts: Iterable[str]) -> bool:
     """Markers, checksums, unfinished output and Excel's lock files."""
     return any(part.startswith((".", "_", "~$")) and "=" not in part for part in parts)
