@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -6,11 +7,14 @@ import pytest
 from support import row
 
 import evalcore
+from evalcore.spec import ClassificationSpec, parse_spec
 from evalcore.store.pruning import prune
 
 TODAY = datetime.now(UTC).date()
 GOOD, BAD = [0.1, 0.2, 0.8, 0.9], [0.1, 0.8, 0.2, 0.9]  # AUC 1 and 0.75
 LOG = pl.DataFrame({"y": [0, 0, 1, 1], "new": GOOD, "old": BAD, "g": list("abab")})
+MULTICLASS = {"models": {"old": ["old", "new"]}, "classes": [0, 1]}
+RULES = {"models": {"new": "new", "old": {"prediction": "y"}}}
 
 
 def judge(frame=LOG, *, keys=None, **gate):
@@ -40,9 +44,7 @@ def test_every_slice_with_enough_support():
     assert judge(frame, model="new", by="g", min=0.9, min_support=2).passed
 
 
-@pytest.mark.parametrize(
-    "gate", [{"by": "g", "min_support": 99}, {"class": "7"}, {"metric": "ap"}, {"average": "macro"}]
-)
+@pytest.mark.parametrize("gate", [{"by": "g", "min_support": 99}, {"class": "7"}])
 def test_no_data_never_passes(gate):
     assert verdicts(judge(min=0, **gate)) == [("new", False), ("old", False)]
 
@@ -104,8 +106,36 @@ def test_change_from_the_last_run_that_passed(tmp_path):
         ({"min": 0, "by": "h"}, "must be one of the spec's: 'g'"),
         ({"min": 0, "periods": 7}, "need `time`"),
         ({"min": 0, "against": "last_passed"}, "needs `output`"),
+        ({"min": 0, "metric": "ap"}, "'ap', which is a detector's metric"),
+        ({"min": 0, "average": "macro"}, "binary task has no averages"),
+        ({"min": 0, "class": 0, "keys": {"positive": 1}}, "class '0', but there are metrics for '1'"),
+        ({"min": 0, "class": 7, "keys": MULTICLASS}, "class '7', but there are metrics for '0', '1'"),
+        ({"min": 0, "class": 1, "average": "macro", "keys": MULTICLASS}, "not both"),
+        ({"min": 0, "metric": "accuracy", "average": "macro", "keys": MULTICLASS}, "of the whole matrix"),
+        ({"min": 0, "metric": "mcc", "class": 1}, "of the whole matrix"),
+        ({"min": 0, "metric": "roc_auc_ovo", "average": "micro", "keys": MULTICLASS}, "no micro average"),
+        ({"min": 0, "keys": RULES}, "needs scores, and the model 'old' has none"),
+        ({"min": 0, "model": "new", "against": "baseline", "keys": RULES}, "the model 'old' has none"),
+        ({"min": 0, "against": "baseline", "keys": {"models": {"old": "old"}}}, "judges the other models"),
     ],
 )
 def test_a_gate_that_cannot_be_judged_is_refused(gate, message):
     with pytest.raises(evalcore.EvalcoreError, match=message):
-        judge(**gate)
+        judge("no such folder", **gate)
+
+
+def test_a_gate_is_refused_only_if_the_run_would_have_no_row_for_it():
+    metrics = evalcore.evaluate(LOG, label="y", **MULTICLASS).metrics
+    present = set(metrics.select("metric", "class", "average").rows())
+    for metric in metrics["metric"].unique():
+        for class_, average in (("1", None), (None, "macro"), (None, "weighted"), (None, "micro")):
+            gate = {"metric": metric, "class": class_, "average": average, "min": 0}
+            is_present = (metric, class_, average) in present
+            with nullcontext() if is_present else pytest.raises(evalcore.EvalcoreError):
+                parse_spec(ClassificationSpec, {"source": LOG, "label": "y", "gates": gate, **MULTICLASS})
+
+
+def test_gates_that_can_be_judged_beside_those_that_cannot():
+    assert judge(keys=RULES, model="new", min=1).passed
+    assert judge(keys=RULES, metric="f1", min=1).passed
+    assert judge(keys={"positive": True}, model="new", min=1, **{"class": 1.0}).passed

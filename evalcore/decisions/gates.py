@@ -23,11 +23,8 @@ def judge_gates(
         rows = _judged_rows(gate, spec, metrics, task, now)
         everyone = [name for name in spec.model_names if gate.against != "baseline" or name != spec.baseline]
         # A model with nothing to judge gets a row of nulls, which fails.
-        own = pl.DataFrame({"model": [gate.model] if gate.model else everyone or spec.model_names}).join(
-            rows.filter(pl.col("support") >= gate.min_support, pl.col("model").is_in(everyone)),
-            "model",
-            "left",
-            maintain_order="left_right",
+        own = pl.DataFrame({"model": [gate.model] if gate.model else everyone}).join(
+            rows.filter(pl.col("support") >= gate.min_support), "model", "left", maintain_order="left_right"
         )
         if gate.against == "baseline":
             own = _with_reference(own, rows.filter(model=spec.baseline), ["slice"])
@@ -75,7 +72,7 @@ def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame
     has_no_reference = pl.col("reference").is_null() & bool(gate.against)
     failure = (
         pl.when(pl.col("support").is_null())
-        .then(pl.lit("there is no data to judge: no such metric or class, no complete period, or too little support"))
+        .then(pl.lit("there is no data to judge: no such class or average, no complete period, or too little support"))
         .when(is_stale)
         .then(pl.lit(f"the latest complete period with data is older than max_age = {gate.max_age}"))
         .when(pl.col("value").is_null())

@@ -11,12 +11,11 @@ from evalcore.detection.rules import AREA_RANGES, RECALL_LEVELS
 from evalcore.detection.shards import NO_CLASS
 from evalcore.detection.truth import Truth
 from evalcore.engine import Engine
-from evalcore.metric_names import DETECTION_METRICS
+from evalcore.metric_names import COCO_METRICS, DETECTION_METRICS
 from evalcore.spill import Shelf
 from evalcore.tables import BACKGROUND
 
-FIGURES = [name for name in DETECTION_METRICS if name.startswith(("ap", "ar"))]
-SIZE_OF_FIGURE = {name: name[3:] if name[3:] in AREA_RANGES else "all" for name in FIGURES}
+SIZE_OF_FIGURE = {name: name[3:] if name[3:] in AREA_RANGES else "all" for name in COCO_METRICS}
 CELLS_PER_BATCH = 30_000
 
 
@@ -58,7 +57,7 @@ class Report:
         classes = pl.DataFrame({"name": self._truth.classes.names}).with_row_index("class")
         engine.register(
             classes=classes.cast({"class": pl.Int32}),
-            figure_sizes=pl.DataFrame({"metric": FIGURES, "size": SIZE_OF_FIGURE.values()}),
+            figure_sizes=pl.DataFrame({"metric": COCO_METRICS, "size": SIZE_OF_FIGURE.values()}),
         )
         metrics, views, step = Shelf(), self._truth.views.height, max(1, CELLS_PER_BATCH // classes.height)
         for start in range(0, views, step):

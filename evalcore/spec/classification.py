@@ -5,8 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from evalcore.errors import listing
+from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_THRESHOLD, OF_THE_WHOLE_MATRIX
 from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, Locations, Name, Names, Number, Section, as_list, plain
+from evalcore.spec.gates import Gate
 
 DEFAULT_TOLERANCE = 1e-4
 
@@ -94,6 +97,34 @@ class ClassificationSpec(Spec):
         if self.time is None and (self.windows or self.period != "day"):
             raise ValueError("`period` and `windows` need `time`, the column that says when a row happened.")
         return self
+
+    @model_validator(mode="after")
+    def _gates_are_on_rows_that_exist(self) -> Self:
+        is_binary = self.positive is not None or any(model.score for model in self.models.values())
+        for gate in self.gates:
+            if gate.metric not in CLASSIFICATION_METRICS:
+                raise ValueError(
+                    f"a gate is on {gate.metric!r}, which is a detector's metric. Choose one of a "
+                    f"classifier's: {listing(CLASSIFICATION_METRICS, 20)}."
+                )
+            if gate.metric in OF_THE_WHOLE_MATRIX and (gate.class_ or gate.average):
+                raise ValueError(f"{gate.metric!r} is of the whole matrix, so its gate takes no `class` or `average`.")
+            if gate.average and is_binary:
+                raise ValueError("a binary task has no averages over classes. Remove the gate's `average`.")
+            if (gate.metric, gate.average) == ("roc_auc_ovo", "micro"):
+                raise ValueError("'roc_auc_ovo' has no micro average. Give its gate 'macro' or 'weighted'.")
+            gate.refuse_other_class([self.positive] if self.positive else self.classes)
+            self._refuse_models_without_scores(gate)
+        return self
+
+    def _refuse_models_without_scores(self, gate: Gate) -> None:
+        for name, model in self.models.items():
+            is_used = gate.model in (None, name) or (gate.against == "baseline" and name == self.baseline)
+            if is_used and gate.metric not in NEEDS_THRESHOLD and not (model.score or model.scores):
+                raise ValueError(
+                    f"a gate on {gate.metric!r} needs scores, and the model {name!r} has none. Judge only models "
+                    "that have them, with the gate's `model`, or choose a metric such as 'f1'."
+                )
 
     @property
     def model_names(self) -> list[str]:

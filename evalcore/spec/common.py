@@ -84,7 +84,8 @@ class Spec(Section):
                 raise ValueError(f"there is no model {model!r}. The models are {listing(self.model_names)}.")
         slicings = [",".join(columns) for columns in self.by]
         for gate in self.gates:
-            if gate.against == "baseline" and (not self.baseline or gate.model == self.baseline):
+            judged = [gate.model] if gate.model else self.model_names
+            if gate.against == "baseline" and (not self.baseline or judged == [self.baseline]):
                 raise ValueError("a gate against the baseline needs `baseline`, and judges the other models.")
             if gate.against == "last_passed" and not self.output:
                 raise ValueError("a gate against the last run that passed needs `output`, where runs are kept.")

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalcore.errors import listing
-from evalcore.metric_names import DETECTION_METRICS
+from evalcore.metric_names import COCO_METRICS, DETECTION_METRICS
 from evalcore.spec.common import Spec
-from evalcore.spec.fields import Label, LocalPath, Locations, Name, Number, Section
+from evalcore.spec.fields import Label, LocalPath, Locations, Name, Number, Section, plain
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 SourceFormat = Literal["table", "coco", "yolo"]
@@ -43,10 +43,6 @@ class BoxSource(BoxLayout):
         return value if isinstance(value, dict | BoxSource) else {"source": value}
 
 
-def _listed(classes: Any) -> Any:
-    return classes.tolist() if hasattr(classes, "tolist") else classes
-
-
 class DetectionSpec(BoxLayout, Spec):
     task: Literal["detection"] = "detection"
     source: BoxSource | None = None
@@ -54,7 +50,7 @@ class DetectionSpec(BoxLayout, Spec):
     truth: BoxSource
     images: Locations | None = None
     names: LocalPath | None = None
-    classes: Annotated[list[Label], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    classes: Annotated[list[Label], BeforeValidator(plain), Field(min_length=1)] | None = None
     iou: Annotated[float, Field(ge=0, lt=1)] = 0.45
     confidence: Number = 0.25
 
@@ -76,13 +72,16 @@ class DetectionSpec(BoxLayout, Spec):
         return self
 
     @model_validator(mode="after")
-    def _gates_are_on_detection_metrics(self) -> Self:
+    def _gates_are_on_rows_that_exist(self) -> Self:
         for gate in self.gates:
             if gate.metric not in DETECTION_METRICS:
                 raise ValueError(
                     f"a gate is on {gate.metric!r}, which is a classifier's metric. Choose one of a "
                     f"detector's: {listing(DETECTION_METRICS, 20)}."
                 )
+            if gate.metric in COCO_METRICS and gate.average == "micro":
+                raise ValueError(f"{gate.metric!r} has no micro average. Give its gate 'macro' or 'weighted'.")
+            gate.refuse_other_class(self.classes)
         return self
 
     @property

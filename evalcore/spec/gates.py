@@ -1,6 +1,8 @@
 """The keys of a gate: a condition that a run must meet."""
 
-from typing import Annotated, Any, Literal, Self
+import re
+from typing import Annotated, Literal, Self
+from unicodedata import normalize
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -34,17 +36,29 @@ class Gate(Section):
             raise ValueError("give `min`, `max` or both.")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("`min` is above `max`.")
+        if self.class_ and self.average:
+            raise ValueError("give `class` or `average`, not both.")
         if self.max_age and self.periods == "all":
             raise ValueError("`max_age` is about the period that is judged, so it cannot go with periods = 'all'.")
         return self
+
+    def refuse_other_class(self, classes: list[str] | None) -> None:
+        if self.class_ and classes and _gist(self.class_) not in map(_gist, classes):
+            raise ValueError(f"a gate is on the class {self.class_!r}, but there are metrics for {listing(classes)}.")
 
     @property
     def slice_by(self) -> str:
         return ",".join(self.by or ["all"])
 
     def __str__(self) -> str:
-        parts: list[Any] = [self.average, self.metric, self.class_ and f"of {self.class_}"]
+        parts = [self.average, self.metric, self.class_ and f"of {self.class_}"]
         parts.append(self.against and f"minus {self.against.replace('_', ' ')}")
         limits = [f"{sign} {limit:g}" for sign, limit in ((">=", self.min), ("<=", self.max)) if limit is not None]
         parts += [" and ".join(limits), self.by and f"in each {self.slice_by}"]
         return " ".join(filter(None, parts))
+
+
+def _gist(label: str) -> str:
+    """The same for all the spellings that the data may turn out to make one class."""
+    text = normalize("NFC", label).strip().casefold()
+    return {"true": "1", "false": "0"}.get(text) or re.sub(r"[.,]0+(e\+00)?$", "", text)

@@ -178,7 +178,9 @@ def test_image_fields_of_mixed_types(values):
     assert our_cells(result, slice="x") == {("cat", "cat"): 1}
 
 
-def test_a_gate_on_a_classifiers_metric():
+def test_a_gate_without_a_row_to_judge():
+    refused("no micro average", FOUND, truth=TRUTH, gates={"metric": "ap", "average": "micro", "min": 0.5})
+    refused("class 'cow'", FOUND, truth=TRUTH, classes=["cat"], gates={"metric": "ap", "class": "cow", "min": 0.5})
     refused("'roc_auc', which is a classifier's", FOUND, truth=TRUTH, gates=[{"metric": "roc_auc", "min": 0.5}])
 
 
