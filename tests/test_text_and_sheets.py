@@ -55,10 +55,17 @@ def test_same_result_as_a_clean_file(evaluate, form):
 
 @pytest.mark.parametrize(
     ("suffix", "compress"),
-    [("gz", gzip.compress), ("bz2", bz2.compress), ("zst", lambda data: pa.compress(data, "zstd", asbytes=True))],
+    [
+        ("gz", gzip.compress),
+        ("bz2", bz2.compress),
+        ("zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+        ("lz4", lambda data: pa.compress(data, "lz4", asbytes=True)),
+    ],
 )
 def test_compressed(evaluate, suffix, compress):
     assert_same_results(evaluate(compress(CLEAN.encode()), f"log.csv.{suffix}"), evaluate(CLEAN))
+    lines = pl.read_csv(CLEAN.encode()).write_ndjson().encode()
+    assert_same_results(evaluate(compress(lines), f"log.jsonl.{suffix}"), evaluate(CLEAN))
 
 
 def test_a_cut_off_archive_is_refused(evaluate):
@@ -220,6 +227,32 @@ def test_a_repeated_header_makes_no_classes(evaluate):
 def test_a_bad_json_line_is_named(evaluate, line, cause):
     with pytest.raises(EvalcoreError, match=rf"Line 2 of .*log.jsonl.*{cause}"):
         evaluate('{"y": 0, "s": 0.1, "g": 1}\n' + line + "\n", "log.jsonl")
+
+
+def test_a_byte_order_mark_in_json_lines_is_named(evaluate):
+    with pytest.raises(EvalcoreError, match=r"Line 1 of .*byte-order mark"):
+        evaluate('\ufeff{"y": 0, "s": 0.1, "g": 1}\n', "log.jsonl")
+
+
+def test_an_empty_sheet_or_a_chart_before_the_data_loses_no_rows(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "log.xlsx") as workbook:
+        chart = workbook.add_chart({"type": "bar"})
+        chart.add_series({"values": "=Data!$B$2:$B$5"})
+        workbook.add_chartsheet().set_chart(chart)
+        workbook.add_worksheet()
+        pl.read_csv(CLEAN.encode()).write_excel(workbook, "Data")
+    (tmp_path / "log.csv").write_bytes(CLEAN.encode())
+    assert evalcore.evaluate(tmp_path, label="y", models={"m": "s"}).run["rows_used"] == 8
+
+
+def test_a_sheet_with_decimal_commas_typed_as_text(tmp_path):
+    def evaluate(weight):
+        write_sheet(tmp_path / "log.xlsx", [["y", "s", "w", "g"], [1, "0,9", weight, 1.5], [0, 0.25, "2,125", 1.5]])
+        return evalcore.evaluate(tmp_path, label="y", models={"m": "s"}, weight="w", by="g")
+
+    assert set(evaluate(1.125).confusion.filter(slice="1.5")["weight"]) == {1.125, 2.125}
+    with pytest.raises(EvalcoreError, match=r"row 3 of the sheet 'Scores', the column 'w' holds '1\.125'"):
+        evaluate("1.125")
 
 
 def test_hidden_sheets_are_passed_over_and_merged_cells_fill_their_rows(tmp_path):

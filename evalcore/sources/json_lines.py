@@ -1,5 +1,6 @@
 """JSON Lines. Every line is looked at for the types, since a key or a fraction may first appear late."""
 
+import codecs
 import io
 import json
 
@@ -12,16 +13,23 @@ from evalcore.sources.tables import ScannedTable, Table
 
 
 def scan_json_lines(file: DataFile) -> Table:
-    if not file.size and not file.is_remote:
-        return ScannedTable(pl.LazyFrame(), knows_length=False)
     try:
-        if file.is_remote:
-            return ScannedTable(pl.scan_ndjson(file.location, infer_schema_length=None), knows_length=False)
-        with file.open() as stream:  # given a name, Polars would take it for a glob
-            return ScannedTable(pl.scan_ndjson(stream, infer_schema_length=None), knows_length=False)
+        return ScannedTable(_scan(file), knows_length=False)
     except pl.exceptions.PolarsError:
         _name_the_bad_line(file)
         raise
+
+
+def _scan(file: DataFile) -> pl.LazyFrame:
+    if not file.size and not file.is_remote:
+        return pl.LazyFrame()
+    if file.compression in ("bz2", "lz4"):  # which Polars does not know
+        with open_decompressed(file) as stream:
+            return pl.scan_ndjson(stream.read(), infer_schema_length=None)
+    if file.is_remote:
+        return pl.scan_ndjson(file.location, infer_schema_length=None)
+    with file.open() as stream:  # given a name, Polars would take it for a glob
+        return pl.scan_ndjson(stream, infer_schema_length=None)
 
 
 def _name_the_bad_line(file: DataFile) -> None:
@@ -31,7 +39,9 @@ def _name_the_bad_line(file: DataFile) -> None:
     with open_decompressed(file) as stream:
         for number, line in enumerate(io.BufferedReader(stream), 1):
             try:
-                if line.strip() and not isinstance(json.loads(line.decode("utf-8-sig"), parse_constant=refuse), dict):
+                if line.startswith(codecs.BOM_UTF8):
+                    raise ValueError("it starts with a byte-order mark")
+                if line.strip() and not isinstance(json.loads(line.decode(), parse_constant=refuse), dict):
                     raise ValueError("it is not an object")
             except ValueError as error:
                 raise EvalcoreError(
