@@ -111,7 +111,7 @@ def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
         ["operating point", "model", "class", "value", "threshold"],
         tables.overall("operating_points"),
         lambda row: [
-            f"{row['point']} {row['target'] or ''}",
+            row["point"] if row["target"] is None else f"{row['point']} {row['target']}",
             row["model"],
             row["class"] or "(all)",
             _number(row["value"]),

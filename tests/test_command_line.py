@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -41,6 +42,13 @@ def test_a_failed_gate_still_publishes_and_exits_1(published):
     assert re.search(r"a +0\.7500", done.stdout) and "2 of 4 checks passed" in done.stdout and "\x1b" not in done.stdout
     [run] = folder.glob("out/evaluation/runs/*")
     assert f"Results: {run}" in done.stdout and (run / "report.html").exists()
+
+
+def test_output_is_utf_8_whatever_the_code_page(published, cli):
+    query = "select distinct slice from metrics where slice = '猫'"
+    code_page = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = cli("query", published[0] / "out", query, "--format", "csv", env=code_page, encoding="utf-8")
+    assert done.stdout == "slice\n猫\n"
 
 
 def test_query_formats(published, cli):

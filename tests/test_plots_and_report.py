@@ -89,3 +89,8 @@ def test_the_report_stays_small_with_ten_thousand_slices(tmp_path):
     result = evalcore.evaluate(frame, label="y", models={"m": "s"}, by="g", gates=gate, output=tmp_path)
     page = (result.path / "report.html").read_text()
     assert len(page) < 1_000_000 and page.count("9,960 more rows") == 2
+
+
+def test_the_summary_shows_a_target_of_zero():
+    frame = pl.DataFrame({"y": [0, 1], "s": [0.1, 0.9]})
+    assert "fpr 0.0 " in repr(evalcore.evaluate(frame, label="y", models={"m": "s"}, operating_points={"fpr": 0}))

@@ -22,6 +22,7 @@ LOG = pl.DataFrame(
     }
 )
 CASES = [
+    ({"models": {"my-v2": {"scores": 3}}}, r"models\.my-v2\.scores: Input should be a valid string"),
     ({"models": {"m": "scor"}}, r"no column 'scor' in .*log.parquet. Did you mean 'score'\? Its columns are 'y'"),
     ({"label": "word"}, r"positive class is ambiguous.*'word' holds 'no', 'yes'. Set `positive`"),
     ({"label": "word", "positive": "Yes"}, r"'Yes' is not in the column 'word', which holds 'no', 'yes'"),

@@ -1,9 +1,10 @@
 """The `evalcore` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
+import io
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -100,6 +101,7 @@ def prune(output: Path, keep: int | None, days: float | None, dry_run: bool) -> 
 
 
 def main() -> None:
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # on Windows, a pipe gets a code page
     try:
         commands.main(prog_name="evalcore", standalone_mode=False)
     except GateFailed as failure:

@@ -1,5 +1,6 @@
 """From keys or a TOML file to a spec, or to a message that says what is wrong."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +15,8 @@ from evalcore.spec.common import Spec
 from evalcore.spec.detection import DetectionSpec
 
 AnySpec = TypeVar("AnySpec", bound=Spec)
+UNION_BRANCH = re.compile(r"\[|^constrained-|^int$")
+"""Such as "list[str]", which pydantic puts in an error's path among the keys."""
 
 
 def parse_spec(kind: type[AnySpec], keys: Mapping[str, Any], file: Path | None = None) -> AnySpec:
@@ -38,8 +41,7 @@ def load_spec(file: Path) -> Spec:
 
 
 def _describe(problem: ErrorDetails) -> str:
-    # Pydantic puts the branch of a union, such as "list[str]", in the path too.
-    key = ".".join(str(part) for part in problem["loc"] if not any(sign in str(part) for sign in "[-"))
+    key = ".".join(str(part) for part in problem["loc"] if not UNION_BRANCH.search(str(part)))
     message = "this key is required." if problem["type"] == "missing" else problem["msg"]
     message = message.removeprefix("Value error, ")
     return f"{key}: {message}" if key else message
