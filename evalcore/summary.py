@@ -19,11 +19,17 @@ MOST_ROWS_SHOWN = 12
 
 
 class Summary(NamedTuple):
-    title: str
+    name: str
+    extent: str
+    """How many rows and classes."""
     header: list[str]
     rows: list[list[str]]
     about_metrics: list[str]
     about_run: list[str]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}: {self.extent}"
 
     @property
     def notes(self) -> list[str]:
@@ -42,8 +48,14 @@ def summarise(tables: Tables) -> Summary:
     ]
     classes = f"positive class {run['positive']!r}" if run["positive"] else f"{len(run['classes']):,} classes"
     unit = "detections" if run["task"] == "detection" else "rows"
-    title = f"{run['evaluation']}: {run['rows_used']:,} {unit}, {classes}"
-    return Summary(title, ["model", *names], rows, _about_metrics(run["task"], metrics), _about_run(tables))
+    extent = f"{run['rows_used']:,} {unit}, {classes}"
+    notes = _about_metrics(run["task"], metrics), _about_run(tables)
+    return Summary(run["evaluation"], extent, ["model", *names], rows, *notes)
+
+
+def metric_columns(names: list[str]) -> list[pl.Expr]:
+    """Aggregations that turn a group's rows into a column for each metric."""
+    return [pl.col("value").filter(pl.col("metric") == name).first().alias(name) for name in names]
 
 
 def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
@@ -76,8 +88,11 @@ def _about_run(tables: Tables) -> list[str]:
 
 
 def _describe_view(row: dict[str, Any]) -> str:
-    parts = [describe_slice(row["slice_by"], row["slice"])] if row["slice_by"] != "all" or not row["period"] else []
-    return ", ".join([*parts, *([str(row["period"]).removesuffix(" 00:00:00")] if row["period"] else [])])
+    slice_ = describe_slice(row["slice_by"], row["slice"])
+    if not row["period"]:
+        return slice_
+    period = str(row["period"]).removesuffix(" 00:00:00")
+    return period if row["slice_by"] == "all" else f"{slice_}, {period}"
 
 
 def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
@@ -85,8 +100,7 @@ def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
     task, is_shown = tables.run["task"], pl.col("metric").is_in(names)
     views = tables.scan("metrics").filter(is_shown, (pl.col("slice_by") == "all") != pl.col("period").is_null())
     metrics = headline_rows(views.filter(pl.col("periods").fill_null(1) == 1).collect(), task)
-    values = (pl.col("value").filter(pl.col("metric") == name).first().alias(name) for name in names)
-    wide = metrics.group_by("slice_by", "slice", "period", "model", maintain_order=True).agg(values)
+    wide = metrics.group_by("slice_by", "slice", "period", "model", maintain_order=True).agg(metric_columns(names))
     for title, rows in (
         ("slice", wide.filter(pl.col("period").is_null())),
         ("period", wide.drop_nulls("period").sort("period", descending=True, maintain_order=True)),
@@ -135,11 +149,11 @@ def _aligned(rows: list[list[str]]) -> str:
 
     table = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
-    pads = ([" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in table)
-    return "\n".join(
-        "  ".join([row[0] + pad[0], *map(str.__add__, pad[1:], row[1:])]).rstrip()
-        for row, pad in zip(table, pads, strict=True)
-    )
+    lines = []
+    for name, *numbers in table:
+        cells = [" " * (width - cell_len(cell)) + cell for cell, width in zip(numbers, widths[1:], strict=True)]
+        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *cells]).rstrip())
+    return "\n".join(lines)
 
 
 def printable(text: str) -> str:
@@ -147,11 +161,15 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
+def _notes(summary: Summary, path: Path | None) -> list[str]:
+    return [*summary.notes, f"Results: {path}"] if path else summary.notes
+
+
 def summary_text(tables: Tables, path: Path | None) -> str:
     summary = summarise(tables)
     # A published run has its report for the details.
     details = [] if path else filter(None, _details(tables, summary.header[1:]))
-    notes = "\n".join([*summary.notes, *([f"Results: {path}"] if path else [])])
+    notes = "\n".join(_notes(summary, path))
     blocks = map(_aligned, [[summary.header, *summary.rows], *details])
     return printable("\n\n".join([summary.title, *blocks, notes]).rstrip())
 
@@ -160,11 +178,8 @@ def summary_markdown(tables: Tables, path: Path | None) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text.replace("\n", " "))
 
-    title, header, rows, about_metrics, about_run = summarise(tables)
-    table = [list(map(escaped, row)) for row in (header, *rows)]
-    table.insert(1, ["---"] * len(header))
+    summary = summarise(tables)
+    table = [list(map(escaped, row)) for row in (summary.header, *summary.rows)]
+    table.insert(1, ["---"] * len(summary.header))
     lines = [f"| {' | '.join(row)} |" for row in table]
-    published = [f"Results: {path}"] if path else []
-    return "\n\n".join(
-        [f"## {escaped(title)}", "\n".join(lines), *map(escaped, [*about_metrics, *about_run, *published])]
-    )
+    return "\n\n".join([f"## {escaped(summary.title)}", "\n".join(lines), *map(escaped, _notes(summary, path))])

@@ -1,6 +1,5 @@
 """The `evaluate-detection` command."""
 
-import csv
 from typing import Any
 
 import click
@@ -17,7 +16,7 @@ def _pairs(_context: click.Context, _option: click.Parameter, texts: tuple[str, 
 
 
 def _box(_context: click.Context, _option: click.Parameter, text: str | None) -> str | list[str] | None:
-    columns = next(csv.reader([text or ""], skipinitialspace=True), [])
+    columns = options.comma_separated(text or "")
     return columns[0] if len(columns) == 1 else columns or None
 
 

@@ -74,10 +74,10 @@ def spec_keys(given: dict[str, Any]) -> dict[str, Any]:
     if models:
         keys["models"] = dict(models)
     if "by" in keys:
-        keys["by"] = list(map(_items, keys["by"]))
+        keys["by"] = list(map(comma_separated, keys["by"]))
     if "derive" in keys:
         keys["derive"] = dict(_assignment(text, "--derive") for text in keys["derive"])
-    keys |= {key: _items(keys[key]) for key in ("classes", "windows") if key in keys}
+    keys |= {key: comma_separated(keys[key]) for key in ("classes", "windows") if key in keys}
     try:
         extra = tomllib.loads("\n".join(keys.pop("set", ())))
     except tomllib.TOMLDecodeError as error:
@@ -87,8 +87,8 @@ def spec_keys(given: dict[str, Any]) -> dict[str, Any]:
     return keys
 
 
-def _items(text: str) -> list[str]:
-    """Split at commas. As in CSV, a name that holds one goes in double quotes."""
+def comma_separated(text: str) -> list[str]:
+    """As in CSV, a name that holds a comma goes in double quotes."""
     return next(csv.reader([text], skipinitialspace=True), [])
 
 
@@ -101,7 +101,8 @@ def _assignment(text: str, option: str) -> tuple[str, str]:
 
 def _multiclass_model(text: str) -> tuple[str, dict[str, Any]]:
     name, listed = _assignment(text, "--scores") if "=" in text else ("", text)
-    columns = _items(listed)
+    columns = comma_separated(listed)
     stem = os.path.commonprefix(columns).replace("{class}", "")  # noqa: RUF071 (these are not paths)
-    stem = stem.rpartition("_")[0] or stem if len(columns) > 1 else stem
+    if len(columns) > 1:
+        stem = stem.rpartition("_")[0] or stem
     return name or stem.strip("_-. ") or "model", {"scores": columns[0] if len(columns) == 1 else columns}

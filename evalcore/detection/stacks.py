@@ -1,7 +1,6 @@
 """What passes from one step to the next: in memory when it is small, and otherwise through a folder."""
 
 import pickle
-import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,6 @@ import numpy as np
 from evalcore.detection.arrays import Array, Columns, concatenate, order_by_group, take
 
 Value = TypeVar("Value")
-FOLDER_PREFIX = "evalcore-boxes-"
 
 
 @contextmanager
@@ -24,9 +22,7 @@ def scratch_folder(cache: Path | None) -> Iterator[Path]:
     """A cluster shares only the output folder, so the scratch folder goes there when there is one."""
     if cache:
         cache.mkdir(parents=True, exist_ok=True)
-        for left_by_a_killed_run in cache.glob(f"{FOLDER_PREFIX}*"):
-            shutil.rmtree(left_by_a_killed_run, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=FOLDER_PREFIX, dir=cache, ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(prefix="evalcore-boxes-", dir=cache, ignore_cleanup_errors=True) as folder:
         yield Path(folder).absolute()
 
 

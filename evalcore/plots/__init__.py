@@ -34,21 +34,19 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     task = tables.run["task"]
     metrics, confusion = tables.overall("metrics"), tables.overall("confusion")
     points = {name: tables.overall(name) for name in ("curves", "calibration")}
+    models = metrics["model"].unique(maintain_order=True).to_list()
     charts = curves.CHARTS[task]
     for chart in charts:
         yield chart.name, curves.draw_models(chart, points[chart.table], metrics, task)
     yield "over_time", draw_over_time(tables)
-    yield (
-        "worst_slices",
-        draw_worst_slices(worst_slices(tables), metrics["model"].unique(maintain_order=True).to_list()),
-    )
+    yield "worst_slices", draw_worst_slices(worst_slices(tables), models)
     if task == "detection":
         best = tables.overall("operating_points")
         yield "f1_confidence", draw_f1_of_models(points["curves"], best)
         for (model,), of_model in best.group_by("model", maintain_order=True):
-            figure = draw_f1_of_classes(points["curves"].filter(model=model), of_model)
-            yield f"{file_name(str(model))}/f1_confidence", figure
-    for model in metrics["model"].unique(maintain_order=True):
+            of_classes = draw_f1_of_classes(points["curves"].filter(model=model), of_model)
+            yield f"{file_name(str(model))}/f1_confidence", of_classes
+    for model in models:
         folder, is_model = file_name(model), pl.col("model") == model
         for suffix, normalized in (("", False), ("_normalized", True)):
             figure = draw_matrix(confusion.filter(is_model), tables.run["classes"], task, normalized=normalized)

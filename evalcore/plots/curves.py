@@ -115,15 +115,7 @@ def draw_classes(chart: Chart, points: pl.DataFrame, metrics: pl.DataFrame) -> F
     title = f"{chart.title} by class: {shortened(metrics['model'][0], 40)}"
     by_class = metrics.drop_nulls("class")
     curves = points.drop_nulls("class").partition_by("class", as_dict=True)
-    lines = []
-    if by_class.height > MOST_NAMED_CLASSES:
-        by_class = by_class.sort("value", descending=chart is CALIBRATION, maintain_order=True)
-        others = by_class["class"][WORST_CLASSES_NAMED:]
-        faint = {"color": FAINT, "linewidth": 0.5, "marker": "", "zorder": 1}
-        gap = points.clear(1)  # one line with gaps draws far faster than a thousand lines
-        joined = pl.concat(part for name in others for part in (curves.get((name,), gap), gap))
-        lines.append(Line(joined, f"{len(others):,} better classes", None, faint))
-        by_class = by_class.head(WORST_CLASSES_NAMED)
+    by_class, others = named_classes(by_class, curves, points.clear(1), higher_is_worse=chart is CALIBRATION)
     named = [
         Line(curves.get((name,), points.clear()), name, value, line_style(number) | {"linewidth": 1.2})
         for number, (name, value) in enumerate(by_class.select("class", "value").iter_rows())
@@ -133,7 +125,21 @@ def draw_classes(chart: Chart, points: pl.DataFrame, metrics: pl.DataFrame) -> F
         for average, dash in zip(chart.averages, ("-", ":"), strict=False)
         for value in metrics.filter(average=average)["value"]
     ]
-    return _draw(chart, title, [*averages, *named, *lines])
+    return _draw(chart, title, [*averages, *named, *others])
+
+
+def named_classes(
+    by_class: pl.DataFrame, curves: dict[Any, pl.DataFrame], gap: pl.DataFrame, *, higher_is_worse: bool = False
+) -> tuple[pl.DataFrame, list[Line]]:
+    """The classes that the legend has room for and, if they are only the worst, one faint line for the rest."""
+    if by_class.height <= MOST_NAMED_CLASSES:
+        return by_class, []
+    by_class = by_class.sort("value", descending=higher_is_worse, maintain_order=True)
+    others = by_class["class"][WORST_CLASSES_NAMED:]
+    # One line with gaps draws far faster than a thousand lines.
+    joined = pl.concat(part for name in others for part in (curves.get((name,), gap), gap))
+    faint = {"color": FAINT, "linewidth": 0.5, "marker": "", "zorder": 1}
+    return by_class.head(WORST_CLASSES_NAMED), [Line(joined, f"{len(others):,} better classes", None, faint)]
 
 
 def _draw(chart: Chart, title: str, lines: list[Line]) -> Figure | None:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from evalcore.decisions.weak_spots import confused_pairs
 from evalcore.layout import file_name
 from evalcore.slices import describe_slice
-from evalcore.summary import HEADLINES, summarise
+from evalcore.summary import HEADLINES, metric_columns, summarise
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
 MOST_ROWS = 40
@@ -50,7 +51,7 @@ def _environment() -> Environment:
     return environment
 
 
-def _formatter(style: str) -> Any:
+def _formatter(style: str) -> Callable[[float | None], str]:
     return lambda value: "–" if value is None else format(value, style)
 
 
@@ -86,8 +87,7 @@ def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
 
 def _wide(metrics: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFrame:
     """A row for each model and key, with a column for each metric. If they are too many, the largest come first."""
-    values = (pl.col("value").filter(pl.col("metric") == name).first().alias(name) for name in names)
-    wide = metrics.group_by(*keys, "model", maintain_order=True).agg(pl.col("support").max(), *values)
+    wide = metrics.group_by(*keys, "model", maintain_order=True).agg(pl.col("support").max(), *metric_columns(names))
     if wide.height > MOST_ROWS:
         return wide.sort("support", *keys, descending=[True, *[False] * len(keys)], maintain_order=True)
     return wide.sort(pl.int_range(pl.len()).min().over(keys), maintain_order=True)

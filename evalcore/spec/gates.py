@@ -1,7 +1,7 @@
 """The keys of a gate: a condition that a run must meet."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from unicodedata import normalize
 
 from pydantic import ConfigDict, Field, model_validator
@@ -51,7 +51,7 @@ class Gate(Section):
         return ",".join(self.by or ["all"])
 
     def __str__(self) -> str:
-        parts = [self.average, self.metric, self.class_ and f"of {self.class_}"]
+        parts: list[Any] = [self.average, self.metric, self.class_ and f"of {self.class_}"]
         parts.append(self.against and f"minus {self.against.replace('_', ' ')}")
         limits = [f"{sign} {limit:g}" for sign, limit in ((">=", self.min), ("<=", self.max)) if limit is not None]
         parts += [" and ".join(limits), self.by and f"in each {self.slice_by}"]

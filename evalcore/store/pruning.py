@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from evalcore.errors import EvalcoreError
 from evalcore.layout import LOCK_FILE, Layout
+from evalcore.store.reading import no_results
 from evalcore.store.writing import RUN_TIME
 
 
@@ -19,10 +19,11 @@ class Pruned(NamedTuple):
 
 def prune(output: Path, *, keep: int | None = None, days: float | None = None, dry_run: bool = False) -> Pruned:
     """A run stays if it is among the latest `keep` or younger than `days`. With neither, all runs stay."""
-    layouts = [Layout(folder.parent) for folder in sorted({*output.glob("*/runs"), *output.glob(f"*/{LOCK_FILE}")})]
-    layouts = [layout for layout in dict.fromkeys(layouts) if layout.lock.exists() or layout.run_folders()]
+    markers = [*output.glob("*/runs"), *output.glob(f"*/{LOCK_FILE}")]
+    candidates = map(Layout, sorted({marker.parent for marker in markers}))
+    layouts = [layout for layout in candidates if layout.lock.exists() or layout.run_folders()]
     if not layouts:
-        raise EvalcoreError(f"There are no results in {output}. Give the folder that was a run's `output`.")
+        raise no_results(output)
     pruned = Pruned([], [])
     for layout in layouts:
         with FileLock(layout.lock):

@@ -15,11 +15,15 @@ def views_script() -> str:
     return "\n".join(map(read_sql_folder, ["store", "formulas", "analysis"]))
 
 
+def no_results(output: object) -> EvalcoreError:
+    return EvalcoreError(f"There are no results in {output}. Give the folder that was a run's `output`.")
+
+
 def connect(output: str | os.PathLike[str]) -> duckdb.DuckDBPyConnection:
     """A DuckDB connection with a view for each result table. It sees the runs published until now."""
     folder = Path(output).expanduser().absolute()
     if not any(folder.glob("*/runs/*/runs.parquet")):
-        raise EvalcoreError(f"There are no results in {output}. Give the folder that was a run's `output`.")
+        raise no_results(output)
     connection = open_duckdb()
     try:
         connection.execute("set variable evalcore_folder = $folder", {"folder": folder.as_posix()})
