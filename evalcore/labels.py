@@ -10,6 +10,8 @@ from evalcore.spelling import plain_whole_numbers, plain_words, value_text
 
 def label_text(values: pl.Series) -> pl.Series:
     """1, 1.0 and "1" are one label, and so are true and TRUE. 007, 1.1 and 1.10 stay as they are."""
+    if values.dtype.is_integer() or values.dtype == pl.Boolean:
+        return values.cast(pl.String)
     return plain_words(plain_whole_numbers(value_text(values)))
 
 

@@ -11,8 +11,9 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import IO, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -26,9 +27,9 @@ ARRAY_BYTES_IN_MEMORY = 32 << 20
 Fetch = Callable[[], pl.DataFrame]
 
 
-class FetchArray(Protocol):
-    def __call__(self, start: int = 0, stop: int | None = None) -> NDArray[Any]:
-        """The array, or a range along its first axis. It is read-only, and may be read from disk as it is used."""
+class KeptArray(Protocol):
+    def __getitem__(self, rows: slice, /) -> NDArray[Any]:
+        """A range along the first axis, for reading only."""
 
 
 class Scratch:
@@ -37,7 +38,7 @@ class Scratch:
         self._array_bytes = 0
 
     @cached_property
-    def _file(self) -> IO[bytes]:
+    def _file(self) -> io.BufferedRandom:
         file = tempfile.TemporaryFile(prefix="evalcore-")  # noqa: SIM115 (it lives as long as this object)
         weakref.finalize(self, file.close)
         return file
@@ -47,13 +48,12 @@ class Scratch:
         frame.write_ipc_stream(encoded, compression="lz4")
         return partial(self._get, self._append(encoded.getbuffer()), encoded.tell())
 
-    def put_array(self, array: NDArray[Any]) -> FetchArray:
+    def put_array(self, array: NDArray[Any]) -> KeptArray:
         array = np.ascontiguousarray(array)
         self._array_bytes += array.nbytes
         if self._array_bytes <= ARRAY_BYTES_IN_MEMORY:
-            kept = array.copy()
-            return lambda start=0, stop=None: kept[start:stop]
-        return partial(self._map, self._append(array.data), array.dtype, array.shape)
+            return array.copy()
+        return _StoredArray(self, self._append(array.data), array.dtype, array.shape)
 
     def _append(self, content: memoryview) -> int:
         with self._lock:
@@ -62,20 +62,38 @@ class Scratch:
             self._file.flush()
         return start
 
-    def _map(
-        self, place: int, dtype: np.dtype[Any], shape: tuple[int, ...], start: int = 0, stop: int | None = None
-    ) -> NDArray[Any]:
-        # Mapped anew each time, so that pages once read do not stay with the process.
-        skipped = place % mmap.ALLOCATIONGRANULARITY
-        size = skipped + math.prod(shape) * dtype.itemsize
-        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=place - skipped)
-        return np.frombuffer(mapped, dtype, offset=skipped).reshape(shape)[start:stop]
+    def read_into(self, start: int, buffer: memoryview) -> None:
+        with self._lock:
+            self._file.seek(start)
+            self._file.readinto(buffer)
+
+    def map(self, start: int, size: int) -> memoryview:
+        skipped = start % mmap.ALLOCATIONGRANULARITY
+        mapped = mmap.mmap(self._file.fileno(), skipped + size, access=mmap.ACCESS_READ, offset=start - skipped)
+        return memoryview(mapped)[skipped:]
 
     def _get(self, start: int, size: int) -> pl.DataFrame:
         with self._lock:
             self._file.seek(start)
             encoded = self._file.read(size)
         return pl.read_ipc_stream(encoded)
+
+
+@dataclass(frozen=True)
+class _StoredArray:
+    scratch: Scratch
+    place: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def __getitem__(self, rows: slice) -> NDArray[Any]:
+        if len(self.shape) == 1 and rows.stop:  # for a short stretch, a copy is quicker than a map
+            values = np.empty(rows.stop - rows.start, self.dtype)
+            self.scratch.read_into(self.place + rows.start * self.dtype.itemsize, values.data)
+            return values
+        # Mapped anew each time, so that pages once read do not stay with the process.
+        mapped = self.scratch.map(self.place, math.prod(self.shape) * self.dtype.itemsize)
+        return np.frombuffer(mapped, self.dtype).reshape(self.shape)[rows]
 
 
 class Shelf:
@@ -93,6 +111,15 @@ class Shelf:
         self.parts.append(finish(frame.lazy() if is_small else pl.defer(self._scratch.put(frame), schema=frame.schema)))
 
 
+def by_family(frame: pl.DataFrame, family: Callable[[pl.DataFrame], pl.Series]) -> Iterator[pl.DataFrame]:
+    """Parts of a handy size. Rows to which `family` gives the same value stay together."""
+    count = -(-frame.height // ROWS_PER_PART)
+    if count <= 1:
+        return iter([frame])
+    part = family(frame).hash() % count
+    return (frame.filter(part == number) for number in part.unique())
+
+
 class Pile:
     """A group-by of any size, fed by any number of threads.
 
@@ -101,7 +128,7 @@ class Pile:
     """
 
     # One for all piles: a merge keeps every core busy, and two at once would only double the memory.
-    _lock = threading.RLock()
+    _lock = threading.Lock()
 
     def __init__(
         self, merge: Callable[[pl.LazyFrame], pl.LazyFrame], family: Callable[[pl.DataFrame], pl.Series]
@@ -122,6 +149,10 @@ class Pile:
             if self._unmerged_rows > ROWS_IN_MEMORY:
                 self._compact()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._frames and not self._spilled
+
     def parts(self) -> Iterator[pl.DataFrame]:
         return (self._merged([part]) if self._spilled else part for part in self.loose_parts())
 
@@ -132,9 +163,7 @@ class Pile:
                 self._compact()
         if not self._spilled:
             for frame in self._frames:
-                count = -(-frame.height // ROWS_PER_PART)
-                part = self._family(frame).hash() % count if count > 1 else None
-                yield from [frame] if part is None else (frame.filter(part == number) for number in part.unique())
+                yield from by_family(frame, self._family)
             return
         self._spill()
         waiting: list[Fetch] = []
@@ -146,10 +175,6 @@ class Pile:
             waiting += fetches
             rows += self._spilled_rows[partition]
         yield pl.concat((fetch() for fetch in waiting), how="diagonal_relaxed")
-
-    @property
-    def _is_one_merged_frame(self) -> bool:
-        return len(self._frames) == 1 and not self._unmerged_rows
 
     def _merged(self, frames: list[pl.DataFrame]) -> pl.DataFrame:
         return self._merge(pl.concat(frames, how="diagonal_relaxed").lazy()).collect()

@@ -1,5 +1,6 @@
 """Merging score tallies by bin."""
 
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,76 +8,95 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.spill import Pile
+from evalcore import spill
+from evalcore.classification.bins import Columns
+from evalcore.classification.ordering import changes
 
 KEYS = ("column", "cell", "bin")
 CELL_BITS = 19
+COMBINE: dict[str, np.ufunc] = {"score_min": np.minimum, "score_max": np.maximum}
+"""The score range widens, and all else adds up."""
 
 
 def merge_bins(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
-    """One row for each bin within `keys`: the score range widens, and all else adds up."""
+    """One row for each bin within `keys`."""
     grouped = [*keys, *(name for name in ("bin", "sub_bin") if name in rows.collect_schema())]
     return rows.group_by(grouped).agg(
         pl.col("score_min").min(), pl.col("score_max").max(), pl.exclude(*grouped, "score_min", "score_max").sum()
     )
 
 
-class BinPile(Pile):
-    """A pile of tally rows with a short cut: a row whose bin is already there is added in place.
+class BinPile:
+    """Tally rows by `column`, `cell` and bin, fed by any number of threads.
 
-    After the first few chunks nearly every bin is, and a search in sorted keys costs a third of a group-by.
+    It is a `Pile` with a short cut. Rows are kept sorted by one packed key, and a row whose bin is there is added
+    in place. After the first few chunks nearly every bin is, and the search costs a fifth of a group-by.
     """
 
     def __init__(self, family: Callable[[pl.DataFrame], pl.Series]) -> None:
-        super().__init__(lambda rows: merge_bins(rows, "column", "cell"), family)
-        self._known: dict[str, NDArray[Any]] = {}
-        self._keys = np.empty(0, np.uint64)
+        self._family = family
+        self._overflow = spill.Pile(lambda rows: merge_bins(rows, "column", "cell"), family)
+        self._lock = threading.Lock()
+        self._known: Columns = {}
+        self._new: list[Columns] = []
 
     def add(self, frame: pl.DataFrame) -> None:
+        if "sub_bin" in frame or (frame["cell"] >= 1 << CELL_BITS).any():  # too long a key
+            self._overflow.add(frame)
+            return
+        rows = {column.name: column.to_numpy() for column in frame}
+        column, cell, bin_ = (rows.pop(name) for name in KEYS)
+        rows["key"] = (column.astype(np.uint64) << CELL_BITS | cell) << 32 | bin_
         with self._lock:
-            if self._known and _has_short_keys(frame) and self._is_as_wide_as(frame):
-                frame = self._add_in_place(frame)
-            super().add(frame)
-            if not self._known and self._is_one_merged_frame and _has_short_keys(self._frames[0]):
-                keys = _packed(merged := self._frames.pop())
-                order = keys.argsort()
-                self._keys = keys[order]
-                self._known = {column.name: column.to_numpy().take(np.append(order, 0)) for column in merged}
+            fits = self._known and np.can_cast(rows["score_min"].dtype, self._known["score_min"].dtype)
+            self._new.append(self._add_in_place(rows) if fits else rows)
+            if sum(len(new["key"]) for new in self._new) > len(self._known.get("key", ())) // 2:
+                self._absorb_new()
+            if len(self._known.get("key", ())) > 2 * spill.ROWS_IN_MEMORY:
+                self._overflow.add(self._as_frame())
+                self._known = {}
 
-    def loose_parts(self) -> Iterator[pl.DataFrame]:
-        self._release()
-        return super().loose_parts()
-
-    def _compact(self) -> None:
-        self._release()
-        super()._compact()
-
-    def _release(self) -> None:
+    def parts(self) -> Iterator[pl.DataFrame]:
+        """Each holds whole families, and may repeat a bin."""
+        self._absorb_new()
+        if self._overflow.is_empty:
+            return spill.by_family(self._as_frame(), self._family) if self._known else iter(())
         if self._known:
-            self._frames.append(pl.DataFrame(self._known).head(-1))
+            self._overflow.add(self._as_frame())
             self._known = {}
+        return self._overflow.loose_parts()
 
-    def _is_as_wide_as(self, frame: pl.DataFrame) -> bool:
-        return self._known["score_min"].dtype == np.float64 or frame["score_min"].dtype == pl.Float32
-
-    def _add_in_place(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _add_in_place(self, rows: Columns) -> Columns:
         """Return the rows whose bins are new."""
-        keys = _packed(frame)
-        places = np.searchsorted(self._keys, keys)
-        is_known = self._keys.take(places, mode="clip") == keys
-        places[~is_known] = len(self._keys)  # a spare row, which is cheaper than filtering every column
-        for name in self._known.keys() - KEYS:
-            combine: Any = {"score_min": np.minimum, "score_max": np.maximum}.get(name, np.add)
+        places = np.searchsorted(self._known["key"], rows["key"])
+        new = np.flatnonzero(self._known["key"].take(places, mode="clip") != rows["key"])
+        # They land on a spare last row, which is cheaper than filtering every column.
+        places[new] = len(self._known["key"])
+        for name in rows.keys() - {"key"}:
             total = self._known[name]
-            combine.at(total, places, frame[name].to_numpy().astype(total.dtype, copy=False))
-        return frame.filter(~is_known)
+            COMBINE.get(name, np.add).at(total, places, rows[name].astype(total.dtype, copy=False))
+        return {name: values.take(new) for name, values in rows.items()}
 
+    def _absorb_new(self) -> None:
+        if not self._new:
+            return
+        parts, self._new = [self._without_spare_row(), *self._new] if self._known else self._new, []
+        keys = np.concatenate([part.pop("key") for part in parts])
+        order = keys.argsort(kind="stable")  # quick, since the parts are made of sorted runs
+        keys = keys.take(order)
+        starts = changes(keys)
+        self._known = {"key": keys.take(starts)}
+        for name in list(parts[0]):
+            values = np.concatenate([part.pop(name) for part in parts]).take(order)
+            self._known[name] = np.zeros(len(starts) + 1, values.dtype)
+            COMBINE.get(name, np.add).reduceat(values, starts, out=self._known[name][:-1])
 
-def _has_short_keys(rows: pl.DataFrame) -> bool:
-    return "sub_bin" not in rows and bool((rows["cell"] < 1 << CELL_BITS).all())
+    def _without_spare_row(self) -> Columns:
+        return {name: values if name == "key" else values[:-1] for name, values in self._known.items()}
 
-
-def _packed(rows: pl.DataFrame) -> NDArray[np.uint64]:
-    column, cell, bin_ = (rows[name].to_numpy().astype(np.uint64) for name in KEYS)
-    packed: NDArray[Any] = (column << CELL_BITS | cell) << 32 | bin_
-    return packed
+    def _as_frame(self) -> pl.DataFrame:
+        rows = self._without_spare_row()
+        keys: NDArray[Any] = rows.pop("key")
+        column = (keys >> 32 + CELL_BITS).astype(np.uint16)
+        cell = (keys >> 32).astype(np.uint32) & (1 << CELL_BITS) - 1
+        return pl.DataFrame({"column": column, "cell": cell, **rows, "bin": keys.astype(np.uint32)})

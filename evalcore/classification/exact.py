@@ -25,7 +25,7 @@ from evalcore.classification.summaries import SCORES_PER_RANGE, Scored, Summaris
 from evalcore.classification.tally import Tally
 from evalcore.errors import InputChanged
 from evalcore.runner import ThreadRunner
-from evalcore.spill import FetchArray, Scratch
+from evalcore.spill import ROWS_PER_PART, KeptArray, Scratch
 
 FEW_RUNS = 8
 
@@ -48,7 +48,7 @@ def make_exact(settled: Sequence[tuple[Scorer, Scored]], merged: Merged, gathere
             if model in sorts:
                 sorts[model].add(raw._replace(cells=numbers.to_numpy()[raw.cells]))
 
-    gatherer.read_raw_scores(add)
+    gatherer.read_for_sorting(add)
     if merged.cells.height != known:
         raise InputChanged("The source")
     for number, sort in sorts.items():
@@ -59,9 +59,9 @@ def make_exact(settled: Sequence[tuple[Scorer, Scored]], merged: Merged, gathere
 
 
 class _Run(NamedTuple):
-    """Rows on disk in the order of their scores. A value that all share is kept once."""
+    """Rows on disk in the order of their scores."""
 
-    arrays: dict[str, FetchArray | NDArray[Any]]
+    arrays: dict[str, KeptArray]
     edges: NDArray[np.intp]
     """Where each range starts, and where the last one ends."""
 
@@ -105,7 +105,7 @@ class _ExternalSort:
         scores = rows["score"]
         edges = np.searchsorted(scores, rounded_up(self._boundaries, scores.dtype))
         arrays = {
-            name: values[:1].copy() if (values == values[0]).all() else self._scratch.put_array(values)
+            name: _constant(values[0], len(values)) if (values == values[0]).all() else self._scratch.put_array(values)
             for name, values in rows.items()
         }
         self._runs.append(_Run(arrays, np.concatenate([[0], edges, [len(scores)]])))
@@ -116,10 +116,14 @@ class _ExternalSort:
         def pieces(name: str) -> Iterator[NDArray[Any]]:
             for arrays, edges in runs:
                 first, last = edges[number : number + 2]
-                kept = arrays.get(name, np.ones(1))  # only weights can be missing
-                yield kept.repeat(last - first) if isinstance(kept, np.ndarray) else kept(first, last)
+                yield arrays[name][first:last] if name in arrays else np.ones(last - first)  # as weights
 
         return {name: np.concatenate(list(pieces(name))) for name in {name for run in runs for name in run.arrays}}
+
+
+def _constant(value: np.generic, length: int) -> NDArray[Any]:
+    """An array that takes no room."""
+    return np.broadcast_to(value, length)
 
 
 class _Totals:
@@ -130,6 +134,7 @@ class _Totals:
         self._series = self._binned["series"].to_numpy()
         self._above = {"tp": np.zeros(binned.height), "fp": np.zeros(binned.height)}
         self._all = {side: self._binned[f"{side}_weight"].to_numpy() for side in ("positive", "negative")}
+        self._steps: list[pl.DataFrame] = []
         self._sums: list[pl.DataFrame] = []
         self._tenths: list[pl.DataFrame] = []
 
@@ -142,15 +147,21 @@ class _Totals:
             moved[running] = steps[running].to_numpy() + np.repeat(self._above[running][places], lengths)
             moved[f"all_{side}"] = np.repeat(self._all[side][places], lengths)
             self._above[running][places] = moved[running][lengths.cumsum() - 1]
-        if not self.group.has_one_vs_one:
-            steps = steps.with_columns(balanced_weight=0.0)
-        self._summariser.rank(steps.with_columns(**moved))
-        self._sums.append(self._summariser.engine.query("classification/range_sums"))
+        self._steps.append(in_full(steps.lazy()).with_columns(**moved).collect())
         self._tenths += [] if tenths is None else [in_full(tenths.lazy()).collect()]
+        if sum(map(len, self._steps)) > ROWS_PER_PART:
+            self._sum_steps()
+
+    def _sum_steps(self) -> None:
+        steps, self._steps = pl.concat(self._steps, how="diagonal"), []
+        self._summariser.rank(steps if self.group.has_one_vs_one else steps.with_columns(balanced_weight=0.0))
+        self._sums.append(self._summariser.engine.query("classification/range_sums"))
 
     def exact_series(self) -> pl.DataFrame:
         if not np.allclose(list(self._above.values()), list(self._all.values()), rtol=1e-10, atol=0):
             raise InputChanged("The source")
+        if self._steps:
+            self._sum_steps()
         engine = self._summariser.engine
         engine.register(range_sums=pl.concat(self._sums))
         exact = engine.query("classification/range_totals")

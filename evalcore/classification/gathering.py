@@ -1,7 +1,7 @@
 """Getting the whole input's tally: from the cache where it can be, and by reading where it must."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -43,11 +43,12 @@ class Gatherer:
     def gather(self, bins: Sequence[Bins] | None) -> Merged:
         """Without `bins`, the scores are kept raw."""
         merged = Merged(self.plan, bins)
+        job = TallyJob((), self.reading, self.plan, bins, keeps_pieces_apart=bool(self.kept))
         if self.runner.shares_memory and not self.kept:
-            self._read_directly(bins, merged.add)
+            self._read_directly(job, merged.add)
         else:
             cached, unread = self._take_cached(bins)
-            fresh: Iterable[Share] = map(Share, self._read_to_disk(unread, bins, self.kept))
+            fresh: Iterable[Share] = map(Share, self._read_to_disk(job, unread, self.kept))
             if self.merges_in_tasks and bins:
                 cached, fresh = self._reduced([*cached, *fresh], bins), []
             list(ThreadRunner(self.workers).map(lambda share: share.add_to(merged), cached))
@@ -56,11 +57,13 @@ class Gatherer:
             self._keep_total(merged)
         return merged
 
-    def read_raw_scores(self, consume: Callable[[Tally], None]) -> None:
+    def read_for_sorting(self, consume: Callable[[Tally], None]) -> None:
+        """Hand over the raw scores of the whole input, in long slabs."""
+        job = TallyJob((), self.reading, self.plan, None, joins_all=True)
         if self.runner.shares_memory:
-            self._read_directly(None, consume)
+            self._read_directly(job, consume)
             return
-        for path in self._read_to_disk(self.pieces, None, None):
+        for path in self._read_to_disk(job, self.pieces, None):
             for tally in cache.read_tallies(path):
                 consume(tally)
             path.unlink()
@@ -75,16 +78,16 @@ class Gatherer:
     def _by_fingerprint(self) -> dict[str, Piece]:
         return {piece.fingerprint: piece for piece in self.pieces if piece.file.stamp}
 
-    def _read_directly(self, bins: Sequence[Bins] | None, consume: Callable[[Tally], None]) -> None:
+    def _read_directly(self, job: TallyJob, consume: Callable[[Tally], None]) -> None:
         def read(chunk: list[Piece]) -> None:
-            for tally in TallyJob(chunk, self.reading, self.plan, bins).tallies():
+            for tally in replace(job, pieces=chunk).tallies():
                 consume(tally)
 
         list(self.runner.map(read, self.start_pass(self.pieces)))
 
-    def _read_to_disk(self, pieces: Sequence[Piece], bins: Sequence[Bins] | None, kept: Path | None) -> Iterator[Path]:
-        jobs = [TallyJob(chunk, self.reading, self.plan, bins, bool(kept)) for chunk in self.start_pass(pieces)]
-        for path in self.runner.map(cache.tally_chunk, [SaveJob(job, kept or self.scratch) for job in jobs]):
+    def _read_to_disk(self, job: TallyJob, pieces: Sequence[Piece], kept: Path | None) -> Iterator[Path]:
+        jobs = [SaveJob(replace(job, pieces=chunk), kept or self.scratch) for chunk in self.start_pass(pieces)]
+        for path in self.runner.map(cache.tally_chunk, jobs):
             self.entries_used += [path] if kept else []
             yield path
 

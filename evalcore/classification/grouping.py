@@ -1,24 +1,38 @@
-"""Bringing the rows with equal keys together, by sorting one integer that packs the keys and the row number."""
+"""Bringing the rows with equal keys together."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evalcore.classification.ordering import changes
+
 DENSE_RANGE = 1 << 16
-FEW_GROUPS = 4
+FEW_GROUPS = 16
 
 
-class Groups(NamedTuple):
-    order: NDArray[np.intp]
-    """The rows, group after group."""
+@dataclass(frozen=True)
+class Groups:
     edges: NDArray[np.intp]
-    """Where each group starts in `order`, and where the last one ends."""
+    """Where each group starts once the rows are arranged, and where the last one ends."""
+    first_rows: NDArray[np.intp]
+    members: list[pl.Series] | NDArray[np.intp]
+    """A mask for each of a few groups, which is ten times quicker than the alternative: the rows, group by group."""
+
+    def arrange(self, values: pl.Series, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        if isinstance(self.members, list):
+            return np.concatenate([values.filter(mask).to_numpy() for mask in self.members], out=out)
+        plain = values.to_numpy()
+        # Any mode but the default writes straight into `out`.
+        return (plain if out is None else plain.astype(out.dtype, copy=False)).take(self.members, out=out, mode="wrap")
 
 
 def group_rows(keys: Sequence[pl.Series]) -> Groups:
+    if len(keys) == 1 and keys[0].dtype == pl.Boolean and not keys[0].has_nulls():
+        return _masked([~keys[0], keys[0]])
     codes, span = _codes(keys[0])
     for key in keys[1:]:
         digits, base = _codes(key)
@@ -28,8 +42,8 @@ def group_rows(keys: Sequence[pl.Series]) -> Groups:
         if span >> 32:
             codes, span = _codes(pl.Series(codes))
     if span <= FEW_GROUPS:
-        members = [rows for code in range(span) if len(rows := np.flatnonzero(codes == code))]
-        return Groups(np.concatenate(members), np.cumsum([0, *map(len, members)]))
+        return _masked([pl.Series(codes == code) for code in range(span)])
+    # One integer packs the key and the row's number.
     row_bits = (len(codes) - 1).bit_length()
     packed: NDArray[Any] = codes.astype(np.uint32 if span << row_bits <= 1 << 32 else np.uint64)
     packed <<= row_bits
@@ -37,10 +51,17 @@ def group_rows(keys: Sequence[pl.Series]) -> Groups:
     packed.sort()
     if span * 50 < len(codes):
         firsts = np.searchsorted(packed, np.arange(span, dtype=packed.dtype) << row_bits)
+        firsts = np.unique(firsts[firsts < len(codes)])
     else:
-        firsts = np.append(0, np.flatnonzero(np.diff(packed >> row_bits)) + 1)
+        firsts = changes(packed >> row_bits)
     packed &= (1 << row_bits) - 1
-    return Groups(packed.astype(np.intp), np.unique(np.append(firsts, len(codes))))
+    order = packed.view(np.int64) if packed.itemsize == 8 else packed.astype(np.intp)
+    return Groups(np.append(firsts, len(codes)), order[firsts], order)
+
+
+def _masked(masks: list[pl.Series]) -> Groups:
+    masks = [mask for mask in masks if mask.any()]
+    return Groups(np.cumsum([0, *(mask.sum() for mask in masks)]), np.array([mask.arg_max() for mask in masks]), masks)
 
 
 def number_values(key: pl.Series) -> tuple[NDArray[Any], pl.Series]:

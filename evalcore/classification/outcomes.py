@@ -1,6 +1,7 @@
 """Counting what a model predicted in each segment of a block: the cells of the confusion matrix."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from evalcore.classification.bins import Floats
 from evalcore.classification.grouping import Groups, number_values
+from evalcore.classification.plan import ModelPlan
 from evalcore.labels import label_text
 
 DEFAULT_THRESHOLD = 0.5
@@ -17,32 +19,41 @@ OUTCOME_SUMS = ("count", "weight", "weight_squares")
 BELOW, ABOVE = SIDES = " below ", " above "
 
 
-def is_above(scores: Floats, threshold: float | None) -> NDArray[np.bool_]:
+def _is_above(scores: Floats, threshold: float | None) -> NDArray[np.bool_]:
     # NumPy compares with a Python float in the array's own type, as a user's SQL does.
     with np.errstate(over="ignore"):
         return scores >= (DEFAULT_THRESHOLD if threshold is None else threshold)
 
 
-def top_columns(scores: Floats) -> NDArray[np.uint16]:
+def _top_columns(scores: Floats) -> NDArray[np.uint16]:
     """The column of each row's highest score, the earliest in a tie. `argmax` is ten times slower along this axis."""
     countdown = np.arange(len(scores), 0, -1, dtype=np.uint16)[:, None]
     top: NDArray[np.uint16] = len(scores) - ((scores == scores.max(axis=0)) * countdown).max(axis=0)
     return top
 
 
-def count_choices(
-    choices: NDArray[Any], names: Sequence[str], weights: Floats | None, edges: NDArray[np.intp]
+def predictions(
+    model: ModelPlan, scored_classes: Sequence[str], scores: Floats, block: pl.DataFrame, groups: Groups
+) -> tuple[NDArray[Any], pl.Series]:
+    """What the model predicts for each row in the groups' order, as a position among the labels that come with it."""
+    if model.prediction:
+        choices, values = number_values(block[model.prediction])
+        return groups.arrange(pl.Series(choices)), label_text(values)
+    if model.predicts_by_threshold:
+        return _is_above(scores[0], model.threshold).view(np.uint8), _as_enum(SIDES)
+    return _top_columns(scores), _as_enum(tuple(scored_classes))
+
+
+def count_outcomes(
+    choices: NDArray[Any], labels: pl.Series, weights: Floats | None, edges: NDArray[np.intp]
 ) -> pl.DataFrame:
-    """`choices` are positions in `names`, segment by segment."""
-    segment, choice, sums = _count_pairs(choices, len(names), weights, edges)
-    predicted = pl.Series(names, dtype=pl.Enum(names)).gather(choice)
-    return pl.DataFrame({"segment": segment, "predicted": predicted, **sums})
+    segment, choice, sums = _count_pairs(choices, len(labels), weights, edges)
+    return pl.DataFrame({"segment": segment, "predicted": labels.gather(choice), **sums})
 
 
-def count_labels(predicted: pl.Series, weights: Floats | None, groups: Groups) -> pl.DataFrame:
-    choices, names = number_values(predicted)
-    segment, choice, sums = _count_pairs(choices.take(groups.order), len(names), weights, groups.edges)
-    return pl.DataFrame({"segment": segment, "predicted": label_text(names).gather(choice), **sums})
+@lru_cache(maxsize=8)
+def _as_enum(labels: tuple[str, ...]) -> pl.Series:
+    return pl.Series(labels, dtype=pl.Enum(labels))
 
 
 def _count_pairs(
@@ -51,7 +62,7 @@ def _count_pairs(
     """The segment and the choice of each pair that occurs, and the sums of its rows."""
     sizes, pairs = np.diff(edges), None
     if span == 2 and weights is None:
-        seconds = np.diff(np.searchsorted(np.flatnonzero(choices.astype(np.bool_, copy=False)), edges))
+        seconds = np.diff(np.searchsorted(np.flatnonzero(choices != 0), edges))
         sums = {"count": np.stack([sizes - seconds, seconds], axis=1).ravel()}
     else:
         places = np.repeat(np.arange(len(sizes)) * span, sizes)

@@ -14,7 +14,7 @@ from evalcore.classification.classes import Classes
 from evalcore.classification.gathering import Gatherer
 from evalcore.classification.grouping import group_rows
 from evalcore.classification.metrics import unavailable_metrics
-from evalcore.classification.outcomes import is_above, top_columns
+from evalcore.classification.outcomes import predictions
 from evalcore.classification.placements import Placements, build_placements
 from evalcore.classification.plan import ModelPlan, Plan
 from evalcore.classification.rows import usable_rows
@@ -104,17 +104,17 @@ class _Block:
 
     def __init__(self, frame: pl.DataFrame, slicing: int, names: Sequence[str], lookups: Lookups) -> None:
         self.frame, self.lookups = frame, lookups
-        self.order, edges = group_rows([frame[name] for name in ("label", *names)])
-        self.starts, self.sizes = edges[:-1], np.diff(edges)
-        firsts = frame[["label", *names]][self.order[self.starts]]
+        self.groups = group_rows([frame[name] for name in ("label", *names)])
+        self.starts, self.sizes = self.groups.edges[:-1], np.diff(self.groups.edges)
+        firsts = frame[["label", *names]][self.groups.first_rows]
         self.actual = self._class_numbers(firsts["label"])
         slices = firsts.with_columns(**slice_keys([firsts[name] for name in names]))["slice"]
         self.views = [np.array([lookups.views[slicing, name] for name in slices])]
         if slicing == 1:
             self.views.append(np.zeros_like(self.views[0]))  # the whole input
-        self.weights = frame["weight"].cast(pl.Float64).to_numpy().take(self.order) if "weight" in frame else None
+        self.weights = self.groups.arrange(frame["weight"].cast(pl.Float64)) if "weight" in frame else None
         self.scores = [
-            score_matrix([frame[name] for name in model.plan.scores], self.order) for model in lookups.models
+            score_matrix([frame[name] for name in model.plan.scores], self.groups) for model in lookups.models
         ]
 
     def moments(self) -> Iterator[dict[str, NDArray[Any]]]:
@@ -135,20 +135,10 @@ class _Block:
                     yield {"view": views, **self._sums(placed[number], number, scored_class, sides)}
 
     def _is_right(self, number: int) -> NDArray[np.int8]:
-        model, scores = self.lookups.models[number].plan, self.scores[number]
-        if model.predicts_by_threshold:
-            is_right = is_above(scores[0], model.threshold) == np.repeat(
-                self.actual == self.lookups.classes.positive, self.sizes
-            )
-        elif model.prediction:
-            guesses = self.frame[model.prediction]
-            order, edges = group_rows([guesses])
-            predicted = np.empty(len(order), np.int64)
-            predicted[order] = np.repeat(self._class_numbers(guesses.gather(order[edges[:-1]])), np.diff(edges))
-            is_right = predicted.take(self.order) == np.repeat(self.actual, self.sizes)
-        else:
-            is_right = top_columns(scores) == np.repeat(self.actual, self.sizes)
-        return np.asarray(is_right).view(np.int8)
+        model = self.lookups.models[number].plan
+        choices, names = predictions(model, self.lookups.classes.names, self.scores[number], self.frame, self.groups)
+        predicted = np.array([self.lookups.classes.numbers[name] for name in names], np.int32).take(choices)
+        return np.asarray(predicted == np.repeat(self.actual.astype(np.int32), self.sizes)).view(np.int8)
 
     def _class_numbers(self, labels: pl.Series) -> NDArray[np.int64]:
         return np.array([self.lookups.classes.numbers[label] for label in label_text(labels)])

@@ -3,6 +3,7 @@
 A wrong guess costs time and nothing else: results are computed as `refinement` decides.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,15 +11,18 @@ import polars as pl
 
 from evalcore.classification import refinement
 from evalcore.classification.bins import COARSEST_BITS, FINEST_BITS, Bins
+from evalcore.classification.grouping import number_values
 from evalcore.classification.plan import Plan
+from evalcore.classification.ranking import Ranking
 from evalcore.classification.rows import usable_rows
+from evalcore.labels import label_text
 from evalcore.periods import period_number, period_starts
 from evalcore.sources import Piece, Source
 from evalcore.spec import ClassificationSpec
 
 ROOMY_BITS = FINEST_BITS - 1
 FEWEST_PAIRS = 200
-"""A slice with fewer pairs in doubt in the sample gives too noisy an estimate."""
+"""A series with fewer pairs in doubt in the sample gives too noisy an estimate."""
 ROWS_OF_KEYS = 1 << 16
 ROWS_OF_SCORES = 1 << 19
 
@@ -32,22 +36,24 @@ def guess_reading_bins(spec: ClassificationSpec, plan: Plan, source: Source) -> 
     ):
         return None
     guesses = [replace(refinement.first_bins(model), bits=ROOMY_BITS) for model in plan.models]
-    # Spare bits are nearly free until slices or periods multiply the tally.
-    single_scores = {number: model.scores[0] for number, model in enumerate(plan.models) if len(model.scores) == 1}
-    if (
-        not (plan.slicings or spec.time)
-        or not single_scores
-        or spec.labels
-        or (sample := _sample(plan, source)) is None
-    ):
+    # Spare bits are nearly free until slices, periods or classes multiply the tally.
+    is_large = any(model.scores for model in plan.models) and (plan.slicings or spec.time or plan.scored_classes)
+    if not is_large or spec.labels or (sample := _sample(plan, source)) is None:
         return guesses
     # A cache outlives this run's data, so it gets more room.
     tolerance = spec.binning_tolerance * (0.6 if spec.output else 0.97)
-    for number, score in single_scores.items():
-        binned = sample.with_columns(**replace(guesses[number], bits=COARSEST_BITS).keys(sample[score].to_numpy()))
-        excess = max(_excess(binned, by, tolerance, rows / sample.height) for by in plan.slicings or [()])
-        bits = np.clip(COARSEST_BITS + np.ceil(np.log2(excess)), COARSEST_BITS, FINEST_BITS)
-        guesses[number] = replace(guesses[number], bits=int(bits))
+    labels, names = number_values(sample["label"])
+    texts = label_text(names)
+    for number, model in enumerate(plan.models):
+        coarsest, excess = replace(guesses[number], bits=COARSEST_BITS), 1.0
+        for score, class_ in zip(model.scores, plan.scored_classes if len(model.scores) > 1 else texts, strict=False):
+            scores = {"score": sample[score].to_numpy(), "positive": (texts == class_).to_numpy().take(labels)}
+            for by in [(), *plan.slicings]:
+                series = (sample.select(by).hash_rows().to_numpy() >> 44).astype(np.int32) if by else np.zeros(1, int)
+                tally = Ranking(series, scores).in_bins(coarsest)
+                excess = max(excess, _excess(tally, tolerance, rows / sample.height if by else math.inf))
+        bits = min(COARSEST_BITS + math.ceil(math.log2(excess)), FINEST_BITS)
+        guesses[number] = replace(guesses[number], bits=bits)
     return guesses
 
 
@@ -85,19 +91,14 @@ def _sample(plan: Plan, source: Source) -> pl.DataFrame | None:
     return rows.frame if rows and rows.frame.height else None
 
 
-def _excess(binned: pl.DataFrame, by: tuple[str, ...], tolerance: float, scale: float) -> float:
-    """By what factor the AUC's bound would pass its allowance, in the worst slice or overall."""
-    is_one = (pl.col("label") == pl.col("label").first()).cast(pl.Float64)
-    cells = (
-        binned.lazy()
-        .select("bin", one=is_one, other=1 - is_one, slice=pl.struct(by or "label").hash() * bool(by))
-        .group_by("slice", "bin")
-        .sum()
-        .collect()
+def _excess(tally: pl.DataFrame, tolerance: float, scale: float) -> float:
+    """By what factor the worst series' AUC bound would pass its allowance, with `scale` times as many rows."""
+    positives, negatives = pl.col("positives"), pl.col("negatives")
+    is_mixed = pl.col("score_min") < pl.col("score_max")
+    sums = tally.group_by("series").agg(
+        positives.sum(), negatives.sum(), pairs=(positives * negatives * is_mixed).sum()
     )
-    sums = [pl.col("one", "other").sum(), (pl.col("one") * pl.col("other")).sum().alias("pairs")]
-    bound = pl.col("pairs") / (2 * pl.col("one") * pl.col("other"))
-    standard_error = 0.25 * ((1 / pl.col("one") + 1 / pl.col("other")) / scale).sqrt()
-    overall = cells.group_by("bin").sum().select(sums).select(bound.fill_nan(0) / tolerance).item()
-    slices = cells.group_by("slice").agg(sums).filter(pl.col("pairs") >= FEWEST_PAIRS)
-    return float(max(1, overall, *slices.select(bound / (standard_error / 12).clip(tolerance)).to_series()))
+    bound = pl.col("pairs") / (2 * positives * negatives)
+    standard_error = 0.25 * ((1 / positives + 1 / negatives) / scale).sqrt()
+    worst = sums.filter(pl.col("pairs") >= FEWEST_PAIRS).select((bound / (standard_error / 12).clip(tolerance)).max())
+    return float(worst.item() or 0)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from evalcore.classification.bins import Columns, Floats
 from evalcore.classification.ordering import changes
-from evalcore.spill import FetchArray, Scratch
+from evalcore.spill import KeptArray, Scratch
 
 ROWS_PER_SLAB = 1 << 19
 """The work is cut to a size whose memory can be used again, which is far quicker than fresh memory."""
@@ -28,12 +28,14 @@ class RawScores(NamedTuple):
     weights: Floats | None = None
 
 
-def join_segments(blocks: Sequence[Floats], weights: Sequence[Floats], segments: Columns) -> Iterator[RawScores]:
+def join_segments(
+    blocks: Sequence[Floats], weights: Sequence[Floats], segments: Columns, rows_per_slab: int
+) -> Iterator[RawScores]:
     """`segments` says, cell by cell, where in `blocks` to look: the `cell`, `block`, `start` and `size` of each."""
     cells, sizes = segments["cell"], segments["size"]
     edges = np.append(0, sizes.cumsum())
     firsts = changes(cells)
-    slabs = firsts[changes(edges[firsts] // ROWS_PER_SLAB)]
+    slabs = firsts[changes(edges[firsts] // rows_per_slab)]
     for first, last in pairwise([*slabs.tolist(), len(cells)]):
         places = [segments[name][first:last] for name in ("block", "start", "size")]
         starts = first + changes(cells[first:last])
@@ -51,8 +53,8 @@ class ScoreStore:
     def __init__(self) -> None:
         self._scratch = Scratch()
         self._lock = threading.Lock()
-        self._scores: list[FetchArray] = []
-        self._weights: list[FetchArray] = []
+        self._scores: list[KeptArray] = []
+        self._weights: list[KeptArray] = []
         self._segments: list[pl.DataFrame] = []
 
     def add(self, raw: RawScores, cells: pl.Series) -> None:
@@ -80,8 +82,8 @@ class ScoreStore:
         scores, weights = [], []
         for first, last in pairwise([*changes(slabs).tolist(), len(slabs)]):
             rows = _rows(starts[first:last], sizes[first:last])
-            scores.append(_taken(self._scores[slabs[first]]()[columns], rows))
-            weights += [_taken(self._weights[slabs[first]](), rows)] if self._weights else []
+            scores.append(_taken(self._scores[slabs[first]][columns], rows))
+            weights += [_taken(self._weights[slabs[first]][:], rows)] if self._weights else []
         return np.concatenate(scores, axis=1), np.concatenate(weights) if weights else None
 
 

@@ -85,7 +85,7 @@ class Scorer:
             ranking = group.rank_rows(_as_columns(part))
             return ranking.in_bins(bins) if ranking else pl.DataFrame()
 
-        parts = store.loose_parts()
+        parts = store.parts()
         if group.periods and group.periods > 1:  # each row will be repeated for each window that it is in
             parts = (piece for part in parts for piece in part.iter_slices(max(1, ROWS_PER_PART // group.periods)))
         tallies = (tally for tally in self._threads.map(in_bins, parts) if tally.height)

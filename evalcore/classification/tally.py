@@ -3,6 +3,7 @@
 A *cell* is the rows that share a slice, a period and a true label. Everything is counted by cell.
 """
 
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,9 +17,9 @@ from numpy.typing import NDArray
 
 from evalcore.classification.bins import Bins, Columns, Floats
 from evalcore.classification.grouping import Groups, group_rows
-from evalcore.classification.outcomes import OUTCOME_SUMS, SIDES, count_choices, count_labels, is_above, top_columns
+from evalcore.classification.outcomes import OUTCOME_SUMS, count_outcomes, predictions
 from evalcore.classification.plan import Plan
-from evalcore.classification.raw_scores import RawScores, are_long, join_segments
+from evalcore.classification.raw_scores import ROWS_PER_SLAB, RawScores, are_long, join_segments
 from evalcore.classification.rows import Rows, usable_rows
 from evalcore.classification.runs import tally_scores
 from evalcore.errors import EvalcoreError
@@ -56,13 +57,16 @@ class TallyJob:
     bins: Sequence[Bins] | None
     """For each model. None asks for the raw scores."""
     keeps_pieces_apart: bool = False
+    joins_all: bool = False
+    """Whether raw scores come in as few slabs as can be, and not in those that are quickest to make."""
 
     def tallies(self) -> Iterator[Tally]:
-        batch = _Batch(self.plan, self.bins)
+        """Use up each one's scores before asking for the next."""
+        batch = _Batch(self)
         for number, rows in self._numbered_rows():
             if batch.is_full:
                 yield batch.finish()
-                batch = _Batch(self.plan, self.bins)
+                batch = _Batch(self)
             batch.add(rows, number)
         yield batch.finish()
 
@@ -92,17 +96,25 @@ class _Segments(NamedTuple):
     outcomes: list[pl.DataFrame]
 
 
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        # Each batch's scores overwrite the last one's, since fresh memory is slow.
+        self.room = np.empty(BYTES_PER_BATCH, np.uint8)
+
+
+_THREAD = _PerThread()
+
+
 class _Batch:
     """Collects blocks, each rearranged so that a cell's rows lie side by side."""
 
-    def __init__(self, plan: Plan, bins: Sequence[Bins] | None) -> None:
-        self.plan, self.bins = plan, bins
+    def __init__(self, job: TallyJob) -> None:
+        self.plan, self.bins, self.joins_all = job.plan, job.bins, job.joins_all
         self.bytes = 0
-        # One large allocation goes back to the system when it is freed. Many small ones would stay with the process.
-        self._room = np.empty(BYTES_PER_BATCH, np.uint8)
+        self._room = _THREAD.room
         self.blocks: list[_Segments] = []
         self.weights: list[Floats] = []
-        self.scores: list[list[Floats]] = [[] for _ in plan.models]
+        self.scores: list[list[Floats]] = [[] for _ in self.plan.models]
         self.left_out: Counter[tuple[Any, ...]] = Counter()
 
     @property
@@ -113,36 +125,38 @@ class _Batch:
     def add(self, rows: Rows, piece: int) -> None:
         self.left_out.update({(piece, *key): count for key, count in rows.left_out.items() if count})
         if rows.frame.height:
-            columns = rows.frame.to_dict()
             for slicing, names in self.plan.tallied_slicings:
-                keys = [columns[name] for name in ("label", "period", *names) if name in columns]
-                order, edges = groups = group_rows([_compact(key) for key in keys])
-                firsts = pl.DataFrame(key.gather(order[edges[:-1]]) for key in keys)
+                keys = [rows.frame[name] for name in ("label", "period", *names) if name in self.plan.columns]
+                groups = group_rows([self._compact(key) for key in keys])
+                firsts = pl.DataFrame(key.gather(groups.first_rows) for key in keys)
                 self._refuse_identifiers(firsts, names)
-                self.blocks.append(_Segments(piece, slicing, firsts, edges, self._keep(columns, groups)))
+                self.blocks.append(_Segments(piece, slicing, firsts, groups.edges, self._keep(rows.frame, groups)))
 
-    def _keep(self, columns: dict[str, pl.Series], groups: Groups) -> list[pl.DataFrame]:
+    def _keep(self, block: pl.DataFrame, groups: Groups) -> list[pl.DataFrame]:
         """Store a block's scores and weights in the groups' order, and return each model's outcomes by segment."""
-        order, edges = groups
-        weights = None
+        edges, weights = groups.edges, None
         if self.plan.is_weighted:
-            weights = columns["weight"].cast(pl.Float64).to_numpy().take(order)
+            weights = groups.arrange(block["weight"].cast(pl.Float64))
             self.weights.append(weights)
             self.bytes += weights.nbytes
         outcomes = []
         for model, kept in zip(self.plan.models, self.scores, strict=True):
-            kept.append(scores := score_matrix([columns[name] for name in model.scores], order, self._allocate))
-            if model.predicts_by_threshold:
-                counts = count_choices(is_above(scores[0], model.threshold), SIDES, weights, edges)
-            elif model.prediction:
-                counts = count_labels(columns[model.prediction], weights, groups)
+            kept.append(scores := score_matrix(list(map(block.get_column, model.scores)), groups, self._allocate))
+            choices, labels = predictions(model, self.plan.scored_classes, scores, block, groups)
+            counts = count_outcomes(choices, labels, weights, edges)
+            if model.prediction:
                 refuse_too_many(counts["predicted"], self.plan.columns[model.prediction].name, "classes", MOST_CLASSES)
-            else:
-                counts = count_choices(top_columns(scores), self.plan.scored_classes, weights, edges)
             outcomes.append(counts)
             self.bytes += scores.nbytes + int(counts.estimated_size())
         self.bytes += BYTES_PER_SEGMENT * len(edges)
         return outcomes
+
+    def _compact(self, key: pl.Series) -> pl.Series:
+        """Periods start on whole hours or days, and numbers that lie close together are quicker to group by."""
+        if key.name != "period":
+            return key
+        hours = 1 if self.plan.period == "hour" else 24
+        return pl.Series(key.to_physical().to_numpy() // (hours * MICROSECONDS_PER_HOUR))
 
     def _allocate(self, shape: tuple[int, int], dtype: type[np.floating[Any]]) -> Floats:
         size = shape[0] * shape[1] * dtype().nbytes
@@ -162,7 +176,6 @@ class _Batch:
             {"piece": pl.UInt32, "reason": pl.String, "period": pl.Datetime("us"), "rows": pl.Int64},
             orient="row",
         )
-        self._room = self._room[:0].copy()  # so that it is freed with the last of the scores
         if not self.blocks:
             return Tally(pl.DataFrame(), pl.DataFrame(), left_out, [])
         cells, cell_of_segment = self._cells()
@@ -213,20 +226,20 @@ class _Batch:
         return pl.concat(frames).select("model", "cell", "predicted", *OUTCOME_SUMS)
 
     def _scores(self, cell_of_segment: NDArray[np.uint32]) -> Iterator[tuple[int, pl.DataFrame | RawScores]]:
-        order = group_rows([pl.Series(cell_of_segment)]).order
+        by_cell = group_rows([pl.Series(cell_of_segment)])
         segments: Columns = {
             "cell": cell_of_segment,
             "block": np.repeat(np.arange(len(self.blocks)), [block.keys.height for block in self.blocks]),
             "start": np.concatenate([block.edges[:-1] for block in self.blocks]),
             "size": np.concatenate([np.diff(block.edges) for block in self.blocks]),
         }
-        segments = {name: values.take(order) for name, values in segments.items()}
+        segments = {name: by_cell.arrange(pl.Series(values)) for name, values in segments.items()}
         for number, model in enumerate(self.plan.models):
             blocks, self.scores[number] = self.scores[number], []
             if not model.scores:
                 continue
-            slabs = join_segments(blocks, self.weights, segments)
-            if not self.bins and are_long(segments["size"], len(model.scores)):
+            slabs = join_segments(blocks, self.weights, segments, BYTES_PER_BATCH if self.joins_all else ROWS_PER_SLAB)
+            if not (self.bins or self.joins_all) and are_long(segments["size"], len(model.scores)):
                 slabs = self._as_they_are(blocks, cell_of_segment)
             for scores in tally_scores(slabs, self.bins[number]) if self.bins else slabs:
                 yield number, scores
@@ -236,17 +249,9 @@ class _Batch:
         return map(RawScores, cells, (block.edges for block in self.blocks), blocks, self.weights or repeat(None))
 
 
-def _compact(key: pl.Series) -> pl.Series:
-    """Periods start on whole hours, and numbers that lie close together are quicker to group by."""
-    return key.to_physical() // MICROSECONDS_PER_HOUR if key.name == "period" else key
-
-
-def score_matrix(
-    columns: Sequence[pl.Series], order: NDArray[np.intp], allocate: Callable[..., Floats] = np.empty
-) -> Floats:
-    is_narrow = all(column.dtype == pl.Float32 for column in columns)
-    matrix = allocate((len(columns), len(order)), np.float32 if is_narrow else np.float64)
-    for row, column in zip(matrix, columns, strict=True):
-        # Any mode but the default writes straight into `out`.
-        column.to_numpy().astype(matrix.dtype, copy=False).take(order, out=row, mode="wrap")
+def score_matrix(columns: Sequence[pl.Series], groups: Groups, allocate: Callable[..., Floats] = np.empty) -> Floats:
+    is_narrow = all(isinstance(column.dtype, pl.Float32) for column in columns)
+    matrix = allocate((len(columns), int(groups.edges[-1])), np.float32 if is_narrow else np.float64)
+    for line, column in zip(matrix, columns, strict=True):
+        groups.arrange(column, line)
     return matrix
