@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import numpy as np
@@ -16,6 +16,7 @@ from support import answers, assert_same_results, free_port, running, wait_until
 
 import evalcore
 from evalcore.result import Result
+from evalcore.spec import load_spec
 from evalcore.store.writing import locked
 
 pytestmark = pytest.mark.xdist_group("prefect")
@@ -61,6 +62,11 @@ def task_runs(url, spec):
     )
 
 
+def stored_logs(url, spec):
+    logs = wait_until(lambda: ask(url, "logs", logs={"flow_run_id": {"any_": [flow_run(url, spec)["id"]]}}))
+    return "\n".join(log["message"] for log in logs)
+
+
 def test_run_publishes_the_published_values(prefect_server, cli, shared_data, tmp_path):
     pl.read_csv(shared_data / "hpc_cv" / "data.csv").write_parquet(tmp_path / "hpc.parquet")
     spec = write_spec(
@@ -84,7 +90,7 @@ def test_run_publishes_the_published_values(prefect_server, cli, shared_data, tm
         assert value == pytest.approx(figure["value"], abs=figure["abs_tol"])
     assert {"confusion_matrix.png", "roc.png"} <= {path.name for path in tmp_path.glob("out/*/runs/*/plots/lda/*")}
     [artifact] = ask(prefect_server, "artifacts", flow_runs={"name": {"any_": [spec.stem]}})
-    assert "8289" in artifact["data"]
+    assert "8289" in artifact["data"] and artifact["key"] == f"evalcore-{spec.stem}"
 
 
 def test_bad_input_is_not_retried(prefect_server, cli, tmp_path):
@@ -98,39 +104,92 @@ def test_bad_input_is_not_retried(prefect_server, cli, tmp_path):
     assert not list(tmp_path.glob("out/*/runs/*"))
 
 
+def run_patched(patch, spec):
+    script = f"{patch}\nfrom evalcore.cli import main\nmain()"
+    return subprocess.run([sys.executable, "-c", script, "run", spec], capture_output=True, text=True, timeout=120)
+
+
+ONE_BAD_CHUNK_AND_SLOW_ONES = """
+import time
+from evalcore.classification import cache
+from evalcore.errors import EvalcoreError
+import evalcore.sources.source
+evalcore.sources.source.FILES_PER_CHUNK = 1
+tally = cache.tally_chunk
+def slow(work):
+    time.sleep(0.3)
+    if "/0.parquet" in str(work.job.pieces[0].file):
+        raise EvalcoreError("bad input") from OSError("https://store.invalid/a?sig=hunter2")
+    time.sleep(0.5)
+    return tally(work)
+cache.tally_chunk = slow
+"""
+
+
+def test_no_task_outlasts_a_failed_run(prefect_server, tmp_path):
+    for number in range(4):
+        add_file(tmp_path, number)
+    spec = write_spec(tmp_path, 'threads = 2\nwhere = "random() < 2"')  # not cached, so tasks write to scratch
+    done = run_patched(ONE_BAD_CHUNK_AND_SLOW_ONES, spec)
+    assert done.returncode == 2 and not re.search("Retry|Crash|Traceback", done.stderr)
+    assert "hunter2" not in stored_logs(prefect_server, spec)
+
+
 FLAKY = """
 from evalcore.classification.tally import TallyJob
-from evalcore.cli import main
-read, failures = TallyJob.tallies, [ConnectionError("the network blinked")]
+read, failures = TallyJob.tallies, [ConnectionError("lost https://store.invalid/a?sig=hunter2")]
 def flaky(job):
     if failures:
         raise failures.pop()
     return read(job)
 TallyJob.tallies = flaky
-main()
 """
 
 
 def test_a_passing_fault_is_retried_and_a_failed_gate_fails_the_flow(prefect_server, tmp_path):
     add_file(tmp_path, 0)
     spec = write_spec(tmp_path, 'gates = [{ metric = "roc_auc", min = 0.99 }]')
-    done = subprocess.run([sys.executable, "-c", FLAKY, "run", spec], capture_output=True, text=True)
+    done = run_patched(FLAKY, spec)
     assert done.returncode == 1 and "FAILED roc_auc >= 0.99" in done.stdout
     assert flow_run(prefect_server, spec)["state_type"] == "FAILED"
     assert [task["run_count"] for task in wait_until(lambda: task_runs(prefect_server, spec))] == [2]
     assert evalcore.connect(tmp_path / "out").sql("select passed from runs").fetchall() == [(False,)]
+    logs = done.stderr + stored_logs(prefect_server, spec)
+    assert "https://store.invalid/a" in logs and "hunter2" not in logs
+
+
+def test_a_run_says_that_it_waits_for_another(prefect_server, tmp_path):
+    add_file(tmp_path, 0)
+    spec = write_spec(tmp_path)
+    with ExitStack() as stack:
+        with locked(tmp_path / "out", spec.stem):
+            run = stack.enter_context(running("evalcore", "run", spec))
+            wait_until(lambda: ask(prefect_server, "flow_runs", flow_runs={"name": {"any_": [spec.stem]}}))
+            wait_until(lambda: "Waiting for the run" in stored_logs(prefect_server, spec))
+        assert run.wait(60) == 0
+
+
+@pytest.mark.parametrize("command", [["run"], ["serve"], ["deploy", "--work-pool", "pool"]])
+def test_a_server_that_does_not_answer_is_named(cli, tmp_path, command):
+    address = f"127.0.0.1:{free_port()}/api"
+    spec = write_spec(tmp_path, 'schedule = "0 3 * * *"')
+    done = cli(*command, spec, env=os.environ | {"PREFECT_API_URL": f"http://me:hunter2@{address}"})
+    assert done.returncode == 2 and done.stderr.startswith(f"Error: No Prefect server answers at http://{address}")
 
 
 def published_runs(folder):
     return sorted(folder.glob("out/*/runs/*"))
 
 
-def test_serve_starts_a_server_fires_twice_and_stops_it(tmp_path):
+def test_serve_starts_a_server_fires_twice_and_stops_it_when_the_terminal_closes(tmp_path):
     add_file(tmp_path, 0)
-    spec = write_spec(tmp_path, 'schedule = "* * * * * */10"')
+    spec = write_spec(tmp_path, 'schedule = "* * * * * */10"\ngates = [{ metric = "roc_auc", min = 0.99 }]')
     env = {name: setting for name, setting in os.environ.items() if name != "PREFECT_API_URL"}
     env |= FAST_POLLING | {"PREFECT_HOME": str(tmp_path / "prefect")}
-    with running("evalcore", "serve", spec, env=env, stdout=subprocess.PIPE, text=True) as server:
+    with (
+        (tmp_path / "stderr").open("w") as stderr,
+        running("evalcore", "serve", spec, env=env, stdout=subprocess.PIPE, stderr=stderr, text=True) as server,
+    ):
         address = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
         wait_until(lambda: published_runs(tmp_path))
         with locked(tmp_path / "out", spec.stem):  # as a long run would hold it
@@ -138,6 +197,10 @@ def test_serve_starts_a_server_fires_twice_and_stops_it(tmp_path):
             add_file(tmp_path, 1)
             wait_until(lambda: ask(f"{address}/api", "flow_runs", flow_runs={"state": {"name": {"any_": ["Skipped"]}}}))
         wait_until(lambda: len(published_runs(tmp_path)) > earlier)
+        logs = (tmp_path / "stderr").read_text()
+        server.send_signal(signal.SIGHUP)
+        server.wait(60)
+    assert "A gate failed" in logs and "Traceback" not in logs
     assert not answers(f"{address}/api/health")
     runs = (
         evalcore.connect(tmp_path / "out")
@@ -159,23 +222,45 @@ def test_a_process_worker_runs_a_deployment(prefect_server, cli, tmp_path):
         wait_until(lambda: published_runs(tmp_path))
 
 
+NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@contextmanager
+def dask_scheduler():
+    address = f"tcp://127.0.0.1:{free_port()}"
+    with running("distributed.cli.dask_scheduler", "--host", address, *NO_DASHBOARD) as process:
+        yield address, process
+
+
+def dask_worker(address, cwd="/", **settings):
+    """It is not told where the Prefect server is: each task brings the address along."""
+    env = {name: setting for name, setting in os.environ.items() if name != "PREFECT_API_URL"}
+    options = ["--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", *NO_DASHBOARD]
+    return running("distributed.cli.dask_worker", address, *options, cwd=cwd, env=env | settings)
+
+
+def cluster_spec(folder, address, spec=SPEC):
+    add_file(folder, 0)
+    return write_spec(folder, f'cluster = "{address}"', spec)
+
+
+def assert_refused(done, status, words):
+    assert done.returncode == status and "Traceback" not in done.stderr
+    assert words in done.stderr.splitlines()[-1]
+
+
 def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_server, tmp_path):
     for number in range(12):
         add_file(tmp_path, number, rows=100_000)
-    address = f"tcp://127.0.0.1:{free_port()}"
     keys = {"label": "y", "models": {"m": "s", "other": "t"}, "by": ["g"], "baseline": "other"}
-    spec = write_spec(
-        tmp_path,
-        f'by = ["g"]\nbaseline = "other"\nthreads = 6\ncluster = "{address}"',
-        SPEC.replace('"s"', '"s", other = "t"'),
-    )
-    quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     with ExitStack() as stack:
-        stack.enter_context(running("distributed.cli.dask_scheduler", "--host", address, *quiet))
-        options = ["--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", *quiet]
-        workers = [
-            stack.enter_context(running("distributed.cli.dask_worker", address, *options, cwd="/")) for _ in range(2)
-        ]
+        address, _ = stack.enter_context(dask_scheduler())
+        spec = write_spec(
+            tmp_path,
+            f'by = ["g"]\nbaseline = "other"\nthreads = 6\ncluster = "{address}"',
+            SPEC.replace('"s"', '"s", other = "t"'),
+        )
+        workers = [stack.enter_context(dask_worker(address)) for _ in range(2)]
         run = stack.enter_context(running("evalcore", "run", spec.name, cwd=tmp_path))
         wait_until(lambda: list(tmp_path.glob("out/*/.cache/*/*.zip")) or run.poll() is not None)
         assert not published_runs(tmp_path) and run.poll() is None
@@ -186,3 +271,65 @@ def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_s
     tables = ["metrics", "confusion", "comparisons"]
     stored = Result({table: [connection.sql(f"from {table}").pl().lazy()] for table in tables})
     assert_same_results(stored, evalcore.evaluate(tmp_path / "log", **keys), tables)
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1:1", "tcp://127.0.0.1", "tcp://me:hunter2@127.0.0.1:1"])
+def test_a_bad_scheduler_address_is_refused_and_not_repeated(tmp_path, address):
+    from evalcore.flows.runner import check_cluster_key
+
+    with pytest.raises(evalcore.EvalcoreError, match="host and port") as refusal:
+        check_cluster_key(load_spec(cluster_spec(tmp_path, address)))
+    assert address not in str(refusal.value)
+
+
+def test_a_scheduler_that_does_not_answer_is_named(prefect_server, cli, tmp_path):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    env = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "200ms"}
+    assert_refused(cli("run", cluster_spec(tmp_path, address), env=env), 3, f"Start a scheduler at {address}")
+
+
+IMPATIENT = """
+from evalcore.flows import cluster
+cluster.SECONDS_BETWEEN_CHECKS = cluster.SECONDS_WITHOUT_WORKERS = 0.1
+"""
+
+
+def test_a_run_gives_up_on_a_cluster_without_workers_or_scheduler(prefect_server, tmp_path):
+    with dask_scheduler() as (address, scheduler):
+        spec = cluster_spec(tmp_path, address)
+        assert_refused(run_patched(IMPATIENT, spec), 3, f"dask worker {address}")
+        env = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "1s"}
+        with running("evalcore", "run", spec, env=env, stderr=subprocess.PIPE, text=True) as run:
+            assert any("no workers" in line for line in run.stderr)
+            scheduler.kill()
+            assert run.wait(60) == 3 and "went away" in run.stderr.read().splitlines()[-1]
+
+
+ANOTHER_VERSION = """
+from evalcore.flows import cluster
+cluster.OUR_VERSION = "0.0.0"
+"""
+A_DEADLY_TASK = """
+import os
+from evalcore.classification import cache
+cache.tally_chunk = lambda work: os._exit(1)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a path that differs between processes")
+def test_a_worker_that_cannot_do_the_work_is_named(prefect_server, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    (tmp_path / "elsewhere").mkdir()
+    with dask_scheduler() as (address, _), dask_worker(address, cwd=tmp_path / "elsewhere"):
+        for folder, status, words in [("out", 3, "cannot see"), ("log", 2, "every worker needs the source")]:
+            spec = cluster_spec(tmp_path, address, SPEC.replace(f'"{folder}"', f'"/proc/self/cwd/{folder}"'))
+            assert_refused(cli("run", spec, cwd=tmp_path), status, words)
+        spec = cluster_spec(tmp_path, address)
+        assert_refused(run_patched(ANOTHER_VERSION, spec), 3, "Install evalcore 0.0.0 for these workers")
+        assert_refused(run_patched(A_DEADLY_TASK, spec), 3, "died")
+
+
+def test_a_worker_that_cannot_reach_prefect_is_explained(prefect_server, cli, tmp_path):
+    dead_end = {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
+    with dask_scheduler() as (address, _), dask_worker(address, **dead_end):
+        assert_refused(cli("run", cluster_spec(tmp_path, address)), 3, "cannot reach the Prefect server")
