@@ -56,7 +56,7 @@ class Engine:
 
     def register(self, **frames: pl.DataFrame) -> None:
         for name, frame in frames.items():
-            self.connection.register(name, ArrowStream(frame))
+            self.connection.register(name, ArrowStream(frame.rechunk()))
 
     def query(self, name: str, **parameters: Any) -> pl.DataFrame:
         with _naming(name):

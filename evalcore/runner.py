@@ -8,10 +8,10 @@ from itertools import islice
 from operator import length_hint
 from typing import Protocol, TypeVar
 
+import duckdb
 import polars as pl
 from tqdm import tqdm
 
-from evalcore.engine import open_duckdb
 from evalcore.spec import Spec
 
 Job = TypeVar("Job")
@@ -36,7 +36,7 @@ def worker_count(spec: Spec) -> int:
 @cache
 def _machine_memory() -> int:
     # DuckDB's default is a share of the machine's memory, or of its container's.
-    with open_duckdb() as connection:
+    with duckdb.connect() as connection:
         query = "select parse_formatted_bytes(current_setting('memory_limit'))"
         return int(connection.sql(query).fetchall()[0][0])
 

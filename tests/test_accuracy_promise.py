@@ -10,7 +10,7 @@ from support import assert_same_results, binary, row
 
 import evalcore
 from evalcore import spill
-from evalcore.classification import refinement, runs, tally
+from evalcore.classification import refinement, sorted_runs, tally
 from evalcore.classification.bin_pile import BinPile
 from evalcore.classification.bins import Bins
 
@@ -190,7 +190,7 @@ def test_bins_are_ranges_and_refined_ones_nest(values, extra_bits):
 def small_ranges(monkeypatch):
     def shrink():
         monkeypatch.setattr(refinement, "EXACT_UP_TO", 0)
-        monkeypatch.setattr(runs, "LONGEST_TIE", 64)
+        monkeypatch.setattr(sorted_runs, "LONGEST_TIE", 64)
         for module in ("summaries", "exact"):
             monkeypatch.setattr(f"evalcore.classification.{module}.SCORES_PER_RANGE", 2_000)
 
@@ -205,7 +205,7 @@ def test_the_external_sort_is_exact(small_ranges, shape, weighted):
     w = random.lognormal(0, 1, len(y)) if weighted else None
     result = binary(y, s, columns={"w": w}, weight="w" if weighted else None, tolerance=0)
     assert_promise(result, y, s, w, tolerance=0)
-    assert result.run["passes"] > 1
+    assert result.tallies.collect().height < len(y) or result.run["passes"] > 1
 
 
 @pytest.mark.parametrize("weight", [None, "w"])

@@ -44,10 +44,11 @@ def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path |
         if spec.labels:
             labels = LabelJoin(open_label_source(spec, spec.labels), spec.labels, spec.label, engine, runner, scratch)
             pieces, key_files = labels.join(pieces, source.reading, kept or scratch)
+        kept = kept if spec.tolerance else None  # exact mode needs every score in every run
         gatherer = Gatherer(pieces, source.reading, plan, runner, worker_count(spec), kept, scratch, bool(spec.cluster))
         merged, settled = _tally_until_accurate(spec, source, gatherer, engine)
-        if spec.tolerance == 0:
-            make_exact(settled, merged, gatherer)
+        for runs, (scorer, scored) in zip(merged.runs, settled, strict=False):
+            make_exact(runs, scorer.summariser, scored)
         tables = _tables(spec, merged, settled)
         paired = paired_tests(str(spec.baseline), settled, gatherer) if spec.is_paired else []
     classes = settled[0][0].views.classes
@@ -72,7 +73,7 @@ def _tally_until_accurate(
     read_on = gatherer.remembered_bins() or guess_reading_bins(spec, plan, source)
     wanted = None
     while True:
-        merged = gatherer.gather(read_on)
+        merged = gatherer.gather(read_on, keeps_runs=spec.tolerance == 0)
         _refuse_empty(merged, source)
         is_raw = refinement.keeps_raw_scores(plan, merged.rows, merged.cells.height)
         if is_raw and read_on:

@@ -40,33 +40,24 @@ class Gatherer:
         entries = cache.find_entries(self.kept, set(self._by_fingerprint)) if self.kept else []
         return entries[0].bins if entries else None
 
-    def gather(self, bins: Sequence[Bins] | None) -> Merged:
+    def gather(self, bins: Sequence[Bins] | None, *, keeps_runs: bool) -> Merged:
         """Without `bins`, the scores are kept raw."""
-        merged = Merged(self.plan, bins)
-        job = TallyJob((), self.reading, self.plan, bins, keeps_pieces_apart=bool(self.kept))
+        merged = Merged(self.plan, bins, keeps_runs=keeps_runs)
+        job = TallyJob((), self.reading, self.plan, None if keeps_runs else bins, bool(self.kept), joins_all=keeps_runs)
         if self.runner.shares_memory and not self.kept:
             self._read_directly(job, merged.add)
         else:
             cached, unread = self._take_cached(bins)
-            fresh: Iterable[Share] = map(Share, self._read_to_disk(job, unread, self.kept))
-            if self.merges_in_tasks and bins:
+            fresh: Iterable[Share] = map(Share, self._read_to_disk(job, unread))
+            if self.merges_in_tasks and bins and not keeps_runs:
                 cached, fresh = self._reduced([*cached, *fresh], bins), []
             list(ThreadRunner(self.workers).map(lambda share: share.add_to(merged), cached))
             for share in fresh:
                 share.add_to(merged)
+                if not self.kept:
+                    share.path.unlink()
             self._keep_total(merged)
         return merged
-
-    def read_for_sorting(self, consume: Callable[[Tally], None]) -> None:
-        """Hand over the raw scores of the whole input, in long slabs."""
-        job = TallyJob((), self.reading, self.plan, None, joins_all=True)
-        if self.runner.shares_memory:
-            self._read_directly(job, consume)
-            return
-        for path in self._read_to_disk(job, self.pieces, None):
-            for tally in cache.read_tallies(path):
-                consume(tally)
-            path.unlink()
 
     def start_pass(self, pieces: Sequence[Piece]) -> list[list[Piece]]:
         """Count `pieces` as read, and return them in chunks."""
@@ -85,10 +76,10 @@ class Gatherer:
 
         list(self.runner.map(read, self.start_pass(self.pieces)))
 
-    def _read_to_disk(self, job: TallyJob, pieces: Sequence[Piece], kept: Path | None) -> Iterator[Path]:
-        jobs = [SaveJob(replace(job, pieces=chunk), kept or self.scratch) for chunk in self.start_pass(pieces)]
+    def _read_to_disk(self, job: TallyJob, pieces: Sequence[Piece]) -> Iterator[Path]:
+        jobs = [SaveJob(replace(job, pieces=chunk), self.kept or self.scratch) for chunk in self.start_pass(pieces)]
         for path in self.runner.map(cache.tally_chunk, jobs):
-            self.entries_used += [path] if kept else []
+            self.entries_used += [path] if self.kept else []
             yield path
 
     def _take_cached(self, bins: Sequence[Bins] | None) -> tuple[list[Share], Sequence[Piece]]:

@@ -10,10 +10,11 @@ import polars as pl
 
 from evalcore.classification.bin_pile import BinPile
 from evalcore.classification.bins import Bins, Floats
+from evalcore.classification.cell_tally import sort_cells, tally_cells
 from evalcore.classification.outcomes import OUTCOME_SUMS
 from evalcore.classification.plan import Plan
 from evalcore.classification.raw_scores import RawScores, ScoreStore
-from evalcore.classification.runs import tally_scores
+from evalcore.classification.sorted_runs import SortedRuns
 from evalcore.classification.tally import CELL_KEYS, MOST_CLASSES, Tally
 from evalcore.slices import MOST_SLICES, refuse_too_many
 from evalcore.spill import Pile
@@ -36,10 +37,12 @@ class Extent:
 class Merged:
     """The sum of any number of tallies, on `bins` or else raw. Threads may add to it at the same time."""
 
-    def __init__(self, plan: Plan, bins: Sequence[Bins] | None) -> None:
+    def __init__(self, plan: Plan, bins: Sequence[Bins] | None, *, keeps_runs: bool = False) -> None:
         self.plan, self.bins = plan, bins
         self.cells = pl.DataFrame()
         self.scores = [BinPile(self._series_of) if bins else ScoreStore() for _ in plan.models]
+        self.runs = [SortedRuns() for _ in plan.models if keeps_runs]
+        """For an external sort. Only raw scores get here."""
         self.extents = [Extent() for _ in plan.models]
         self._outcomes = Pile(
             lambda rows: rows.group_by("model", "cell", "predicted").agg(pl.col(OUTCOME_SUMS).sum()),
@@ -57,24 +60,33 @@ class Merged:
         numbers = self.number(tally.cells.with_columns(is_wanted=is_wanted))
         self._outcomes.add(_renumbered(tally.outcomes, numbers))
         for model, rows in tally.scores:
-            self._add_scores(model, rows, numbers)
+            if isinstance(rows, RawScores):
+                self._add_raw(model, rows, numbers.gather(rows.cells))
+            else:
+                self._add_binned(model, _renumbered(rows, numbers))
 
-    def _add_scores(self, model: int, rows: pl.DataFrame | RawScores, numbers: pl.Series) -> None:
-        kept, extent = self.scores[model], self.extents[model]
-        if isinstance(kept, ScoreStore):
-            assert isinstance(rows, RawScores)
-            cells = numbers.gather(rows.cells)
-            if cells.count():
-                is_wanted = np.repeat(cells.is_not_null().to_numpy(), np.diff(rows.edges)) if cells.has_nulls() else ...
-                extent.include(rows.scores[:, is_wanted], rows.scores[:, is_wanted])
-                kept.add(rows, cells)
+    def _add_raw(self, model: int, raw: RawScores, cells: pl.Series) -> None:
+        if not cells.count():
             return
-        assert self.bins
-        for tally in tally_scores([rows], self.bins[model]) if isinstance(rows, RawScores) else [rows]:
-            if (tally := _renumbered(tally, numbers)).height:
-                lows = tally["score_min"].to_numpy()
-                extent.include(lows, tally["score_max"].to_numpy())
-                kept.add(tally.drop("bin", "sub_bin", strict=False).with_columns(**self.bins[model].keys(lows)))
+        raw = raw._replace(cells=cells.fill_null(0).to_numpy())
+        if cells.has_nulls():
+            raw = raw.of_cells(cells.is_not_null().to_numpy())
+        if isinstance(store := self.scores[model], ScoreStore):
+            self.extents[model].include(raw.scores, raw.scores)
+            store.add(raw)
+        for ordered in sort_cells(raw) if self.bins or self.runs else ():
+            if self.runs:
+                self.runs[model].add(ordered)
+            for rows in tally_cells([ordered], self.bins[model]) if self.bins else ():
+                self._add_binned(model, rows)
+
+    def _add_binned(self, model: int, rows: pl.DataFrame) -> None:
+        pile = self.scores[model]
+        assert self.bins and isinstance(pile, BinPile)
+        if rows.height:
+            lows = rows["score_min"].to_numpy()
+            self.extents[model].include(lows, rows["score_max"].to_numpy())
+            pile.add(rows.drop("bin", "sub_bin", strict=False).hstack(pl.DataFrame(self.bins[model].keys(lows))))
 
     def as_tally(self) -> Tally:
         """The sum so far on its bins, as the tally of one piece."""

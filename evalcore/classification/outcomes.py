@@ -61,17 +61,19 @@ def _count_pairs(
 ) -> tuple[NDArray[Any], NDArray[Any], dict[str, NDArray[Any]]]:
     """The segment and the choice of each pair that occurs, and the sums of its rows."""
     sizes, pairs = np.diff(edges), None
-    if span == 2 and weights is None:
-        seconds = np.diff(np.searchsorted(np.flatnonzero(choices != 0), edges))
+    amounts = {} if weights is None else {"weight": weights, "weight_squares": weights * weights}
+    if span == 2:
+        is_second = choices != 0
+        seconds = np.diff(np.searchsorted(np.flatnonzero(is_second), edges))
         sums = {"count": np.stack([sizes - seconds, seconds], axis=1).ravel()}
+        for name, values in amounts.items():
+            sums[name] = np.stack([np.add.reduceat(values * side, edges[:-1]) for side in (~is_second, is_second)], 1)
     else:
         places = np.repeat(np.arange(len(sizes)) * span, sizes)
         places += choices
         if len(sizes) * span > 4 * len(places):
             pairs, places = np.unique(places, return_inverse=True)
-        sums = {"count": np.bincount(places)}
-        if weights is not None:
-            sums |= {"weight": np.bincount(places, weights), "weight_squares": np.bincount(places, weights * weights)}
+        sums = {"count": np.bincount(places)} | {name: np.bincount(places, values) for name, values in amounts.items()}
     found = np.flatnonzero(sums["count"])
     segment, choice = np.divmod(found if pairs is None else pairs, span)
     return segment, choice, {name: values.take(found) for name, values in sums.items()}

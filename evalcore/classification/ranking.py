@@ -15,6 +15,9 @@ EPSILON = np.finfo(np.float64).eps
 # A tenth includes its upper edge, and a margin is measured from 1 once the score reaches a half.
 CALIBRATION_CUTS = sorted([0.5, *np.nextafter(np.linspace(0, 1, 11)[1:-1], 1).tolist()])
 
+SEARCH_COST = 32
+"""A binary search takes about as long as looking at this many rows."""
+
 Mask = NDArray[np.bool_]
 
 
@@ -92,7 +95,7 @@ class Ranking:
     def _tally(self, edges: NDArray[np.intp], **amounts: Floats) -> Columns:
         """A row for each stretch between `edges`, with each side's count, weights and `amounts`."""
         rows, starts = self._rows, edges[:-1]
-        positives_above = np.searchsorted(self._positives, edges)
+        positives_above = self._positives_above(edges)
         positives = np.diff(positives_above)
         tally = {
             "series": self._by_bin(self._series, edges),
@@ -116,6 +119,12 @@ class Ranking:
             balanced = rows["balance"] if weight is None else rows["balance"] * weight
             tally["balanced_weight"] = self._sum_of_negatives(balanced, starts)
         return tally
+
+    def _positives_above(self, edges: NDArray[np.intp]) -> NDArray[np.intp]:
+        if len(edges) * SEARCH_COST < len(self._scores):
+            return np.searchsorted(self._positives, edges)
+        gaps = np.diff(self._positives, prepend=-1, append=len(self._scores))
+        return np.repeat(np.arange(len(gaps), dtype=np.int32), gaps).take(edges).astype(np.intp)
 
     def _sum_of_negatives(self, values: NDArray[Any], starts: NDArray[np.intp]) -> NDArray[Any]:
         # Hiding the positives for a moment is quicker than a masked copy.

@@ -27,6 +27,12 @@ class RawScores(NamedTuple):
     """One line for each score column."""
     weights: Floats | None = None
 
+    def of_cells(self, is_kept: NDArray[np.bool_]) -> "RawScores":
+        starts, sizes = self.edges[:-1][is_kept], np.diff(self.edges)[is_kept]
+        rows = spans(starts, sizes)
+        weights = None if self.weights is None else self.weights.take(rows)
+        return RawScores(self.cells[is_kept], np.append(0, sizes.cumsum()), self.scores.take(rows, axis=1), weights)
+
 
 def join_segments(
     blocks: Sequence[Floats], weights: Sequence[Floats], segments: Columns, rows_per_slab: int
@@ -57,17 +63,15 @@ class ScoreStore:
         self._weights: list[KeptArray] = []
         self._segments: list[pl.DataFrame] = []
 
-    def add(self, raw: RawScores, cells: pl.Series) -> None:
-        """`cells` are the numbers to keep the cells of `raw` under, or null for those that are not wanted."""
+    def add(self, raw: RawScores) -> None:
         scores = self._scratch.put_array(raw.scores)
         weights = [] if raw.weights is None else [self._scratch.put_array(raw.weights)]
-        segments = pl.DataFrame({"cell": cells, "start": raw.edges[:-1], "size": np.diff(raw.edges)}).drop_nulls()
-        if segments["size"].to_numpy().max(initial=0) > ROWS_PER_SLAB:
-            end = pl.col("start") + pl.col("size")
-            pieces = segments.with_columns(start=pl.int_ranges("start", end, ROWS_PER_SLAB), end=end).explode("start")
-            segments = pieces.select("cell", "start", size=(pl.col("end") - pl.col("start")).clip(0, ROWS_PER_SLAB))
+        # A long cell becomes several segments, since a segment is read whole.
+        edges = np.union1d(raw.edges, np.arange(0, raw.edges[-1], ROWS_PER_SLAB))
+        cells = raw.cells[np.searchsorted(raw.edges, edges[:-1], "right") - 1]
+        segments = {"cell": cells, "start": edges[:-1], "size": np.diff(edges)}
         with self._lock:
-            self._segments.append(segments.with_columns(slab=len(self._scores)))
+            self._segments.append(pl.DataFrame(segments | {"slab": np.full(len(cells), len(self._scores), np.int32)}))
             self._scores.append(scores)
             self._weights += weights
 

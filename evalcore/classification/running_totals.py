@@ -29,7 +29,7 @@ def with_running_totals(ranked: pl.DataFrame) -> pl.DataFrame:
             totals = counts.cumsum()
             totals = np.subtract(totals, np.repeat(totals[edges[:-1]] - counts[edges[:-1]], lengths), dtype=np.float64)
         added |= {running: totals, f"all_{side}": np.repeat(totals[edges[1:] - 1], lengths)}
-    return ranked.with_columns(**added)
+    return ranked.hstack(pl.DataFrame(added))
 
 
 def in_full(tally: pl.LazyFrame) -> pl.LazyFrame:

@@ -18,7 +18,8 @@ from evalcore.classification.raw_scores import ScoreStore, spans
 MICRO = -1
 CURVE_STEPS_IN_ALL = 200_000
 SCORES_PER_RANKING = 1 << 18
-SCORES_PER_PORTION = 1 << 20
+SCORES_PER_BINNING = 1 << 20
+SCORES_PER_READ = 1 << 22
 
 
 class Portion(NamedTuple):
@@ -93,15 +94,15 @@ class SeriesGroup:
 
     def portions(self, store: ScoreStore, *, whole_series: bool) -> Iterator[Portion]:
         columns = self.classes.scored
-        segments = self.members.join(store.segments, "cell").sort("view", "slab", "start")
+        segments = self.members.join(store.segments, "cell").sort("view", "slab", "start").rechunk()
         sizes = segments["size"].to_numpy()
         cuts = changes(segments["view"].to_numpy()) if whole_series else np.arange(len(sizes))
         before = (sizes.cumsum() - sizes)[cuts]
-        cuts = cuts[changes(before * columns // SCORES_PER_RANKING if whole_series else before // SCORES_PER_PORTION)]
+        cuts = cuts[changes(before * columns // SCORES_PER_RANKING if whole_series else before // SCORES_PER_BINNING)]
         for first, length in zip(cuts, np.diff(cuts, append=len(sizes)), strict=True):
             rows = int(sizes[first : first + length].sum())
-            step = max(1, SCORES_PER_PORTION // rows)
-            at_once = max(1, SCORES_PER_RANKING // rows) if whole_series else step
+            step = max(1, SCORES_PER_READ // rows)
+            at_once = max(1, (SCORES_PER_RANKING if whole_series else SCORES_PER_BINNING) // rows)
             if whole_series and self.is_pool:
                 step = at_once = columns
             for column in range(0, columns, step):

@@ -15,7 +15,7 @@ from evalcore.engine import Engine
 from evalcore.spec import ClassificationSpec
 from evalcore.spill import Shelf
 
-SCORES_PER_RANGE = 1_000_000
+SCORES_PER_RANGE = 500_000
 """How many raw scores the external sort ranks at a time."""
 POOL_SLACK = 10
 """No tolerance is promised for a pool. Bins are refined for it only when its bound is this many times too wide."""

@@ -16,12 +16,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evalcore.classification.bins import Bins, Columns, Floats
+from evalcore.classification.cell_tally import sort_cells, tally_cells
 from evalcore.classification.grouping import Groups, group_rows
 from evalcore.classification.outcomes import OUTCOME_SUMS, count_outcomes, predictions
 from evalcore.classification.plan import Plan
 from evalcore.classification.raw_scores import ROWS_PER_SLAB, RawScores, are_long, join_segments
 from evalcore.classification.rows import Rows, usable_rows
-from evalcore.classification.runs import tally_scores
 from evalcore.errors import EvalcoreError
 from evalcore.labels import label_text
 from evalcore.slices import MOST_SLICES, SLICE_ORDER, refuse_too_many, slice_keys
@@ -241,7 +241,8 @@ class _Batch:
             slabs = join_segments(blocks, self.weights, segments, BYTES_PER_BATCH if self.joins_all else ROWS_PER_SLAB)
             if not (self.bins or self.joins_all) and are_long(segments["size"], len(model.scores)):
                 slabs = self._as_they_are(blocks, cell_of_segment)
-            for scores in tally_scores(slabs, self.bins[number]) if self.bins else slabs:
+            ordered = chain.from_iterable(map(sort_cells, slabs))
+            for scores in tally_cells(ordered, self.bins[number]) if self.bins else slabs:
                 yield number, scores
 
     def _as_they_are(self, blocks: list[Floats], cell_of_segment: NDArray[np.uint32]) -> Iterator[RawScores]:

@@ -5,6 +5,7 @@ With many slices, a hash group-by misses the processor's cache on every row. Sor
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,48 +18,39 @@ from evalcore.classification.raw_scores import RawScores
 SCORES_PER_SORT = 1 << 21
 SCORES_PER_WINDOW = 1 << 18
 ROWS_PER_FRAME = 1 << 18
-LONGEST_TIE = 1 << 10
 
 
-def tally_scores(slabs: Iterable[RawScores], bins: Bins) -> Iterator[pl.DataFrame]:
-    """Rows by `column`, `cell` and score range. The slabs' scores are sorted in place."""
+class SortedCells(NamedTuple):
+    """Some columns of `RawScores`, rising within each cell. Each column has a line of weights in its own order."""
+
+    first_column: int
+    cells: NDArray[Any]
+    edges: NDArray[np.intp]
+    scores: Floats
+    weights: Floats | None
+
+
+def tally_cells(parts: Iterable[SortedCells], bins: Bins) -> Iterator[pl.DataFrame]:
+    """Rows by `column`, `cell` and score range."""
     waiting: list[Columns] = []
     rows = 0
-    for raw in slabs:
-        for first_column, ordered in _sorted_within_cells(raw):
-            for tally in _tally_sorted(ordered, first_column, bins):
-                waiting.append(tally)
-                rows += len(tally["cell"])
-                if rows >= ROWS_PER_FRAME:
-                    yield _frame(waiting)
-                    waiting, rows = [], 0
+    for ordered in parts:
+        for tally in _tally_sorted(ordered, bins):
+            waiting.append(tally)
+            rows += len(tally["cell"])
+            if rows >= ROWS_PER_FRAME:
+                yield _frame(waiting)
+                waiting, rows = [], 0
     if waiting:
         yield _frame(waiting)
-
-
-def sorted_scores(raw: RawScores) -> Iterator[Columns]:
-    """The scores by `column` and `cell`. A long tie becomes one weighted row, since no range could split it."""
-    for first_column, ordered in _sorted_within_cells(raw):
-        cells, edges, scores, weights = ordered
-        sampled = scores.reshape(-1)[::LONGEST_TIE]
-        if (sampled[1:] == sampled[:-1]).any():
-            for ties in _tally_sorted(ordered, first_column, Bins.cut_at([]).exact()):
-                weight = ties.get("weight", ties["count"]).astype(np.float64)
-                yield {"column": ties["column"], "cell": ties["cell"], "score": ties["score_min"], "weight": weight}
-            continue
-        yield {
-            "column": np.repeat(np.arange(len(scores), dtype=np.uint16) + first_column, scores.shape[1]),
-            "cell": np.repeat(np.tile(cells, len(scores)), np.tile(np.diff(edges), len(scores))),
-            "score": scores.reshape(-1),
-        } | ({} if weights is None else {"weight": weights.reshape(-1)})
 
 
 def _frame(tallies: list[Columns]) -> pl.DataFrame:
     return pl.DataFrame({name: np.concatenate([tally[name] for tally in tallies]) for name in tallies[0]})
 
 
-def _sorted_within_cells(raw: RawScores) -> Iterator[tuple[int, RawScores]]:
-    """A few columns at a time, with the number of the first. Each gets a line of weights in its own order."""
+def sort_cells(raw: RawScores) -> Iterator[SortedCells]:
+    """A few columns at a time, and in place."""
     step = max(1, SCORES_PER_SORT // raw.scores.shape[1])
     for first in range(0, len(raw.scores), step):
         scores, weights = raw.scores[first : first + step], None
@@ -67,15 +59,15 @@ def _sorted_within_cells(raw: RawScores) -> Iterator[tuple[int, RawScores]]:
                 scores[:, start:end].sort()
         else:
             weights = np.empty(scores.shape)
-            cell = np.repeat(np.arange(len(raw.cells), dtype=np.int32), np.diff(raw.edges))
+            last_cell_first = np.repeat(-np.arange(len(raw.cells), dtype=np.int32), np.diff(raw.edges))
             for line, moved in zip(scores, weights, strict=True):
-                rows = in_rank_order(cell, {"score": -line, "weight": raw.weights}).rows
-                line[:], moved[:] = -rows["score"], rows["weight"]
-        yield first, raw._replace(scores=scores, weights=weights)
+                rows = in_rank_order(last_cell_first, {"score": line, "weight": raw.weights}).rows
+                line[:], moved[:] = rows["score"][::-1], rows["weight"][::-1]
+        yield SortedCells(first, raw.cells, raw.edges, scores, weights)
 
 
-def _tally_sorted(ordered: RawScores, first_column: int, bins: Bins) -> Iterator[Columns]:
-    cells, edges, scores, weights = ordered
+def _tally_sorted(ordered: SortedCells, bins: Bins) -> Iterator[Columns]:
+    first_column, cells, edges, scores, weights = ordered
     columns, length = scores.shape
     cell_starts = (np.arange(columns)[:, None] * length + edges[:-1]).ravel()
     for start in range(0, scores.size, SCORES_PER_WINDOW):

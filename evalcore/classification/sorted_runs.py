@@ -1,0 +1,78 @@
+"""The first half of an external sort: scores go to disk in sorted runs, and come back one range at a time."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalcore.classification.bins import Bins, Columns, Floats, rounded_up
+from evalcore.classification.cell_tally import SortedCells, tally_cells
+from evalcore.classification.ordering import in_rank_order
+from evalcore.spill import KeptArray, Scratch
+
+FEW_RUNS = 8
+LONGEST_TIE = 1 << 10
+
+
+class SortedRuns:
+    """One model's scores, by `column` and `cell`. Threads may add to it at the same time."""
+
+    def __init__(self) -> None:
+        self._scratch = Scratch()
+        self._runs: list[dict[str, KeptArray]] = []
+        self._edges: list[NDArray[np.intp]] = []
+
+    def add(self, ordered: SortedCells) -> None:
+        for rows in _as_rows(ordered):
+            scores = rows["score"]
+            starts = np.flatnonzero(scores[1:] < scores[:-1]) + 1
+            if len(starts) >= FEW_RUNS:  # one sorted run is quicker to cut up than many
+                falling = in_rank_order(np.zeros(1, np.int32), rows).rows
+                rows, starts = {name: values[::-1] for name, values in falling.items()}, starts[:0]
+            for first, last in pairwise([0, *starts.tolist(), len(scores)]):
+                self._runs.append({name: self._kept(values[first:last]) for name, values in rows.items()})
+
+    def cut_at(self, boundaries: Floats) -> None:
+        """Range 0 lies below the first boundary, and each boundary starts another."""
+        for run in self._runs:
+            scores = run["score"][:]
+            inner = np.searchsorted(scores, rounded_up(boundaries, scores.dtype))
+            self._edges.append(np.concatenate([[0], inner, [len(scores)]]))
+
+    def read(self, number: int) -> Columns:
+        """The rows of one range."""
+        stretches = [
+            (run, slice(*edges[number : number + 2])) for run, edges in zip(self._runs, self._edges, strict=True)
+        ]
+        stretches = [(run, rows) for run, rows in stretches if rows.start < rows.stop]
+
+        def pieces(name: str) -> Iterator[Floats]:
+            for run, rows in stretches:
+                yield run[name][rows] if name in run else np.ones(rows.stop - rows.start)  # as weights
+
+        return {name: np.concatenate(list(pieces(name))) for name in {name for run, _ in stretches for name in run}}
+
+    def _kept(self, values: Floats) -> KeptArray:
+        if values[0] == values[-1] and (values == values[0]).all():
+            return np.broadcast_to(values[0], len(values))  # which takes no room
+        return self._scratch.put_array(values)
+
+
+def _as_rows(ordered: SortedCells) -> Iterator[Columns]:
+    """A long tie becomes one weighted row, since no range could split it."""
+    first_column, cells, edges, scores, weights = ordered
+    sampled = scores.reshape(-1)[::LONGEST_TIE]
+    if (sampled[1:] == sampled[:-1]).any():
+        for ties in tally_cells([ordered], Bins.cut_at([]).exact()):
+            weight = ties["weight" if "weight" in ties else "count"].cast(float)
+            yield {
+                column.name: column.to_numpy()
+                for column in ties.select("column", "cell", score="score_min", weight=weight)
+            }
+        return
+    yield {
+        "column": np.repeat(np.arange(len(scores), dtype=np.uint16) + first_column, scores.shape[1]),
+        "cell": np.repeat(np.tile(cells, len(scores)), np.tile(np.diff(edges), len(scores))),
+        "score": scores.reshape(-1),
+    } | ({} if weights is None else {"weight": weights.reshape(-1)})
