@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from evalcore.errors import StorageError
+from evalcore.errors import OutsideFault
 
 DAYS = 28
 ROWS_PER_DAY = 10_000
@@ -46,7 +46,7 @@ def write_demo(output: Path) -> Path:
                 _one_day(number).with_columns(day=day).write_parquet(folder / "log" / f"{day}.parquet")
             spec.write_text(SPEC)
     except OSError as error:
-        raise StorageError(f"Cannot write to {output}: {error}. Choose another --output.") from None
+        raise OutsideFault(f"Cannot write to {output}: {error}. Choose another --output.") from None
     return spec
 
 

@@ -14,8 +14,8 @@ class EvalcoreError(Exception):
         super().__init__(without_credentials(message))
 
 
-class StorageError(EvalcoreError):
-    """The results could not be written. The spec and the input may be fine."""
+class OutsideFault(EvalcoreError):
+    """A disk, a server or a cluster failed. The spec and the input may be fine."""
 
 
 class InputChanged(EvalcoreError):

@@ -104,11 +104,11 @@ class Shelf:
         self._scratch = Scratch()
         self._rows = 0
 
-    def add(self, frame: pl.DataFrame, finish: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy) -> None:
-        """`finish` adds what is cheaper to derive than to store."""
+    def add(self, frame: pl.DataFrame) -> pl.LazyFrame:
         self._rows += frame.height
         is_small = self._rows <= ROWS_IN_MEMORY
-        self.parts.append(finish(frame.lazy() if is_small else pl.defer(self._scratch.put(frame), schema=frame.schema)))
+        self.parts.append(frame.lazy() if is_small else pl.defer(self._scratch.put(frame), schema=frame.schema))
+        return self.parts[-1]
 
 
 def by_family(frame: pl.DataFrame, family: Callable[[pl.DataFrame], pl.Series]) -> Iterator[pl.DataFrame]:

@@ -16,7 +16,7 @@ from prefect.logging import get_run_logger
 from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner
 
-from evalcore.errors import EvalcoreError, StorageError, first_line, listing
+from evalcore.errors import EvalcoreError, OutsideFault, first_line, listing
 from evalcore.flows.tasks import submitter
 from evalcore.runner import Job, Outcome, in_order
 
@@ -25,10 +25,6 @@ FEWEST_TASKS_AHEAD = 256
 SECONDS_BETWEEN_CHECKS = 2.0
 SECONDS_WITHOUT_WORKERS = 600.0
 """Long enough for a cluster that starts its workers on demand."""
-
-
-class ClusterFailed(StorageError):
-    """The spec and the input may be fine, so the command exits as it does for a full disk."""
 
 
 class Cluster:
@@ -55,7 +51,7 @@ class Cluster:
         try:
             return self._tasks.client
         except OSError as error:
-            raise ClusterFailed(
+            raise OutsideFault(
                 f"Dask: {first_line(error)}. Start a scheduler at {self._tasks.address}, or correct `cluster`."
             ) from None
 
@@ -66,7 +62,7 @@ class Cluster:
         except Exception as error:
             self._check_new_workers()
             if "Failed to reach API" in str(error):
-                raise ClusterFailed(
+                raise OutsideFault(
                     f"A worker cannot reach the Prefect server at {get_current_settings().api.url}. "
                     "Set PREFECT_API_URL here to an address that the workers can reach too."
                 ) from None
@@ -89,7 +85,7 @@ class Cluster:
                 get_run_logger().warning("The cluster has no workers. Waiting %d s for one.", SECONDS_WITHOUT_WORKERS)
             elif time.monotonic() > deadline:
                 address = self._tasks.address
-                raise ClusterFailed(f"The cluster has no workers. Start some with: dask worker {address}")
+                raise OutsideFault(f"The cluster has no workers. Start some with: dask worker {address}")
 
     def _check_new_workers(self) -> None:
         if not (workers := sorted(self._client.nthreads().keys() - self._checked_workers)):
@@ -98,11 +94,9 @@ class Cluster:
         # Only the standard library's functions are sent, since a worker may lack ours.
         ask = partial(self._client.run, workers=workers, on_error="return")
         if unfit := _answering_otherwise(ask(version, "evalcore"), OUR_VERSION):
-            raise ClusterFailed(
-                f"Install evalcore {OUR_VERSION} for these workers, and restart them: {listing(unfit)}."
-            )
+            raise OutsideFault(f"Install evalcore {OUR_VERSION} for these workers, and restart them: {listing(unfit)}.")
         if unfit := _answering_otherwise(ask(self._shared_folder.is_dir), True):
-            raise ClusterFailed(
+            raise OutsideFault(
                 f"These workers cannot see {self._shared_folder}: {listing(unfit)}. "
                 "Put `output` on a file system that every worker mounts at the same path."
             )
@@ -112,14 +106,14 @@ class Cluster:
         try:
             yield
         except KilledWorker as error:
-            raise ClusterFailed(
+            raise OutsideFault(
                 f"Each worker that took one of the tasks died, the last being {error.last_worker.address}. "
                 "See its log, and allow 400 MB a thread."
             ) from None
         except Exception as error:
             if self._client.status == "running" and not isinstance(error, FutureCancelledError | CommClosedError):
                 raise
-            raise ClusterFailed(
+            raise OutsideFault(
                 f"The Dask scheduler at {self._tasks.address} went away. Run again once it is back."
             ) from None
 

@@ -9,7 +9,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectWrappedFuture
 from prefect.task_runners import TaskRunner
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, OutsideFault
 from evalcore.flows.logs import errors_fit_for_logs
 from evalcore.runner import Job, Outcome
 
@@ -18,7 +18,7 @@ RETRY_DELAYS = [1.0, 5.0, 20.0]
 
 def _is_worth_retrying(_task: Any, _run: Any, state: State[Any]) -> bool:
     """Bad input stays bad."""
-    return not isinstance(state.data, EvalcoreError)
+    return isinstance(state.data, OutsideFault) or not isinstance(state.data, EvalcoreError)
 
 
 # Prefect's own cache goes by a file's path, and would serve a changed file stale.

@@ -10,7 +10,7 @@ from support import assert_same_results, binary, row
 
 import evalcore
 from evalcore import spill
-from evalcore.classification import refinement, sorted_runs, tally
+from evalcore.classification import batch, refinement, sorted_runs
 from evalcore.classification.bin_pile import BinPile
 from evalcore.classification.bins import Bins
 
@@ -153,7 +153,7 @@ def test_spilling_to_disk_changes_nothing(always_binned, monkeypatch):
     in_memory = evalcore.evaluate(frame, **keys)
     monkeypatch.setattr(spill, "ROWS_IN_MEMORY", 2_000)
     monkeypatch.setattr(spill, "ROWS_PER_PART", 8_000)
-    monkeypatch.setattr(tally, "BYTES_PER_BATCH", 1)
+    monkeypatch.setattr(batch, "BYTES_PER_BATCH", 1)
     spilled = evalcore.evaluate(parts, **keys)
     assert_same_results(in_memory, spilled)
     assert spilled.tallies.collect().height == in_memory.tallies.collect().height
@@ -199,13 +199,17 @@ def small_ranges(monkeypatch):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_external_sort_is_exact(small_ranges, shape, weighted):
+def test_the_external_sort_is_exact(small_ranges, monkeypatch, shape, weighted):
     small_ranges()
+    ranges, read = [], sorted_runs.SortedRuns.read
+    monkeypatch.setattr(
+        sorted_runs.SortedRuns, "read", lambda runs, number: ranges.append(number) or read(runs, number)
+    )
     y, s, random = sample(shape, 12_000)
     w = random.lognormal(0, 1, len(y)) if weighted else None
     result = binary(y, s, columns={"w": w}, weight="w" if weighted else None, tolerance=0)
     assert_promise(result, y, s, w, tolerance=0)
-    assert result.tallies.collect().height < len(y) or result.run["passes"] > 1
+    assert ranges
 
 
 @pytest.mark.parametrize("weight", [None, "w"])

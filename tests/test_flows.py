@@ -136,7 +136,7 @@ def test_no_task_outlasts_a_failed_run(prefect_server, tmp_path):
 
 
 FLAKY = """
-from evalcore.classification.tally import TallyJob
+from evalcore.classification.jobs import TallyJob
 read, failures = TallyJob.tallies, [ConnectionError("lost https://store.invalid/a?sig=hunter2")]
 def flaky(job):
     if failures:
@@ -251,7 +251,7 @@ def assert_refused(done, status, words):
 
 def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_server, tmp_path):
     for number in range(12):
-        add_file(tmp_path, number, rows=100_000)
+        add_file(tmp_path, number, rows=200_000)
     keys = {"label": "y", "models": {"m": "s", "other": "t"}, "by": ["g"], "baseline": "other"}
     with ExitStack() as stack:
         address, _ = stack.enter_context(dask_scheduler())

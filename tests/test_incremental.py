@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import assert_same_results
 
 import evalcore
-from evalcore.classification import gathering, refinement, tally
+from evalcore.classification import gathering, jobs, refinement
 from evalcore.classification.cache import Share, open_entry
 from evalcore.store.pruning import prune
 
@@ -141,14 +141,14 @@ def test_a_crashed_run_resumes(log, monkeypatch):
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_cached(log, monkeypatch):
-    read = tally.TallyJob.tallies
+    read = jobs.TallyJob.tallies
 
     def read_then_touch(job):
         yield from read(job)
         write_day(log, 1, seed=1)
 
     with monkeypatch.context() as patch:
-        patch.setattr(tally.TallyJob, "tallies", read_then_touch)
+        patch.setattr(jobs.TallyJob, "tallies", read_then_touch)
         evalcore.evaluate(log, output=log.parent / "out", **KEYS)
     [entry] = log.parent.glob("out/*/.cache/*/*.zip")
     assert [key is None for key in open_entry(entry).fingerprints] == [False, True, False]

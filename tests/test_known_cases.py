@@ -7,7 +7,7 @@ from pytest import approx
 from support import binary, cells, row, value
 
 import evalcore
-from evalcore.classification.tally import TallyJob
+from evalcore.classification.jobs import TallyJob
 
 
 def hard(y, predicted, **keys):

@@ -1,6 +1,8 @@
 """S3 and HTTP, against a moto server on loopback."""
 
 import io
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import boto3
 import polars as pl
@@ -8,6 +10,7 @@ import pytest
 from support import assert_same_results, free_port, running, wait_for_http
 
 import evalcore
+from evalcore.errors import OutsideFault
 
 LOG = pl.DataFrame({"y": [0, 1, 0, 1], "s": [0.1, 0.8, 0.5, 0.3], "g": list("aabb")})
 KEYS = {"label": "y", "models": {"m": "s"}, "by": "g"}
@@ -88,3 +91,16 @@ def test_a_signature_reaches_neither_results_nor_messages(s3, key):
     with pytest.raises(evalcore.EvalcoreError, match=key) as refusal:
         evalcore.evaluate(url, **KEYS | {"label": "absent"})
     assert "Signature" in url and "Signature" not in result.run["spec"] + str(refusal.value)
+
+
+@pytest.mark.parametrize(("status", "is_worth_retrying"), [(404, False), (429, True), (503, True)])
+def test_a_busy_server_is_not_the_inputs_fault(status, is_worth_retrying):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(status)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(evalcore.EvalcoreError) as refusal:
+            evalcore.evaluate(f"http://127.0.0.1:{server.server_port}/log.csv", **KEYS)
+    assert isinstance(refusal.value, OutsideFault) == is_worth_retrying

@@ -18,10 +18,11 @@ import numpy as np
 import polars as pl
 
 from evalcore.classification.bins import Bins
+from evalcore.classification.jobs import TallyJob
 from evalcore.classification.merge import Merged
 from evalcore.classification.plan import Plan
 from evalcore.classification.raw_scores import RawScores
-from evalcore.classification.tally import Tally, TallyJob
+from evalcore.classification.tally import Tally
 
 TALLY_LAYOUT = 2
 """Raise this when the content or meaning of a tally changes. Older entries are then rebuilt."""

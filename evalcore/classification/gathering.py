@@ -8,9 +8,10 @@ from pathlib import Path
 from evalcore.classification import cache
 from evalcore.classification.bins import Bins
 from evalcore.classification.cache import MergeJob, SaveJob, Share
+from evalcore.classification.jobs import TallyJob
 from evalcore.classification.merge import Merged
 from evalcore.classification.plan import Plan
-from evalcore.classification.tally import Tally, TallyJob
+from evalcore.classification.tally import Tally
 from evalcore.runner import Runner, ThreadRunner
 from evalcore.sources import Piece, Reading, pack_chunks
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from evalcore.classification.ordering import changes
 
 DENSE_RANGE = 1 << 16
+PACKED_RANGE = 1 << 40
 FEW_GROUPS = 16
 
 
@@ -33,14 +34,14 @@ class Groups:
 def group_rows(keys: Sequence[pl.Series]) -> Groups:
     if len(keys) == 1 and keys[0].dtype == pl.Boolean and not keys[0].has_nulls():
         return _masked([~keys[0], keys[0]])
-    codes, span = _codes(keys[0])
+    codes, span = _codes(keys[0], PACKED_RANGE)
     for key in keys[1:]:
-        digits, base = _codes(key)
+        if span * len(codes) > PACKED_RANGE:
+            codes, span = _codes(pl.Series(codes), DENSE_RANGE)
+        digits, base = _codes(key, PACKED_RANGE // span)
         if base > 1:
             span *= base
             codes = codes.astype(_narrowest(span), copy=False) * _narrowest(span)(base) + digits
-        if span >> 32:
-            codes, span = _codes(pl.Series(codes))
     if span <= FEW_GROUPS:
         return _masked([pl.Series(codes == code) for code in range(span)])
     # One integer packs the key and the row's number.
@@ -66,7 +67,7 @@ def _masked(masks: list[pl.Series]) -> Groups:
 
 def number_values(key: pl.Series) -> tuple[NDArray[Any], pl.Series]:
     """A small number for each of the key's values, and the value that each number stands for."""
-    codes, span = _codes(key)
+    codes, span = _codes(key, DENSE_RANGE)
     if key.dtype == pl.Boolean:
         return codes, pl.Series([False, True, None][:span])
     rows = np.zeros(span, np.intp)
@@ -74,8 +75,8 @@ def number_values(key: pl.Series) -> tuple[NDArray[Any], pl.Series]:
     return codes, key.gather(rows)
 
 
-def _codes(key: pl.Series) -> tuple[NDArray[Any], int]:
-    """A number below the returned span for each value, null included."""
+def _codes(key: pl.Series, widest: int) -> tuple[NDArray[Any], int]:
+    """A number below the returned span for each value, null included. Integers within `widest` keep their gaps."""
     physical = key.to_physical()
     if physical.dtype == pl.Boolean:
         if physical.has_nulls():
@@ -85,7 +86,7 @@ def _codes(key: pl.Series) -> tuple[NDArray[Any], int]:
         values = physical.to_numpy()
         low = values.min()
         span = int(values.max()) - int(low) + 1
-        if span < DENSE_RANGE:
+        if span < widest:
             # Both sides wrap alike, so the difference is right even when the values do not fit.
             return values.astype(_narrowest(span)) - low.astype(_narrowest(span)), span
     distinct = physical.unique()

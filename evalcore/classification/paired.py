@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evalcore.classification.batch import score_matrix
 from evalcore.classification.classes import Classes
 from evalcore.classification.gathering import Gatherer
 from evalcore.classification.grouping import group_rows
@@ -20,7 +21,6 @@ from evalcore.classification.plan import ModelPlan, Plan
 from evalcore.classification.rows import usable_rows
 from evalcore.classification.scoring import Scorer
 from evalcore.classification.summaries import Scored
-from evalcore.classification.tally import score_matrix
 from evalcore.errors import InputChanged
 from evalcore.labels import label_text
 from evalcore.slices import slice_keys

@@ -62,13 +62,14 @@ def _estimate_cells(plan: Plan, source: Source) -> float:
     labels = len(plan.scored_classes) or 2
     if not plan.slicings and "period" not in plan.columns:
         return labels
-    first, last = (_keys(plan, source, piece) for piece in source.ends(ROWS_OF_KEYS))
-    if first.is_empty() or last.is_empty():
+    ends = [keys for piece in source.ends(ROWS_OF_KEYS) if (keys := _keys(plan, source, piece)).height]
+    if not ends:
         return labels
+    first, last = ends if len(ends) == 2 else (ends[0][: ROWS_OF_KEYS // 2], ends[0][-ROWS_OF_KEYS // 2 :])
     periods = 1
     if "period" in plan.columns:
-        numbers = pl.concat([first["period"], last["period"]]).to_frame().select(period_number(pl.first(), plan.period))
-        periods += numbers.select(pl.first().max() - pl.first().min()).item() or 0
+        number = period_number(pl.col("period"), plan.period)
+        periods += pl.concat(keys.select("period") for keys in ends).select(number.max() - number.min()).item() or 0
     slices = 0.0
     for names in plan.slicings:
         one, other = (set(keys.select(names).unique().cast(pl.String).rows()) for keys in (first, last))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evalcore.classification.bin_pile import merge_bins
 from evalcore.classification.bins import MANTISSA_BITS, Bins, Floats
-from evalcore.classification.running_totals import from_the_top, with_running_totals
+from evalcore.classification.running_totals import as_published, from_the_top, with_running_totals
 from evalcore.classification.scoring import Scorer
 from evalcore.classification.summaries import Scored
 
@@ -64,7 +64,7 @@ class Placements:
 
 def build_placements(scorer: Scorer, scored: Scored, views: int) -> Placements:
     """For the first `views` views, which are those over all time."""
-    parts = [part.filter(pl.col("view") < views) for part in scored.tables["tallies"]]
+    parts = [as_published(group.numbered(part)) for group, part in scored.tallies if group.periods is None]
     overall = pl.concat(parts).filter(view=0).select("bin", "sub_bin", "score_min", "score_max")
     edges = merge_bins(overall).collect()["score_min"].sort()
     engine, columns = scorer.summariser.engine, scorer.views.classes.scored

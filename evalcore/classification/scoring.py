@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import groupby
 
 import polars as pl
 
 from evalcore.classification.bin_pile import BinPile, merge_bins
 from evalcore.classification.bins import Bins, Columns
 from evalcore.classification.raw_scores import ScoreStore
-from evalcore.classification.running_totals import TALLY_COLUMNS, as_published, from_the_top, with_running_totals
+from evalcore.classification.running_totals import from_the_top, with_running_totals
 from evalcore.classification.series import Portion, SeriesGroup
 from evalcore.classification.summaries import Scored, Summariser
 from evalcore.classification.views import Views
@@ -31,12 +32,11 @@ class Scorer:
     def score_in_bins(self, bins: Bins) -> Scored:
         """The longer series. Later stages wait while an earlier one has doubts, since the bins will change."""
         scored = Scored(bins)
-        stage = None
-        for _, group in self._groups(bins):
-            if stage != (stage := (group.is_pool, group.is_sliced)) and scored.doubts:
-                break
-            for tally in self._binned_tallies(group, bins) if group.members.height else ():
-                self.summariser.add_bins(scored, group, tally)
+        groups = [longer for _, longer in self._groups(bins) if longer.members.height]
+        for _, stage in groupby(groups, lambda group: (group.is_pool, group.is_sliced)):
+            for group in () if scored.doubts else stage:
+                for tally in self._binned_tallies(group, bins):
+                    self.summariser.add_bins(scored, group, tally)
         return scored
 
     def score_exactly(self, scored: Scored) -> None:
@@ -55,7 +55,8 @@ class Scorer:
                     self.summariser.add_steps(scored, group, steps, tenths)
                     steps, tenths = [], []
             if group.has_tallies:
-                scored.later_tallies += _deferred_tallies(group, self.scores, portions, scored.bins, self._threads)
+                deferred = _deferred_tallies(group, self.scores, portions, scored.bins, self._threads)
+                scored.tallies += ((group, part) for part in deferred)
 
     def _groups(self, bins: Bins) -> Iterator[tuple[SeriesGroup, SeriesGroup]]:
         """Each group's series that are ranked exactly, and those that are binned."""
@@ -113,9 +114,10 @@ def _deferred_tallies(
 ) -> Iterator[pl.LazyFrame]:
     """The `tallies` of exactly ranked series. No metric needs them, so they are made only when they are read."""
 
+    # Polars calls this from its own threads. It sticks to NumPy, since waiting for those threads could hang.
     def tally(some: list[Portion]) -> pl.DataFrame:
-        found = group.numbered(pl.concat(threads.map(partial(_portion_in_bins, group, store, bins), some)))
-        return as_published(found.lazy()).collect()
+        return pl.concat(threads.map(partial(_portion_in_bins, group, store, bins), some))
 
-    for first in range(0, len(portions), threads.workers * 2):
-        yield pl.defer(partial(tally, portions[first : first + threads.workers * 2]), schema=TALLY_COLUMNS)
+    schema = _portion_in_bins(group, store, bins, portions[0].first_score()).schema
+    for first in range(0, len(portions), at_once := 2 * threads.workers):
+        yield pl.defer(partial(tally, portions[first : first + at_once]), schema=schema)

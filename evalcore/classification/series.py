@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,8 @@ from evalcore.classification.ordering import changes
 from evalcore.classification.ranking import Ranking
 from evalcore.classification.raw_scores import ScoreStore, spans
 
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
 MICRO = -1
 CURVE_STEPS_IN_ALL = 200_000
 SCORES_PER_RANKING = 1 << 18
@@ -25,9 +27,16 @@ SCORES_PER_READ = 1 << 22
 class Portion(NamedTuple):
     """As much of a store as one thread reads at a time."""
 
-    segments: pl.DataFrame
+    segments: Columns
+    """The `slab`, `start` and `size` of each, in the store's order."""
+    roles: Columns
+    """What ranking needs to know of each segment."""
     columns: range
     columns_at_once: int
+
+    def first_score(self) -> "Portion":
+        segment = {name: values[:1] for name, values in self.segments.items()} | {"size": np.ones(1, np.intp)}
+        return Portion(segment, {name: values[:1] for name, values in self.roles.items()}, self.columns[:1], 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,35 +103,34 @@ class SeriesGroup:
 
     def portions(self, store: ScoreStore, *, whole_series: bool) -> Iterator[Portion]:
         columns = self.classes.scored
-        segments = self.members.join(store.segments, "cell").sort("view", "slab", "start").rechunk()
+        segments = self.members.join(store.segments, "cell").sort("view", "slab", "start")
         sizes = segments["size"].to_numpy()
         cuts = changes(segments["view"].to_numpy()) if whole_series else np.arange(len(sizes))
         before = (sizes.cumsum() - sizes)[cuts]
         cuts = cuts[changes(before * columns // SCORES_PER_RANKING if whole_series else before // SCORES_PER_BINNING)]
         for first, length in zip(cuts, np.diff(cuts, append=len(sizes)), strict=True):
-            rows = int(sizes[first : first + length].sum())
+            some = segments.slice(first, length).sort("slab", "start")
+            places, roles = {name: some[name].to_numpy() for name in ("slab", "start", "size")}, self._roles(some)
+            rows = int(places["size"].sum())
             step = max(1, SCORES_PER_READ // rows)
             at_once = max(1, (SCORES_PER_RANKING if whole_series else SCORES_PER_BINNING) // rows)
             if whole_series and self.is_pool:
                 step = at_once = columns
             for column in range(0, columns, step):
-                yield Portion(segments.slice(first, length), range(column, min(column + step, columns)), at_once)
+                yield Portion(places, roles, range(column, min(column + step, columns)), at_once)
 
     def rank_portion(self, store: ScoreStore, portion: Portion) -> Iterator[Ranking]:
-        segments = {column.name: column.to_numpy() for column in portion.segments.select("slab", "start", "size")}
-        order = np.lexsort((segments["start"], segments["slab"]))
-        segments = {name: values[order] for name, values in segments.items()}
-        scores, weights = store.read(segments, slice(portion.columns.start, portion.columns.stop))
+        scores, weights = store.read(portion.segments, slice(portion.columns.start, portion.columns.stop))
         roles = {
-            name: values if len(values) == 1 else np.repeat(values[order], segments["size"])
-            for name, values in self._roles(portion.segments).items()
+            name: values if len(values) == 1 else np.repeat(values, portion.segments["size"])
+            for name, values in portion.roles.items()
         }
         for first in range(0, len(scores), portion.columns_at_once):
             some = slice(first, first + portion.columns_at_once)
             rows = {"score": scores[some]} | ({} if weights is None else {"weight": weights})
             yield self._ranking(roles, np.array(portion.columns[some], np.int16)[:, None], rows)
 
-    def numbered(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def numbered(self, rows: Frame) -> Frame:
         """Turn the `series` of rows into their `view` and `class`."""
         series = pl.col("series")
         class_ = pl.lit(MICRO if self.is_pool else self.classes.positive, pl.Int32).fill_null(series % self._stride)

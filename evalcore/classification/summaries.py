@@ -37,7 +37,7 @@ class Scored:
     every_score: pl.DataFrame | None = None
     """The tally of the series that holds them all, if it is binned."""
     shelves: defaultdict[str, Shelf] = field(default_factory=lambda: defaultdict(Shelf))
-    later_tallies: list[pl.LazyFrame] = field(default_factory=list)
+    tallies: list[tuple[SeriesGroup, pl.LazyFrame]] = field(default_factory=list)
 
     @property
     def series(self) -> list[pl.DataFrame]:
@@ -46,7 +46,7 @@ class Scored:
     @property
     def tables(self) -> dict[str, list[pl.LazyFrame]]:
         parts = {name: shelf.parts for name, shelf in self.shelves.items()}
-        return parts | {"tallies": [*parts.get("tallies", ()), *self.later_tallies]}
+        return parts | {"tallies": [as_published(group.numbered(part)) for group, part in self.tallies]}
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,12 @@ class Summariser:
         if group.holds_every_score:
             scored.every_score = tally
         if group.has_tallies:
-            scored.shelves["tallies"].add(group.numbered(tally), as_published)
+            scored.tallies.append((group, scored.shelves["tallies"].add(tally)))
 
     def add_steps(
         self, scored: Scored, group: SeriesGroup, steps: list[pl.DataFrame], tenths: list[pl.DataFrame]
     ) -> None:
-        self.rank(pl.concat(steps))
+        self.rank(pl.concat(steps, rechunk=True))
         summary = self._ranking_metrics(group)
         if not group.is_pool:
             self.engine.register(summary=summary)

@@ -11,7 +11,7 @@ import click
 from evalcore.cli import options
 from evalcore.cli.detection import evaluate_detection
 from evalcore.cli.running import run_flow, run_here
-from evalcore.errors import EvalcoreError, GateFailed, StorageError, without_credentials
+from evalcore.errors import EvalcoreError, GateFailed, OutsideFault, without_credentials
 
 GATE_FAILED, BAD_INPUT, OTHER_FAILURE = 1, 2, 3
 
@@ -112,7 +112,7 @@ def main() -> None:
         sys.exit(BAD_INPUT)
     except EvalcoreError as error:
         click.echo(f"Error: {error}", err=True)
-        sys.exit(OTHER_FAILURE if isinstance(error, StorageError) else BAD_INPUT)
+        sys.exit(OTHER_FAILURE if isinstance(error, OutsideFault) else BAD_INPUT)
     except click.Abort:
         sys.exit(OTHER_FAILURE)
     except Exception:

@@ -1,6 +1,9 @@
 """Running an evaluation from the command line, in this process or as a flow."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +13,12 @@ from evalcore.errors import GateFailed
 
 
 def run_here(spec_class_name: str, keys: dict[str, Any]) -> None:
-    import evalcore.spec
+    with _importing():
+        import evalcore.spec
 
-    spec = evalcore.spec.parse_spec(getattr(evalcore.spec, spec_class_name), keys)
-    _limit_threads(spec.threads)
-    from evalcore.pipeline import run_evaluation
+        spec = evalcore.spec.parse_spec(getattr(evalcore.spec, spec_class_name), keys)
+        _limit_threads(spec.threads)
+        from evalcore.pipeline import run_evaluation
 
     result = run_evaluation(spec)
     if not result.passed:
@@ -23,12 +27,24 @@ def run_here(spec_class_name: str, keys: dict[str, Any]) -> None:
 
 
 def run_flow(spec_file: Path) -> None:
-    from evalcore.spec import load_spec
+    with _importing():
+        from evalcore.spec import load_spec
 
-    _limit_threads(load_spec(spec_file).threads)  # and a bad spec is refused before Prefect starts
-    from evalcore.flows.evaluation import run_spec_file
+        _limit_threads(load_spec(spec_file).threads)  # and a bad spec is refused before Prefect starts
+        from evalcore.flows.evaluation import run_spec_file
 
     click.echo(run_spec_file(spec_file))
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules last as long as the process, and searching them for garbage would take a sixth of a small run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _limit_threads(threads: int | None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, cast
 
-from evalcore.errors import EvalcoreError, first_line, import_extra
+from evalcore.errors import EvalcoreError, OutsideFault, first_line, import_extra
 
 
 def list_s3(prefix: str) -> dict[str, tuple[int, str]]:
@@ -71,4 +71,7 @@ def _http(url: str) -> Any:
         return urlopen(url, timeout=60)
     except (OSError, HTTPException) as error:
         reason = getattr(error, "reason", type(error).__name__)
+        status = getattr(error, "status", None) or 0
+        if status >= 500 or status == 429 or isinstance(error, TimeoutError | ConnectionResetError):
+            raise OutsideFault(f"The server of {url} failed ({reason}). Try again later.") from None
         raise EvalcoreError(f"Cannot read {url} ({reason}). Check the address.") from None

@@ -51,9 +51,10 @@ class Source:
         """A piece whose first block is quick to read."""
         return self._part_of(self.largest, slice(rows))
 
-    def ends(self, rows: int) -> tuple[Piece, Piece]:
-        """Such pieces from the start of the input and, as far as the format can skip, from its end."""
-        return self._part_of(self.files[0], slice(rows)), self._part_of(self.files[-1], slice(-rows, None))
+    def ends(self, rows: int) -> list[Piece]:
+        """Such pieces from the start of the input and, if it can be skipped to, from the end."""
+        first, last = self._part_of(self.files[0], slice(rows)), self._part_of(self.files[-1], slice(-rows, None))
+        return [first, last] if last.rows or len(self.files) > 1 else [first]
 
     def _part_of(self, file: DataFile, rows: slice) -> Piece:
         with blaming(file):

@@ -13,7 +13,7 @@ import duckdb
 import polars as pl
 from filelock import FileLock, Timeout
 
-from evalcore.errors import EvalcoreError, StorageError, first_line
+from evalcore.errors import EvalcoreError, OutsideFault, first_line
 from evalcore.layout import Layout, file_name
 from evalcore.store.reading import views_script
 from evalcore.tables import Tables
@@ -47,7 +47,7 @@ def locked(output: Path, evaluation: str, *, wait: bool = True) -> Iterator[Layo
     except Timeout:
         raise AlreadyRunning from None
     except OSError as error:
-        kind = StorageError if DISK_IS_FULL.search(str(error)) else EvalcoreError
+        kind = OutsideFault if DISK_IS_FULL.search(str(error)) else EvalcoreError
         raise kind(f"Cannot write to {output}: {error.strerror}. Choose another `output`.") from None
     with lock:
         for leftover in (layout.staging, *layout.cache.glob("evalcore-*")):  # of a run that was killed
@@ -63,7 +63,7 @@ def explaining_a_full_disk(output: Path | None) -> Iterator[None]:
         if not DISK_IS_FULL.search(str(error)):
             raise
         places = f"{output} and in " if output else ""
-        raise StorageError(
+        raise OutsideFault(
             f"The disk is full ({first_line(error)}). Nothing was published, and earlier runs are whole. Make room "
             f"in {places}the temporary folder (TMPDIR); `evalcore prune` removes old runs."
         ) from None
