@@ -87,6 +87,27 @@ def with_sklearn(job: Job) -> Answers:
     )
 
 
+def with_torchmetrics(job: Job) -> Answers:
+    from torchmetrics.functional.classification import binary_auroc
+
+    return _each_group(job, lambda rows: binary_auroc(rows["s"].to_torch(), rows["y"].to_torch(), validate_args=False))
+
+
+def with_spark(job: Job) -> Answers:
+    from pyspark.ml.evaluation import BinaryClassificationEvaluator
+    from pyspark.sql import SparkSession
+
+    settings = {"spark.driver.memory": "8g", "spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
+    settings |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1", "spark.log.level": "ERROR"}
+    rows = SparkSession.builder.master("local[*]").config(map=settings).getOrCreate().read.parquet(job["source"])
+    return {
+        f"{model}//": BinaryClassificationEvaluator().evaluate(
+            rows.selectExpr(f"double({job['label']}) as label", f"double({column}) as rawPrediction")
+        )
+        for model, column in job["models"].items()
+    }
+
+
 def _with_duckdb(job: Job, key: str, losses: bool) -> Answers:
     import duckdb
 

@@ -49,6 +49,13 @@ def shapes(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
     )
 
 
+def shops(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
+    """35% positives and float64 scores, in 2,000 shops of which the largest holds an eleventh of the rows."""
+    y = random.random(rows) < 0.35
+    shop = pl.Series([f"shop {n}" for n in range(2_000)]).gather((2_001 ** random.random(rows)).astype(np.int32) - 1)
+    return pl.DataFrame({"y": y, "a": logistic(1.3 * random.standard_normal(rows) + y - 1), "shop": shop})
+
+
 def doubles(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
     y = random.random(rows) < 0.1
     return pl.DataFrame({"y": y, "a": logistic(random.standard_normal(rows) + 1.2 * y - 2.4)})
@@ -87,6 +94,8 @@ DATASETS: dict[str, tuple[Maker, int, int]] = {
     "shapes": (shapes, 10, 5 * MILLION),
     "ten_models": (ten_models, 4, 5 * MILLION),
     "ten_classes": (classes(10), 4, 5 * MILLION),
+    "shops": (shops, 6, 5 * MILLION),
+    "hundred_classes": (classes(100), 4, 500_000),
     "thousand_classes": (classes(1_000), 4, 50_000),
     "small_files": (clicks, 5_000, 2_000),
     "twenty_million": (clicks, 2, 10 * MILLION),

@@ -11,12 +11,15 @@ from harness import DATA, Timings, python, race
 HERE = Path(__file__).parent
 ONE, TWO = {"a": "a"}, {"a": "a", "b": "b"}
 SLICED = {"models": TWO, "by": ["country"]}
+EXACT_SLICED = {"models": ONE, "by": ["country"], "tolerance": 0}
 USUAL_PEERS = ("scors", "duckdb_window")
 EXACT_PEERS = ("scors", "rapidstats", "duckdb_window")
+SLOWER_PEERS = ("polars_ds", "sklearn", "torchmetrics", "spark")
 OTHER_PARTS = ("interfaces", "nightly", "many_rows", "tasks", "detection")
 
-ROUNDS = {"sliced": 5} | dict.fromkeys(["exact64", "segments", "models", "classes", "many_classes", "long_csv"], 1)
-ROUNDS |= dict.fromkeys(["billion", "billion_exact"], 1)
+ROUNDS = {"one": 5, "sliced": 5} | dict.fromkeys(["slower_peers", "long_csv", "billion", "billion_exact"], 1)
+# Bins have an error of their own, and so have sums in float32.
+PEERS_OWN_ERROR = {"duckdb_bins": 1e-5, "spark": 1e-5, "torchmetrics": 1e-5}
 
 
 class Case(NamedTuple):
@@ -32,6 +35,7 @@ def shape(title: str, score: str = "a", peers: tuple[str, ...] = USUAL_PEERS, **
 
 CASES = {
     "one": Case("100M rows, one model", "clicks", {"models": ONE}, EXACT_PEERS),
+    "slower_peers": Case("the same, beside the slower peers", "clicks", {"models": ONE}, SLOWER_PEERS),
     "sliced": Case("100M rows, two models, 50 slices", "clicks", SLICED, ("duckdb_bins",)),
     "exact32": Case("100M rows, exact, float32", "clicks", {"models": ONE, "tolerance": 0}),
     "exact64": Case("100M rows, exact, float64", "doubles", {"models": ONE, "tolerance": 0}, EXACT_PEERS),
@@ -46,8 +50,10 @@ CASES = {
     "hard": shape("hard labels", peers=("duckdb_counts",), models={"m": {"prediction": "guess"}}),
     "segments": shape("10,000 slices", by=["segment"]),
     "periods": shape("365 days", time="day"),
+    "shops": Case("30M rows, float64, 2,000 uneven slices", "shops", {"models": ONE, "by": ["shop"]}),
     "models": Case("20M rows, 10 models", "ten_models", {"models": {f"m{n}": f"m{n}" for n in range(10)}}),
     "classes": Case("20M rows, 10 classes", "ten_classes", {"models": {"m": "p_{class}"}}, ("scors",)),
+    "hundred_classes": Case("2M rows, 100 classes", "hundred_classes", {"models": {"m": "p_{class}"}}, ("scors",)),
     "many_classes": Case("200,000 rows, 1,000 classes", "thousand_classes", {"models": {"m": "p_{class}"}}, ("scors",)),
     "million": Case("1M rows", "million", {"models": ONE}, ("scors", "polars_ds", "sklearn")),
     "thousand": Case("1,000 rows", "thousand", {"models": ONE}, ("scors", "sklearn")),
@@ -69,6 +75,12 @@ RATIOS = {
         True,
     ),
     "long_csv": ("100M-row CSV ÷ 20M-row CSV", ("long_csv", {"models": ONE}), ("csv", {"models": ONE}), False),
+    "limited": (
+        "100M rows, exact, 50 slices: `memory_limit` of 1 GB ÷ none",
+        ("clicks", EXACT_SLICED | {"memory_limit": "1GB"}),
+        ("clicks", EXACT_SLICED),
+        False,
+    ),
     "billion": ("1B rows ÷ 100M, two models, 50 slices", ("billion", SLICED), ("clicks", SLICED), False),
     "billion_exact": (
         "1B rows ÷ 100M, exact",
@@ -85,8 +97,7 @@ def command(contender: str, dataset: str, keys: dict[str, Any]) -> list[str]:
 
 
 def check_within_bounds(ours: Timings, name: str, peer: Timings) -> None:
-    # Even bins have an error of their own, and scors sums weights in the scores' type.
-    slack = 1e-5 if name == "duckdb_bins" else 1e-7
+    slack = PEERS_OWN_ERROR.get(name, 1e-7)
     wrong = [
         key
         for key, value in peer.answer.items()

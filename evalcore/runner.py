@@ -17,6 +17,7 @@ from evalcore.spec import Spec
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
 
+BASE_BYTES = 600_000_000
 WORKER_BYTES = 400_000_000
 
 
@@ -30,7 +31,7 @@ class Runner(Protocol):
 
 def worker_count(spec: Spec) -> int:
     threads = spec.threads or pl.thread_pool_size()
-    return min(threads, max(1, (spec.memory_limit or _machine_memory()) // WORKER_BYTES - 1))
+    return min(threads, max(1, ((spec.memory_limit or _machine_memory()) - BASE_BYTES) // WORKER_BYTES))
 
 
 @cache

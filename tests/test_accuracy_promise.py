@@ -191,6 +191,7 @@ def small_ranges(monkeypatch):
     def shrink():
         monkeypatch.setattr(refinement, "EXACT_UP_TO", 0)
         monkeypatch.setattr(sorted_runs, "LONGEST_TIE", 64)
+        monkeypatch.setattr(sorted_runs, "ROWS_PER_RUN", 2_500)
         for module in ("summaries", "exact"):
             monkeypatch.setattr(f"evalcore.classification.{module}.SCORES_PER_RANGE", 2_000)
 

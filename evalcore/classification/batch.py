@@ -17,6 +17,7 @@ from evalcore.classification.outcomes import OUTCOME_SUMS, count_outcomes, predi
 from evalcore.classification.plan import Plan
 from evalcore.classification.raw_scores import ROWS_PER_SLAB, RawScores, are_long, join_segments
 from evalcore.classification.rows import Rows
+from evalcore.classification.sorted_runs import ROWS_PER_RUN
 from evalcore.classification.tally import CELL_KEYS, MOST_CLASSES, Tally
 from evalcore.labels import label_text
 from evalcore.slices import MOST_SLICES, SLICE_ORDER, refuse_too_many, slice_keys
@@ -187,7 +188,7 @@ class Batch:
                 ordered = chain.from_iterable(map(sort_cells, slabs))
                 yield from zip(repeat(number), tally_cells(ordered, self.bins[number]))
             elif self.joins_all or not are_long(segments["size"], len(model.scores)):
-                rows = BYTES_PER_BATCH if self.joins_all else ROWS_PER_SLAB
+                rows = ROWS_PER_RUN if self.joins_all else ROWS_PER_SLAB
                 yield from zip(repeat(number), join_segments(blocks, self.weights, segments, rows))
             else:
                 yield from zip(repeat(number), self._as_they_are(blocks, cell_of_segment))

@@ -10,10 +10,11 @@ from evalcore.classification.bins import Floats
 from evalcore.classification.running_totals import in_full, with_running_totals
 from evalcore.classification.series import SeriesGroup
 from evalcore.classification.sorted_runs import SortedRuns
-from evalcore.classification.summaries import SCORES_PER_RANGE, Scored, Summariser
+from evalcore.classification.summaries import SCORES_PER_RANGE, STEPS_PER_QUERY, Scored, Summariser
 from evalcore.runner import ThreadRunner, worker_count
 from evalcore.spec import ClassificationSpec
-from evalcore.spill import ROWS_PER_PART
+
+MANY_RANGES = 400
 
 
 def make_exact(runs: SortedRuns, summariser: Summariser, scored: Scored) -> None:
@@ -39,9 +40,11 @@ def make_exact(runs: SortedRuns, summariser: Summariser, scored: Scored) -> None
 
 
 def _boundaries(every_score: pl.DataFrame, spec: ClassificationSpec) -> Floats:
-    size = SCORES_PER_RANGE // max(1, len(spec.by), *spec.period_lengths) or 1
-    rows_so_far = (pl.col("positives") + pl.col("negatives")).cum_sum()
-    return np.sort(every_score.group_by(rows_so_far // size).agg(pl.min("score_min"))["score_min"].to_numpy())[1:]
+    rows_so_far = (every_score["positives"] + every_score["negatives"]).cum_sum()
+    # Small ranges suit the processor's cache, but each has a piece to fetch from every run.
+    size = int(np.clip(rows_so_far[-1] // MANY_RANGES, SCORES_PER_RANGE, 4 * SCORES_PER_RANGE))
+    size = size // max(1, len(spec.by), *spec.period_lengths) or 1
+    return np.sort(every_score.group_by(range=rows_so_far // size).agg(pl.min("score_min"))["score_min"].to_numpy())[1:]
 
 
 class _Totals:
@@ -65,9 +68,9 @@ class _Totals:
             moved[running] = steps[running].to_numpy() + np.repeat(self._above[running][places], lengths)
             moved[f"all_{side}"] = np.repeat(self._all[side][places], lengths)
             self._above[running][places] = moved[running][lengths.cumsum() - 1]
-        self._steps.append(in_full(steps.lazy()).with_columns(**moved).collect())
-        self._tenths += [] if tenths is None else [in_full(tenths.lazy()).collect()]
-        if sum(map(len, self._steps)) > ROWS_PER_PART:
+        self._steps.append(in_full(steps.drop(moved).hstack(pl.DataFrame(moved))))
+        self._tenths += [] if tenths is None else [in_full(tenths)]
+        if sum(map(len, self._steps)) > STEPS_PER_QUERY:
             self._sum_steps()
 
     def _sum_steps(self) -> None:

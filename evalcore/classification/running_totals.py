@@ -1,10 +1,14 @@
 """A one-vs-rest tally as the SQL formulas take it."""
 
+from typing import TypeVar
+
 import numpy as np
 import polars as pl
 
 from evalcore.classification.ordering import changes
 from evalcore.tables import SCHEMAS
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 TALLY_COLUMNS = pl.Schema(
     {"view": pl.Int32, "class": pl.Int32}
@@ -32,14 +36,16 @@ def with_running_totals(ranked: pl.DataFrame) -> pl.DataFrame:
     return ranked.hstack(pl.DataFrame(added))
 
 
-def in_full(tally: pl.LazyFrame) -> pl.LazyFrame:
-    """Add the columns that a tally does without when it has no weights or no zones."""
-    implied = {"sub_bin": pl.lit(0)}
+def in_full(tally: Frame) -> Frame:
+    """Add the columns that a tally does without when it has no weights."""
+    implied: dict[str, pl.Expr] = {}
     for side in ("positive", "negative"):
         implied |= dict.fromkeys([f"{side}_weight", f"{side}_weight_squares"], pl.col(f"{side}s").cast(pl.Float64))
     present = tally.collect_schema()
-    return tally.with_columns(**{name: column for name, column in implied.items() if name not in present})
+    missing = {name: column for name, column in implied.items() if name not in present}
+    return tally.with_columns(**missing) if missing else tally
 
 
 def as_published(tally: pl.LazyFrame) -> pl.LazyFrame:
-    return in_full(tally).select(TALLY_COLUMNS.names()).cast(TALLY_COLUMNS)
+    zoned = tally if "sub_bin" in tally.collect_schema() else tally.with_columns(sub_bin=0)
+    return in_full(zoned).select(TALLY_COLUMNS.names()).cast(TALLY_COLUMNS)

@@ -12,7 +12,7 @@ from evalcore.classification.bins import Bins, Columns
 from evalcore.classification.raw_scores import ScoreStore
 from evalcore.classification.running_totals import from_the_top, with_running_totals
 from evalcore.classification.series import Portion, SeriesGroup
-from evalcore.classification.summaries import Scored, Summariser
+from evalcore.classification.summaries import STEPS_PER_QUERY, Scored, Summariser
 from evalcore.classification.views import Views
 from evalcore.runner import ThreadRunner, worker_count
 from evalcore.spill import ROWS_PER_PART, Pile
@@ -51,7 +51,7 @@ class Scorer:
             for number, found in enumerate(self._threads.map(partial(self._in_steps, group), portions), 1):
                 steps += found[0]
                 tenths += found[1]
-                if sum(map(len, steps)) > ROWS_PER_PART or number == len(portions):
+                if sum(map(len, steps)) > STEPS_PER_QUERY or number == len(portions):
                     self.summariser.add_steps(scored, group, steps, tenths)
                     steps, tenths = [], []
             if group.has_tallies:

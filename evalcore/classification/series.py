@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -14,8 +14,7 @@ from evalcore.classification.classes import Classes
 from evalcore.classification.ordering import changes
 from evalcore.classification.ranking import Ranking
 from evalcore.classification.raw_scores import ScoreStore, spans
-
-Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+from evalcore.classification.running_totals import Frame
 
 MICRO = -1
 CURVE_STEPS_IN_ALL = 200_000

@@ -11,6 +11,7 @@ from evalcore.classification.cell_tally import SortedCells, tally_cells
 from evalcore.classification.ordering import in_rank_order
 from evalcore.spill import KeptArray, Scratch
 
+ROWS_PER_RUN = 1 << 21
 FEW_RUNS = 8
 LONGEST_TIE = 1 << 10
 
@@ -71,8 +72,13 @@ def _as_rows(ordered: SortedCells) -> Iterator[Columns]:
                 for column in ties.select("column", "cell", score="score_min", weight=weight)
             }
         return
-    yield {
-        "column": np.repeat(np.arange(len(scores), dtype=np.uint16) + first_column, scores.shape[1]),
-        "cell": np.repeat(np.tile(cells, len(scores)), np.tile(np.diff(edges), len(scores))),
-        "score": scores.reshape(-1),
-    } | ({} if weights is None else {"weight": weights.reshape(-1)})
+    cell_starts = (np.arange(len(scores))[:, None] * scores.shape[1] + edges[:-1]).ravel()
+    column, cell = (
+        np.repeat(np.arange(len(scores), dtype=np.uint16) + first_column, len(cells)),
+        np.tile(cells, len(scores)),
+    )
+    for start in range(0, scores.size, ROWS_PER_RUN):
+        some = slice(start, min(start + ROWS_PER_RUN, scores.size))
+        sizes = np.diff(cell_starts.clip(some.start, some.stop), append=some.stop)
+        rows = {"column": np.repeat(column, sizes), "cell": np.repeat(cell, sizes), "score": scores.reshape(-1)[some]}
+        yield rows if weights is None else rows | {"weight": weights.reshape(-1)[some]}

@@ -16,7 +16,8 @@ from evalcore.spec import ClassificationSpec
 from evalcore.spill import Shelf
 
 SCORES_PER_RANGE = 500_000
-"""How many raw scores the external sort ranks at a time."""
+"""How many raw scores the external sort ranks at a time, unless the input is huge."""
+STEPS_PER_QUERY = 300_000
 POOL_SLACK = 10
 """No tolerance is promised for a pool. Bins are refined for it only when its bound is this many times too wide."""
 LOSSES = ["log_loss", "brier", "ece"]
@@ -97,13 +98,13 @@ class Summariser:
 
     def rank(self, running: pl.DataFrame) -> pl.DataFrame:
         """Make a tally with running totals the one that the queries see as `ranked`."""
-        running = in_full(running.lazy()).collect()
+        running = in_full(running)
         self.engine.register(tally=running)
         self.engine.execute("classification/ranked")
         return running
 
     def exact_losses(self, tenths: pl.DataFrame, group: SeriesGroup, scored: Scored | None) -> pl.DataFrame:
-        ece = self._calibrate(scored, group, in_full(tenths.lazy()).collect())
+        ece = self._calibrate(scored, group, in_full(tenths))
         return ece.join(self.engine.query("classification/exact_losses"), "series")
 
     def _ranking_metrics(self, group: SeriesGroup) -> pl.DataFrame:
