@@ -50,7 +50,8 @@ class Scratch:
 
     def put_array(self, array: NDArray[Any]) -> KeptArray:
         array = np.ascontiguousarray(array)
-        self._array_bytes += array.nbytes
+        with self._lock:
+            self._array_bytes += array.nbytes
         if self._array_bytes <= ARRAY_BYTES_IN_MEMORY:
             return array.copy()
         return _StoredArray(self, self._append(array.data), array.dtype, array.shape)

@@ -214,7 +214,7 @@ def test_the_external_sort_is_exact(small_ranges, monkeypatch, shape, weighted):
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
-def test_the_external_sort_agrees_with_sql_in_every_view(small_ranges, weight):
+def test_the_external_sort_agrees_with_the_sort_in_memory_in_every_view(small_ranges, weight):
     frame = multiclass_sample(3_000)[0].with_columns(
         day=pl.int_range(3_000).mod(4).cast(pl.Date), absent=pl.col("y") == 2
     )
@@ -227,12 +227,13 @@ def test_the_external_sort_agrees_with_sql_in_every_view(small_ranges, weight):
         "windows": 2,
         "weight": weight,
     }
-    in_sql = evalcore.evaluate(parts, **keys)
+    keys["operating_points"] = {"fpr": [0.1]}
+    in_memory = evalcore.evaluate(parts, **keys)
     small_ranges()
     sorted_outside = evalcore.evaluate(parts, tolerance=0, **keys)
-    for result in (in_sql, sorted_outside):
+    for result in (in_memory, sorted_outside):
         result.metrics = result.metrics.drop("ci_low", "ci_high")  # their standard errors come from the bins
-    assert_same_results(in_sql, sorted_outside)
+    assert_same_results(in_memory, sorted_outside, ["metrics", "confusion", "calibration", "operating_points"])
 
 
 @pytest.mark.parametrize("weight", [None, "w"])

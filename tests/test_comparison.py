@@ -59,10 +59,10 @@ def test_delong_matches_the_quadratic_form(seed, size, decimals, weighted):
         assert found["p_value"] == approx(2 * stats.norm.sf(abs(difference) / variance**0.5))
 
 
-@pytest.mark.parametrize(("binned", "entries", "within"), [(True, 4e6, 1e-3), (False, 9e3, 1e-9), (True, 900, 1e-2)])
+@pytest.mark.parametrize(("binned", "entries", "within"), [(True, 4e6, 1e-3), (False, 900, 1e-9), (True, 900, 1e-3)])
 def test_every_kind_of_lookup_gives_the_variance(monkeypatch, binned, entries, within):
     monkeypatch.setattr(refinement, "EXACT_UP_TO", 0 if binned else 10**6)
-    monkeypatch.setattr(placements, "MOST_ENTRIES", int(entries))
+    monkeypatch.setattr(placements, "MOST_DENSE_ENTRIES", int(entries))
     frame = two_models(np.random.default_rng(0), 4_000)
     result = compare(frame, by="g", tolerance=1e-2)
     for keys, rows in (({}, frame), ({"slice": "0"}, frame.filter(g=0))):

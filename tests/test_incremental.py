@@ -193,3 +193,14 @@ def test_a_growing_log_is_served_from_its_kept_sum(log, monkeypatch):
     prune(log.parent / "out")
     (log / "0.parquet").unlink()
     assert rerun(log, by="g", where="w > 0.2") == (0, 5)
+
+
+def test_a_cached_file_keeps_the_type_of_its_scores(tmp_path):
+    rows = pl.DataFrame({"y": [1, 1, 0, 0], "s": [0.7, 0.9, 0.7, 0.1]})
+    rows.cast({"s": pl.Float32}).write_parquet(tmp_path / "log" / "narrow.parquet", mkdir=True)
+    rows.write_parquet(tmp_path / "log" / "wide.parquet")
+    keys = KEYS | {"operating_points": {"thresholds": [0.7]}, "threads": 1, "output": tmp_path / "out"}
+    evalcore.evaluate(tmp_path / "log", **keys)
+    (tmp_path / "log" / "wide.parquet").unlink()
+    again = evalcore.evaluate(tmp_path / "log", **keys)
+    assert (again.run["files_read"], again.operating_points.select("tp", "fp").rows()) == (0, [(2, 1)])

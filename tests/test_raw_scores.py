@@ -117,3 +117,31 @@ def test_small_slabs_on_disk_change_nothing(exact_up_to_3000, monkeypatch, log, 
     for name in ("SCORES_PER_RANKING", "SCORES_PER_BINNING", "SCORES_PER_READ"):
         monkeypatch.setattr(series, name, 2_500)
     assert_same_results(evalcore.evaluate(parts, weight="w", **MULTICLASS), expected)
+
+
+def test_many_slabs_need_few_file_descriptors(monkeypatch, log):
+    resource = pytest.importorskip("resource")
+    expected = evalcore.evaluate(log, weight="w", **BINARY)
+    monkeypatch.setattr(spill, "ARRAY_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(raw_scores, "LONG_SEGMENT", 1)
+    monkeypatch.setattr(reading, "ROWS_PER_BLOCK", 40)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
+    try:
+        assert_same_results(evalcore.evaluate(log, weight="w", **BINARY), expected)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.mark.parametrize("scale", [1e-90, 1e90])
+def test_the_scale_of_the_weights_changes_no_metric(log, scale):
+    scaled = evalcore.evaluate(log.with_columns(pl.col("w") * scale), weight="w", **BINARY)
+    assert_same_results(scaled, evalcore.evaluate(log, weight="w", **BINARY), ["metrics"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_huge_scores_and_negative_zero_leave_no_trace():
+    rows = pl.DataFrame({"y": [1, 1, 0, 0, 0], "s": [1e308, 1e308, 1e308, 1e308, -0.0]})
+    result = evalcore.evaluate(rows, label="y", models={"m": "s"})
+    assert result.tallies.collect().height == 2
+    assert [repr(threshold) for threshold in result.curves["threshold"]] == ["inf", "1e+308", "0.0"]

@@ -24,6 +24,7 @@ LOG = pl.DataFrame(
 CASES = [
     ({"models": {"my-v2": {"scores": 3}}}, r"models\.my-v2\.scores: Input should be a valid string"),
     ({"models": {"m": "scor"}}, r"no column 'scor' in .*log.parquet. Did you mean 'score'\? Its columns are 'y'"),
+    ({"weight": "w", "derive": {"w": "1e-200"}}, r"weights in 'w' add up to .* less than 1e-100. Rescale"),
     ({"label": "word"}, r"positive class is ambiguous.*'word' holds 'no', 'yes'. Set `positive`"),
     ({"label": "word", "positive": "Yes"}, r"'Yes' is not in the column 'word', which holds 'no', 'yes'"),
     ({"label": "three", "positive": "a"}, r"binary, but .*'three'.* 3 labels: 'a', 'b', 'c'"),

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Bins, Columns, Floats
+from evalcore.classification.arrays import Columns, Floats
+from evalcore.classification.bins import Bins
 from evalcore.classification.cell_tally import sort_cells, tally_cells
 from evalcore.classification.grouping import Groups, group_rows
 from evalcore.classification.outcomes import OUTCOME_SUMS, count_outcomes, predictions
@@ -56,20 +57,24 @@ class Batch:
         self.plan, self.bins, self.joins_all = plan, bins, joins_all
         self.bytes = 0
         self._room = _THREAD.room
+        self._types: list[bool] = []
         self._labels = categorical()
         self.blocks: list[_Segments] = []
         self.weights: list[Floats] = []
         self.scores: list[list[Floats]] = [[] for _ in self.plan.models]
         self.left_out: Counter[tuple[Any, ...]] = Counter()
 
-    @property
-    def is_full(self) -> bool:
+    def takes(self, block: pl.DataFrame) -> bool:
+        """Not if it is full, nor if the scores' types change: a cached piece must not be widened by its neighbours."""
+        if self.blocks and block.height and self._score_types(block) != self._types:
+            return False
         cells = sum(block.keys.height for block in self.blocks[-len(self.plan.tallied_slicings) :])
-        return self.bytes > min(BYTES_PER_BATCH, cells * BYTES_PER_CELL)
+        return self.bytes <= min(BYTES_PER_BATCH, cells * BYTES_PER_CELL)
 
     def add(self, rows: Rows, piece: int) -> None:
         self.left_out.update({(piece, *key): count for key, count in rows.left_out.items() if count})
         if rows.frame.height:
+            self._types = self._score_types(rows.frame)
             for slicing, names in self.plan.tallied_slicings:
                 keys = [rows.frame[name] for name in ("label", "period", *names) if name in self.plan.columns]
                 groups = group_rows([self._compact(key) for key in keys])
@@ -95,6 +100,9 @@ class Batch:
             self.bytes += scores.nbytes + int(counts.estimated_size())
         self.bytes += BYTES_PER_SEGMENT * len(edges)
         return outcomes
+
+    def _score_types(self, block: pl.DataFrame) -> list[bool]:
+        return [_are_float32(map(block.get_column, model.scores)) for model in self.plan.models]
 
     def _compact(self, key: pl.Series) -> pl.Series:
         """Periods start on whole hours or days, and numbers that lie close together are quicker to group by."""
@@ -198,9 +206,12 @@ class Batch:
         return map(RawScores, cells, (block.edges for block in self.blocks), blocks, self.weights or repeat(None))
 
 
+def _are_float32(columns: Iterable[pl.Series]) -> bool:
+    return all(isinstance(column.dtype, pl.Float32) for column in columns)
+
+
 def score_matrix(columns: Sequence[pl.Series], groups: Groups, allocate: Callable[..., Floats] = np.empty) -> Floats:
-    is_narrow = all(isinstance(column.dtype, pl.Float32) for column in columns)
-    matrix = allocate((len(columns), int(groups.edges[-1])), np.float32 if is_narrow else np.float64)
+    matrix = allocate((len(columns), int(groups.edges[-1])), np.float32 if _are_float32(columns) else np.float64)
     for line, column in zip(matrix, columns, strict=True):
         groups.arrange(column, line)
     return matrix

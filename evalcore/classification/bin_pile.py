@@ -9,8 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evalcore import spill
-from evalcore.classification.bins import Columns
-from evalcore.classification.ordering import changes
+from evalcore.classification.arrays import Columns, as_columns, changes
 
 KEYS = ("column", "cell", "bin")
 CELL_BITS = 19
@@ -44,7 +43,7 @@ class BinPile:
         if "sub_bin" in frame or (frame["cell"] >= 1 << CELL_BITS).any():  # too long a key
             self._overflow.add(frame)
             return
-        rows = {column.name: column.to_numpy() for column in frame}
+        rows = as_columns(frame)
         column, cell, bin_ = (rows.pop(name) for name in KEYS)
         rows["key"] = (column.astype(np.uint64) << CELL_BITS | cell) << 32 | bin_
         with self._lock:

@@ -12,8 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Columns = dict[str, NDArray[Any]]
+from evalcore.classification.arrays import Columns, Floats, flip_negatives
 
 COARSEST_BITS = 10
 FINEST_BITS = 13
@@ -127,6 +126,5 @@ class Bins:
 
 
 def _ordinals(scores: Floats) -> NDArray[np.uint64]:
-    """Integers that sort as the scores do. Adding 0.0 turns -0.0 into 0.0."""
-    bits = (scores.astype(np.float64, copy=False) + 0.0).view(np.uint64)
-    return np.where(bits < SIGN, bits | SIGN, ~bits)
+    """Unsigned integers that sort as the scores do. Adding 0.0 turns -0.0 into 0.0."""
+    return flip_negatives((scores.astype(np.float64, copy=False) + 0.0).view(np.int64)).view(np.uint64) ^ SIGN

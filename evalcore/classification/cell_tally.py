@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Bins, Columns, Floats, margins
+from evalcore.classification.arrays import Columns, Floats
+from evalcore.classification.bins import Bins, margins
 from evalcore.classification.ordering import in_rank_order
 from evalcore.classification.raw_scores import RawScores
 

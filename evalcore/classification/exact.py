@@ -6,7 +6,7 @@ The tally says where to cut the scores into ranges that fit in memory. They are 
 import numpy as np
 import polars as pl
 
-from evalcore.classification.bins import Floats
+from evalcore.classification.arrays import Floats
 from evalcore.classification.running_totals import in_full, with_running_totals
 from evalcore.classification.series import SeriesGroup
 from evalcore.classification.sorted_runs import SortedRuns
@@ -36,7 +36,7 @@ def make_exact(runs: SortedRuns, summariser: Summariser, scored: Scored) -> None
     for found in ThreadRunner(worker_count(summariser.spec)).map(measure, range(len(boundaries), -1, -1)):
         for total, steps, tenths in found:
             total.add(steps, tenths)
-    scored.binned = {total.group: [total.exact_series()] for total in totals}
+    scored.binned = {total.group: [total.exact_series(scored)] for total in totals}
 
 
 def _boundaries(every_score: pl.DataFrame, spec: ClassificationSpec) -> Floats:
@@ -78,7 +78,7 @@ class _Totals:
         self._summariser.rank(steps if self.group.has_one_vs_one else steps.with_columns(balanced_weight=0.0))
         self._sums.append(self._summariser.engine.query("classification/range_sums"))
 
-    def exact_series(self) -> pl.DataFrame:
+    def exact_series(self, scored: Scored) -> pl.DataFrame:
         if self._steps:
             self._sum_steps()
         engine = self._summariser.engine
@@ -86,5 +86,5 @@ class _Totals:
         exact = engine.query("classification/range_totals")
         if self._tenths:
             tenths = pl.concat(self._tenths, how="diagonal")
-            exact = exact.join(self._summariser.exact_losses(tenths, self.group, None), "series")
+            exact = exact.join(self._summariser.exact_losses(tenths, self.group, scored), "series")
         return self._binned.update(exact, "series").with_columns(pl.col("^.*_bound$") * 0)

@@ -37,7 +37,7 @@ class Gatherer:
     passes: int = 0
 
     def remembered_bins(self) -> list[Bins] | None:
-        """The bins that the last run ended up reading on, which this one will most likely need too."""
+        """The bins that the last run read on, if there was one and it did. This one will most likely need them too."""
         entries = cache.find_entries(self.kept, set(self._by_fingerprint)) if self.kept else []
         return entries[0].bins if entries else None
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.ordering import changes
+from evalcore.classification.arrays import changes
 
 DENSE_RANGE = 1 << 16
 PACKED_RANGE = 1 << 40

@@ -32,7 +32,7 @@ class TallyJob:
         """Use up each one's scores before asking for the next."""
         batch = Batch(self.plan, self.bins, self.joins_all)
         for number, rows in self._numbered_rows():
-            if batch.is_full:
+            if not batch.takes(rows.frame):
                 yield batch.finish()
                 batch = Batch(self.plan, self.bins, self.joins_all)
             batch.add(rows, number)

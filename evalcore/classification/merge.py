@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from evalcore.classification.arrays import Floats
 from evalcore.classification.bin_pile import BinPile
-from evalcore.classification.bins import Bins, Floats
+from evalcore.classification.bins import Bins
 from evalcore.classification.cell_tally import sort_cells, tally_cells
 from evalcore.classification.outcomes import OUTCOME_SUMS
 from evalcore.classification.plan import Plan
@@ -61,16 +62,12 @@ class Merged:
         self._outcomes.add(_renumbered(tally.outcomes, numbers))
         for model, rows in tally.scores:
             if isinstance(rows, RawScores):
-                self._add_raw(model, rows, numbers.gather(rows.cells))
+                for raw in rows.renumbered(numbers.gather(rows.cells)):
+                    self._add_raw(model, raw)
             else:
                 self._add_binned(model, _renumbered(rows, numbers))
 
-    def _add_raw(self, model: int, raw: RawScores, cells: pl.Series) -> None:
-        if not cells.count():
-            return
-        raw = raw._replace(cells=cells.fill_null(0).to_numpy())
-        if cells.has_nulls():
-            raw = raw.of_cells(cells.is_not_null().to_numpy())
+    def _add_raw(self, model: int, raw: RawScores) -> None:
         if isinstance(store := self.scores[model], ScoreStore):
             self.extents[model].include(raw.scores, raw.scores)
             store.add(raw)

@@ -79,4 +79,6 @@ def _macro_curves(engine: Engine, views: Views, class_curves: pl.LazyFrame) -> I
         if not group.is_pool:
             curves = class_curves.filter(pl.col("view").is_between(*group.members["view"].sort()[[0, -1]]))
             engine.register(class_curves=curves.select("view", "class", "fpr", "tpr").collect())
-            yield engine.query("classification/macro_curve", steps=group.curve_steps).sort("view", "fpr", "tpr")
+            yield engine.query(
+                "classification/macro_curve", resolution=group.curve_resolution, longest_whole=group.longest_whole_curve
+            ).sort("view", "fpr", "tpr")

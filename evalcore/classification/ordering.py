@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Columns
+from evalcore.classification.arrays import Columns, changes, flip_negatives
 
 
 class Ordered(NamedTuple):
@@ -18,7 +18,7 @@ class Ordered(NamedTuple):
 def in_rank_order(series: NDArray[Any], rows: Columns) -> Ordered:
     """By `series`, which may be one number for all, and then from the highest `score` down."""
     scores = rows["score"]
-    ordinals = _flip_negatives(scores.view(f"i{scores.itemsize}"))
+    ordinals = flip_negatives(scores.view(f"i{scores.itemsize}"))
     top, first_series = ordinals.max(), series.min()
     depth_bits = (int(top) - int(ordinals.min())).bit_length()
     series_bits = int(series.max() - first_series).bit_length()
@@ -44,25 +44,12 @@ def in_rank_order(series: NDArray[Any], rows: Columns) -> Ordered:
         positive = (keys.astype(np.uint8) & 1).view(np.bool_)
         keys &= (1 << series_shift) - 1
         keys >>= 1
-        scores = _flip_negatives(top - keys.astype(ordinals.dtype)).view(scores.dtype)
+        scores = flip_negatives(top - keys.astype(ordinals.dtype)).view(scores.dtype)
         return Ordered(numbers, np.append(starts, len(keys)), {"score": scores, "positive": positive})
     order = np.bitwise_and(keys, (1 << low_bits) - 1, dtype=np.intp, casting="unsafe")
     if dropped_bits:
         _settle_near_ties(order, keys >> low_bits, scores)
     return Ordered(numbers, np.append(starts, len(keys)), {name: values.take(order) for name, values in rows.items()})
-
-
-def changes(values: NDArray[Any]) -> NDArray[np.intp]:
-    """Where each run of equal values starts."""
-    return np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
-
-
-def _flip_negatives(bits: NDArray[Any]) -> NDArray[Any]:
-    """Turn the bits of floats into integers that sort as the floats do, or back."""
-    if bits.min() >= 0:
-        return bits
-    flipped: NDArray[Any] = bits ^ (bits >> (8 * bits.itemsize - 1) & np.iinfo(bits.dtype).max)
-    return flipped
 
 
 def _settle_near_ties(order: NDArray[np.intp], prefixes: NDArray[Any], scores: NDArray[Any]) -> None:

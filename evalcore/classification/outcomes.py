@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Floats
+from evalcore.classification.arrays import Floats
 from evalcore.classification.grouping import Groups, number_values
 from evalcore.classification.plan import ModelPlan
 from evalcore.labels import label_text

@@ -60,10 +60,10 @@ def paired_tests(baseline: str, settled: Sequence[tuple[Scorer, Scored]], gather
     models = [
         Contender(
             model,
-            build_placements(own_scorer, scored, len(views)) if model.scores else None,
+            build_placements(own_scorer, scored, gatherer.scratch / f"placements-{number}") if model.scores else None,
             "accuracy" not in unavailable_metrics(model, own_scorer.summariser.extent.are_probabilities),
         )
-        for model, (own_scorer, scored) in zip(plan.models, settled, strict=True)
+        for number, (model, (own_scorer, scored)) in enumerate(zip(plan.models, settled, strict=True))
     ]
     lookups = gatherer.scratch / "lookups.pickle"
     names = [model.name for model in plan.models]

@@ -2,53 +2,63 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evalcore.classification.arrays import Floats
 from evalcore.classification.bin_pile import merge_bins
-from evalcore.classification.bins import MANTISSA_BITS, Bins, Floats
-from evalcore.classification.running_totals import as_published, from_the_top, with_running_totals
+from evalcore.classification.bins import MANTISSA_BITS, Bins
+from evalcore.classification.running_totals import as_published, with_running_totals
 from evalcore.classification.scoring import Scorer
 from evalcore.classification.summaries import Scored
 
-MOST_ENTRIES = 4_000_000
-"""Past this many, neighbouring bins share a placement, which can only overstate a variance a little."""
+MOST_DENSE_ENTRIES = 4_000_000
 
 
 @dataclass(frozen=True)
 class Placements:
+    """The table is on disk, since it can be as long as the tallies."""
+
     bins: Bins
     edges: NDArray[np.float64]
     """The lowest score of each bin."""
-    step: int
-    """How many neighbouring bins share a place."""
-    columns: int
-    keys: NDArray[np.int64] | None
-    """The sorted keys that `values` has entries for, or None if it has one for every key."""
-    values: NDArray[np.float64]
-    """For negatives and for positives, in turn."""
-
-    @property
-    def places(self) -> int:
-        return -(-len(self.edges) // self.step)
+    firsts: NDArray[np.int64]
+    """By view and score column, the key of that series' lowest bin. A key adds the bin's place in `edges`."""
+    folder: Path
+    """Holds the sorted `keys`, and their `values`: the placement of negatives and of positives, in turn."""
 
     def place(self, scores: Floats) -> NDArray[Any]:
         if self.bins.has_zones or len(self.bins.cuts) > 3:
-            return (np.searchsorted(self.edges, scores, "right") - 1) // self.step
+            return np.searchsorted(self.edges, scores, "right") - 1
         return self._place_of_bin.take(self._compact_key(scores))
 
     def look_up(
         self, place: NDArray[Any], views: NDArray[Any], column: int, sides: NDArray[Any], sizes: NDArray[Any]
     ) -> Any:
         """`views` and `sides` are given for each segment of rows, and `sizes` are the segments' lengths."""
-        firsts = (views * self.columns + column) * self.places
-        if self.keys is None:
-            return self.values.take(np.repeat(2 * firsts + sides, sizes) + 2 * place, mode="clip")
-        entry = np.searchsorted(self.keys, np.repeat(firsts, sizes) + place)
-        return self.values.take(2 * entry + np.repeat(sides, sizes), mode="clip")
+        firsts = self.firsts[views, column]
+        if self._dense is not None:
+            return self._dense.take(np.repeat(2 * firsts + sides, sizes) + 2 * place, mode="clip")
+        keys, values = self._table()
+        entry = np.searchsorted(keys, np.repeat(firsts, sizes) + place)
+        return values.take(2 * entry + np.repeat(sides, sizes), mode="clip")
+
+    def _table(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        return np.memmap(self.folder / "keys", np.int64, "r"), np.memmap(self.folder / "values", np.float64, "r")
+
+    @cached_property
+    def _dense(self) -> NDArray[np.float64] | None:
+        """The values of every key, which spares the search, if there are few enough."""
+        if (entries := self.firsts.size * len(self.edges)) > MOST_DENSE_ENTRIES:
+            return None
+        keys, values = self._table()
+        dense = np.zeros((entries, 2))
+        dense[keys] = values.reshape(-1, 2)
+        return dense.ravel()
 
     def _compact_key(self, scores: Floats) -> NDArray[Any]:
         key = self.bins.keys(scores)["bin"]
@@ -58,31 +68,30 @@ class Placements:
     @cached_property
     def _place_of_bin(self) -> NDArray[np.int32]:
         table = np.zeros(1 << (32 - MANTISSA_BITS + self.bins.bits + 2), np.int32)
-        table[self._compact_key(self.edges)] = np.arange(len(self.edges)) // self.step
+        table[self._compact_key(self.edges)] = np.arange(len(self.edges))
         return table
 
 
-def build_placements(scorer: Scorer, scored: Scored, views: int) -> Placements:
-    """For the first `views` views, which are those over all time."""
-    parts = [as_published(group.numbered(part)) for group, part in scored.tallies if group.periods is None]
-    overall = pl.concat(parts).filter(view=0).select("bin", "sub_bin", "score_min", "score_max")
-    edges = merge_bins(overall).collect()["score_min"].sort()
+def build_placements(scorer: Scorer, scored: Scored, folder: Path) -> Placements:
+    """For the views over all time."""
+    parts = [(group, as_published(group.numbered(part))) for group, part in scored.tallies if group.periods is None]
+    overall = pl.concat(part.select("^(sub_)?bin$", "^score_m..$") for group, part in parts if group.is_overall)
+    edges = merge_bins(overall).collect()["score_min"].sort().to_numpy()
     engine, columns = scorer.summariser.engine, scorer.views.classes.scored
-    rows = pl.concat(parts).select(pl.len()).collect().item()
-    step = 1 if rows <= MOST_ENTRIES else -(-len(edges) // max(1, MOST_ENTRIES // (views * columns)))
-    places = -(-len(edges) // step)
-
-    found = []
-    for part in parts:
-        place = (pl.lit(edges).search_sorted(pl.col("score_min"), "right").cast(pl.Int64) - 1) // step
-        series = pl.col("view").cast(pl.Int64) * columns + pl.col("class") % columns
-        grouped = part.select("^score_m..$", "^(positive|negative)(s|_weight)$", series=series, place=place)
-        engine.register(grouped=with_running_totals(from_the_top(merge_bins(grouped, "series", "place").collect())))
-        found.append(engine.query("classification/placements"))
-    table = pl.concat(found).select("negative", "positive", key=pl.col("series") * places + pl.col("place")).sort("key")
-    keys, values = table["key"].to_numpy(), table.select("negative", "positive").to_numpy(order="c")
-    if views * columns * places > MOST_ENTRIES:
-        return Placements(scored.bins, edges.to_numpy(), step, columns, keys, values.ravel())
-    dense = np.zeros((views * columns * places, 2))
-    dense[keys] = values
-    return Placements(scored.bins, edges.to_numpy(), step, columns, None, dense.ravel())
+    firsts = np.zeros(len(scorer.views.over_all_time) * columns, np.int64)
+    series_so_far = 0
+    folder.mkdir()
+    with (folder / "keys").open("wb") as keys, (folder / "values").open("wb") as values:
+        for _, part in parts:
+            series = pl.col("view").cast(pl.Int64) * columns + pl.col("class") % columns
+            tally = part.select("^score_m..$", "^(positive|negative)(s|_weight)$", series=series).collect()
+            engine.register(tally=with_running_totals(tally))
+            found = engine.query("classification/placements").sort("series", "score_min")
+            # Series are numbered in the order of their arrival, so that the keys are sorted as they are written.
+            numbers, position = np.unique(found["series"].to_numpy(), return_inverse=True)
+            firsts[numbers] = (series_so_far + np.arange(len(numbers))) * len(edges)
+            series_so_far += len(numbers)
+            place = np.searchsorted(edges, found["score_min"].to_numpy(), "right") - 1
+            keys.write((firsts[numbers][position] + place).data)
+            values.write(found.select("negative", "positive").to_numpy(order="c").data)
+    return Placements(scored.bins, edges, firsts.reshape(-1, columns), folder)

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Bins, Columns, Floats, cuts_reached, margins
+from evalcore.classification.arrays import Columns, Floats
+from evalcore.classification.bins import Bins, cuts_reached, margins
 from evalcore.classification.ordering import in_rank_order
 
 EPSILON = np.finfo(np.float64).eps
@@ -26,7 +27,7 @@ class TooCoarse(Exception):
 
 
 class Ranking:
-    """`rows` has `score` and `positive`, and may have `weight` and `balance`.
+    """`rows` has `score` and `positive`, and may have `weight`, `count` and `balance`.
 
     Rows that come from a tally have its sums and its `score_max` too, and `score` is their lowest.
     """
@@ -92,6 +93,7 @@ class Ranking:
         begins[self._edges] = True
         return begins
 
+    @np.errstate(over="ignore", invalid="ignore")  # margins matter only for scores from 0 to 1
     def _tally(self, edges: NDArray[np.intp], **amounts: Floats) -> Columns:
         """A row for each stretch between `edges`, with each side's count, weights and `amounts`."""
         rows, starts = self._rows, edges[:-1]
@@ -99,7 +101,7 @@ class Ranking:
         positives = np.diff(positives_above)
         tally = {
             "series": self._by_bin(self._series, edges),
-            "score_min": self._scores.take(edges[1:] - 1).astype(np.float64, copy=False),
+            "score_min": np.add(self._scores.take(edges[1:] - 1), 0, dtype=np.float64),  # -0.0 becomes 0.0
             "positives": positives,
             "negatives": np.diff(edges) - positives,
         }
@@ -108,7 +110,7 @@ class Ranking:
             sums["s"] = rows["count"]
         if "weight" in rows:
             sums["_weight"] = rows["weight"]
-            sums["_weight_squares"] = rows["weight_squares"] if "count" in rows else np.square(rows["weight"])
+            sums["_weight_squares"] = rows["weight_squares"] if "weight_squares" in rows else np.square(rows["weight"])
         for suffix, values in sums.items():
             filled = np.flatnonzero(positives)
             tally[f"positive{suffix}"] = np.zeros(len(starts), values.dtype)

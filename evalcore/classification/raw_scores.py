@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Columns, Floats
-from evalcore.classification.ordering import changes
+from evalcore.classification.arrays import Columns, Floats, as_columns, changes, spans
 from evalcore.spill import KeptArray, Scratch
 
 ROWS_PER_SLAB = 1 << 19
@@ -27,11 +26,14 @@ class RawScores(NamedTuple):
     """One line for each score column."""
     weights: Floats | None = None
 
-    def of_cells(self, is_kept: NDArray[np.bool_]) -> "RawScores":
-        starts, sizes = self.edges[:-1][is_kept], np.diff(self.edges)[is_kept]
-        rows = spans(starts, sizes)
-        weights = None if self.weights is None else self.weights.take(rows)
-        return RawScores(self.cells[is_kept], np.append(0, sizes.cumsum()), self.scores.take(rows, axis=1), weights)
+    def renumbered(self, cells: pl.Series) -> Iterator["RawScores"]:
+        """With new numbers for its cells. Those of one number are joined, and those of none are dropped."""
+        if cells.n_unique() == len(cells) and not cells.has_nulls():
+            return iter([self._replace(cells=cells.to_numpy())])
+        places = pl.DataFrame({"cell": cells, "start": self.edges[:-1], "size": np.diff(self.edges)})
+        segments = as_columns(places.drop_nulls().with_columns(block=0).sort("cell"))
+        weights = [] if self.weights is None else [self.weights]
+        return join_segments([self.scores], weights, segments, self.scores.size) if cells.count() else iter(())
 
 
 def join_segments(
@@ -59,6 +61,7 @@ class ScoreStore:
     def __init__(self) -> None:
         self._scratch = Scratch()
         self._lock = threading.Lock()
+        self._dtype: np.dtype[Any] = np.dtype(np.float32)
         self._scores: list[KeptArray] = []
         self._weights: list[KeptArray] = []
         self._segments: list[pl.DataFrame] = []
@@ -72,6 +75,7 @@ class ScoreStore:
         segments = {"cell": cells, "start": edges[:-1], "size": np.diff(edges)}
         with self._lock:
             self._segments.append(pl.DataFrame(segments | {"slab": np.full(len(cells), len(self._scores), np.int32)}))
+            self._dtype = np.promote_types(self._dtype, raw.scores.dtype)
             self._scores.append(scores)
             self._weights += weights
 
@@ -83,25 +87,21 @@ class ScoreStore:
     def read(self, segments: Columns, columns: slice) -> tuple[Floats, Floats | None]:
         """The scores and weights of `segments`, which are sorted by their slab."""
         slabs, starts, sizes = segments["slab"], segments["start"], segments["size"]
-        scores, weights = [], []
+        edges = np.append(0, sizes.cumsum())
+        scores = np.empty((columns.stop - columns.start, edges[-1]), self._dtype)
+        weights = np.empty(edges[-1]) if self._weights else None
+        # One slab at a time, since each takes a file descriptor while it is in use.
         for first, last in pairwise([*changes(slabs).tolist(), len(slabs)]):
-            rows = _rows(starts[first:last], sizes[first:last])
-            scores.append(_taken(self._scores[slabs[first]][columns], rows))
-            weights += [_taken(self._weights[slabs[first]][:], rows)] if self._weights else []
-        return np.concatenate(scores, axis=1), np.concatenate(weights) if weights else None
+            rows, place = _rows(starts[first:last], sizes[first:last]), slice(edges[first], edges[last])
+            scores[:, place] = _taken(self._scores[slabs[first]][columns], rows)
+            if weights is not None:
+                weights[place] = _taken(self._weights[slabs[first]][:], rows)
+        return scores, weights
 
 
 def are_long(sizes: NDArray[Any], columns: int) -> bool:
     """Whether segments of these sizes are worth handling one by one."""
     return bool(sizes.mean() * columns >= LONG_SEGMENT)
-
-
-def spans(starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.intp]:
-    """The positions that these stretches cover, one stretch after the other."""
-    ends = sizes.cumsum()
-    positions = np.repeat(starts - (ends - sizes), sizes)
-    positions += np.arange(len(positions))
-    return positions
 
 
 def _rows(starts: NDArray[Any], sizes: NDArray[Any]) -> slice | NDArray[np.intp]:

@@ -17,6 +17,8 @@ from evalcore.classification.scoring import Scorer
 from evalcore.classification.summaries import Scored
 
 EXACT_UP_TO = 1_000_000
+SPARSE_SHARE = 0.1
+"""Cells are sparse when they hold no more than this share of `EXACT_UP_TO` rows on average."""
 WIDESPREAD_DOUBT = 1_000
 LEAST_EXTRA_BITS = 2
 SPARE_BITS = 2
@@ -33,7 +35,7 @@ def starting_bins(model: ModelPlan, rows: int) -> Bins:
 def keeps_raw_scores(plan: Plan, rows: float, cells: float) -> bool:
     """Whether the scores are few, in all or for each cell. A tally would then be hardly smaller than they are."""
     columns = [len(model.scores) for model in plan.models if model.scores]
-    is_sparse = rows * len(plan.tallied_slicings) / cells <= EXACT_UP_TO // 10
+    is_sparse = rows * len(plan.tallied_slicings) / cells <= EXACT_UP_TO * SPARSE_SHARE
     return bool(columns) and (rows * min(columns) <= EXACT_UP_TO or is_sparse)
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from evalcore.classification.ordering import changes
+from evalcore.classification.arrays import changes
 from evalcore.tables import SCHEMAS
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)

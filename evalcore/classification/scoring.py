@@ -7,8 +7,9 @@ from itertools import groupby
 
 import polars as pl
 
+from evalcore.classification.arrays import as_columns
 from evalcore.classification.bin_pile import BinPile, merge_bins
-from evalcore.classification.bins import Bins, Columns
+from evalcore.classification.bins import Bins
 from evalcore.classification.raw_scores import ScoreStore
 from evalcore.classification.running_totals import from_the_top, with_running_totals
 from evalcore.classification.series import Portion, SeriesGroup
@@ -16,9 +17,6 @@ from evalcore.classification.summaries import STEPS_PER_QUERY, Scored, Summarise
 from evalcore.classification.views import Views
 from evalcore.runner import ThreadRunner, worker_count
 from evalcore.spill import ROWS_PER_PART, Pile
-
-POINTS_PER_STEP = 10
-"""As in `curves.sql`, a curve with no more points than this for each step keeps them all."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class Scorer:
         assert isinstance(self.scores, ScoreStore)
         steps, tenths = [], []
         for ranking in group.rank_portion(self.scores, portion):
-            steps.append(ranking.in_steps(self.summariser.cuts, POINTS_PER_STEP * group.curve_steps))
+            steps.append(ranking.in_steps(self.summariser.cuts, group.longest_whole_curve))
             tenths += [ranking.in_tenths()] if self.summariser.extent.are_probabilities else []
         return [with_running_totals(pl.concat(steps))], tenths
 
@@ -83,7 +81,7 @@ class Scorer:
             return _merged(self._threads.map(partial(_portion_in_bins, group, store, bins), portions))
 
         def in_bins(part: pl.DataFrame) -> pl.DataFrame:
-            ranking = group.rank_rows(_as_columns(part))
+            ranking = group.rank_rows(as_columns(part.drop("^(sub_)?bin$").rename({"score_min": "score"})))
             return ranking.in_bins(bins) if ranking else pl.DataFrame()
 
         parts = store.parts()
@@ -91,10 +89,6 @@ class Scorer:
             parts = (piece for part in parts for piece in part.iter_slices(max(1, ROWS_PER_PART // group.periods)))
         tallies = (tally for tally in self._threads.map(in_bins, parts) if tally.height)
         return tallies if self.views.are_as_read(group) else _merged(tallies)
-
-
-def _as_columns(part: pl.DataFrame) -> Columns:
-    return {column.name: column.to_numpy() for column in part.drop("^(sub_)?bin$").rename({"score_min": "score"})}
 
 
 def _portion_in_bins(group: SeriesGroup, store: ScoreStore, bins: Bins, portion: Portion) -> pl.DataFrame:
@@ -114,7 +108,7 @@ def _deferred_tallies(
 ) -> Iterator[pl.LazyFrame]:
     """The `tallies` of exactly ranked series. No metric needs them, so they are made only when they are read."""
 
-    # Polars calls this from its own threads. It sticks to NumPy, since waiting for those threads could hang.
+    # Polars calls this from its own threads. It runs no Polars query, since waiting for those threads could hang.
     def tally(some: list[Portion]) -> pl.DataFrame:
         return pl.concat(threads.map(partial(_portion_in_bins, group, store, bins), some))
 

@@ -9,15 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Columns
+from evalcore.classification.arrays import Columns, as_columns, changes, spans
 from evalcore.classification.classes import Classes
-from evalcore.classification.ordering import changes
 from evalcore.classification.ranking import Ranking
-from evalcore.classification.raw_scores import ScoreStore, spans
+from evalcore.classification.raw_scores import ScoreStore
 from evalcore.classification.running_totals import Frame
 
 MICRO = -1
-CURVE_STEPS_IN_ALL = 200_000
+RESOLUTION_IN_ALL = 200_000
 SCORES_PER_RANKING = 1 << 18
 SCORES_PER_BINNING = 1 << 20
 SCORES_PER_READ = 1 << 22
@@ -48,7 +47,8 @@ class SeriesGroup:
     is_pool: bool
     periods: int | None
     is_sliced: bool
-    curve_steps: int
+    curve_resolution: int
+    """A thinned curve keeps about this many points along each axis."""
 
     @classmethod
     def all_of(cls, members: pl.DataFrame, classes: Classes) -> Iterator[Self]:
@@ -57,9 +57,13 @@ class SeriesGroup:
         for is_pool in (False, True) if classes.positive is None else (False,):
             for (is_sliced, periods), cells in kinds.items():
                 # The more curves there are, the fewer points each keeps.
-                steps = CURVE_STEPS_IN_ALL // (cells["view"].n_unique() * classes.scored)
+                share = RESOLUTION_IN_ALL // (cells["view"].n_unique() * classes.scored)
                 most = 100 if is_sliced or periods else 500
-                yield cls(cells, classes, is_pool, periods, is_sliced, min(max(steps, 25), most))
+                yield cls(cells, classes, is_pool, periods, is_sliced, min(max(share, 25), most))
+
+    @property
+    def longest_whole_curve(self) -> int:
+        return 10 * self.curve_resolution
 
     @property
     def is_overall(self) -> bool:
@@ -109,7 +113,7 @@ class SeriesGroup:
         cuts = cuts[changes(before * columns // SCORES_PER_RANKING if whole_series else before // SCORES_PER_BINNING)]
         for first, length in zip(cuts, np.diff(cuts, append=len(sizes)), strict=True):
             some = segments.slice(first, length).sort("slab", "start")
-            places, roles = {name: some[name].to_numpy() for name in ("slab", "start", "size")}, self._roles(some)
+            places, roles = as_columns(some["slab", "start", "size"]), self._roles(some)
             rows = int(places["size"].sum())
             step = max(1, SCORES_PER_READ // rows)
             at_once = max(1, (SCORES_PER_RANKING if whole_series else SCORES_PER_BINNING) // rows)

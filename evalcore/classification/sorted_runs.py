@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.bins import Bins, Columns, Floats, rounded_up
+from evalcore.classification.arrays import Columns, Floats, as_columns
+from evalcore.classification.bins import Bins, rounded_up
 from evalcore.classification.cell_tally import SortedCells, tally_cells
 from evalcore.classification.ordering import in_rank_order
 from evalcore.spill import KeptArray, Scratch
@@ -50,7 +52,7 @@ class SortedRuns:
 
         def pieces(name: str) -> Iterator[Floats]:
             for run, rows in stretches:
-                yield run[name][rows] if name in run else np.ones(rows.stop - rows.start)  # as weights
+                yield run[name][rows] if name in run else np.ones(rows.stop - rows.start, np.int64)  # a count or weight
 
         return {name: np.concatenate(list(pieces(name))) for name in {name for run, _ in stretches for name in run}}
 
@@ -66,11 +68,8 @@ def _as_rows(ordered: SortedCells) -> Iterator[Columns]:
     sampled = scores.reshape(-1)[::LONGEST_TIE]
     if (sampled[1:] == sampled[:-1]).any():
         for ties in tally_cells([ordered], Bins.cut_at([]).exact()):
-            weight = ties["weight" if "weight" in ties else "count"].cast(float)
-            yield {
-                column.name: column.to_numpy()
-                for column in ties.select("column", "cell", score="score_min", weight=weight)
-            }
+            weight = pl.col("weight" if "weight" in ties else "count").cast(pl.Float64)
+            yield as_columns(ties.select("column", "cell", "count", score="score_min", weight=weight))
         return
     cell_starts = (np.arange(len(scores))[:, None] * scores.shape[1] + edges[:-1]).ravel()
     column, cell = (

@@ -69,13 +69,14 @@ class Summariser:
             summary = summary.join(self.engine.query("classification/losses"), "series")
         self.engine.register(summary=_with_every_loss(summary))
         if not group.is_pool:
-            self._add_operating_points(scored, group, may_doubt=group.is_overall)
+            self._add_operating_points(scored, group, may_doubt=group.is_overall or self.spec.tolerance == 0)
         if group.is_overall or not group.is_pool:
             self._find_doubts(scored, group)
         if scored.doubts:
             return
         if self.extent.are_probabilities:
-            summary = summary.join(self._calibrate(scored, group, running), "series")
+            # In exact mode, the external sort makes the table.
+            summary = summary.join(self._calibrate(scored if self.spec.tolerance else None, group, running), "series")
         scored.binned.setdefault(group, []).append(_with_every_loss(summary))
         self._add_curves(scored, group)
         if group.holds_every_score:
@@ -103,7 +104,7 @@ class Summariser:
         self.engine.execute("classification/ranked")
         return running
 
-    def exact_losses(self, tenths: pl.DataFrame, group: SeriesGroup, scored: Scored | None) -> pl.DataFrame:
+    def exact_losses(self, tenths: pl.DataFrame, group: SeriesGroup, scored: Scored) -> pl.DataFrame:
         ece = self._calibrate(scored, group, in_full(tenths))
         return ece.join(self.engine.query("classification/exact_losses"), "series")
 
@@ -123,7 +124,9 @@ class Summariser:
         return self.engine.query("classification/calibration_error")
 
     def _add_curves(self, scored: Scored, group: SeriesGroup) -> None:
-        curves = self.engine.query("classification/curves", steps=group.curve_steps)
+        curves = self.engine.query(
+            "classification/curves", resolution=group.curve_resolution, longest_whole=group.longest_whole_curve
+        )
         scored.shelves["curves"].add(group.numbered(curves.sort("series", "threshold", descending=[False, True])))
 
     def _add_operating_points(self, scored: Scored, group: SeriesGroup, *, may_doubt: bool) -> None:

@@ -15,6 +15,8 @@ from evalcore.slices import SLICE_ORDER, name_slices
 from evalcore.spec import ClassificationSpec
 
 MOST_CLASS_VIEWS = 5_000_000
+HEAVIEST_CLASS = 1e100
+"""Formulas multiply sums of weights, and the products must stay within float64."""
 VIEW_KEYS = ["periods", "slicing", "slice", "period"]
 
 
@@ -52,6 +54,12 @@ class Views:
             )
         )
         """The views that each cell is part of. `balance` gives every class of a view the same weight."""
+        if not self.members["balance"].is_between(1 / HEAVIEST_CLASS, HEAVIEST_CLASS).all():
+            raise EvalcoreError(
+                f"For a class in some slice or period, the weights in {spec.weight!r} add up to more than "
+                f"{HEAVIEST_CLASS} or less than {1 / HEAVIEST_CLASS}. Rescale them with `derive`, or leave such rows "
+                "out with `where`."
+            )
 
     @cached_property
     def groups(self) -> list[SeriesGroup]:

@@ -24,7 +24,7 @@ all_fprs as (
 grid as (
     select view, max(fpr) as fpr
     from all_fprs
-    group by view, if(fprs <= 10 * $steps, fpr, ceil(4 * $steps * sqrt(fpr)))
+    group by view, if(fprs <= $longest_whole, fpr, ceil(4 * $resolution * sqrt(fpr)))
 ),
 
 wanted as (

@@ -6,7 +6,7 @@ create or replace macro share(part, whole) as
 create or replace macro effective_size(hit, miss, hit_squares, miss_squares) as
     case
         when hit > 0 and miss > 0
-            then hit * miss * (hit + miss) ^ 2 / (hit_squares * miss ^ 2 + miss_squares * hit ^ 2)
+            then (hit + miss) ^ 2 / (hit_squares * (miss / hit) + miss_squares * (hit / miss))
         else (hit + miss) ^ 2 / (hit_squares + miss_squares)
     end;
 
