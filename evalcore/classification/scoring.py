@@ -33,7 +33,7 @@ class Scorer:
         groups = [longer for _, longer in self._groups(bins) if longer.members.height]
         for _, stage in groupby(groups, lambda group: (group.is_pool, group.is_sliced)):
             for group in () if scored.doubts else stage:
-                for tally in self._binned_tallies(group, bins):
+                for tally in _pooled(scored, group) or self._binned_tallies(group, bins):
                     self.summariser.add_bins(scored, group, tally)
         return scored
 
@@ -46,12 +46,14 @@ class Scorer:
             portions = list(group.portions(self.scores, whole_series=True))
             steps: list[pl.DataFrame] = []
             tenths: list[pl.DataFrame] = []
+            rankings = []
             for number, found in enumerate(self._threads.map(partial(self._in_steps, group), portions), 1):
                 steps += found[0]
                 tenths += found[1]
                 if sum(map(len, steps)) > STEPS_PER_QUERY or number == len(portions):
-                    self.summariser.add_steps(scored, group, steps, tenths)
-                    steps, tenths = [], []
+                    rankings.append(self.summariser.summarise_steps(scored, group, pl.concat(steps, rechunk=True)))
+                    steps = []
+            self.summariser.add_exact(scored, group, pl.concat(rankings), tenths)
             if group.has_tallies:
                 deferred = _deferred_tallies(group, self.scores, portions, scored.bins, self._threads)
                 scored.tallies += ((group, part) for part in deferred)
@@ -89,6 +91,16 @@ class Scorer:
             parts = (piece for part in parts for piece in part.iter_slices(max(1, ROWS_PER_PART // group.periods)))
         tallies = (tally for tally in self._threads.map(in_bins, parts) if tally.height)
         return tallies if self.views.are_as_read(group) else _merged(tallies)
+
+
+def _pooled(scored: Scored, pool: SeriesGroup) -> Iterator[pl.DataFrame] | None:
+    """The pools' tallies as the sums of their classes', if those are all at hand."""
+    parts = [
+        group.numbered(part).drop("class", "balanced_weight").rename({"view": "series"})
+        for group, part in scored.tallies
+        if pool.is_pool and group.members.equals(pool.members)
+    ]
+    return _merged(part.collect() for part in parts) if parts else None
 
 
 def _portion_in_bins(group: SeriesGroup, store: ScoreStore, bins: Bins, portion: Portion) -> pl.DataFrame:

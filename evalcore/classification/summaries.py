@@ -84,15 +84,17 @@ class Summariser:
         if group.has_tallies:
             scored.tallies.append((group, scored.shelves["tallies"].add(tally)))
 
-    def add_steps(
-        self, scored: Scored, group: SeriesGroup, steps: list[pl.DataFrame], tenths: list[pl.DataFrame]
-    ) -> None:
-        self.rank(pl.concat(steps, rechunk=True))
+    def summarise_steps(self, scored: Scored, group: SeriesGroup, steps: pl.DataFrame) -> pl.DataFrame:
+        """Add the curves and operating points, and return the ranking metrics."""
+        self.rank(steps)
         summary = self._ranking_metrics(group)
         if not group.is_pool:
             self.engine.register(summary=summary)
             self._add_operating_points(scored, group, may_doubt=False)
         self._add_curves(scored, group)
+        return summary
+
+    def add_exact(self, scored: Scored, group: SeriesGroup, summary: pl.DataFrame, tenths: list[pl.DataFrame]) -> None:
         if tenths:
             summary = summary.join(self.exact_losses(pl.concat(tenths, rechunk=True), group, scored), "series")
         scored.exact.append(group.numbered(_with_every_loss(summary)))
