@@ -246,7 +246,7 @@ def cluster_spec(folder, address, spec=SPEC):
 
 def assert_refused(done, status, words):
     assert done.returncode == status and "Traceback" not in done.stderr
-    assert words in done.stderr.splitlines()[-1]
+    assert any(line.startswith("Error: ") and words in line for line in done.stderr.splitlines())
 
 
 def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_server, tmp_path):

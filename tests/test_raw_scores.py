@@ -11,7 +11,7 @@ from support import assert_same_results, row
 
 import evalcore
 from evalcore import spill
-from evalcore.classification import batch, evaluation, raw_scores, refinement, series
+from evalcore.classification import batch, evaluation, portions, raw_scores, refinement
 from evalcore.classification.ordering import in_rank_order
 from evalcore.sources import reading
 
@@ -115,7 +115,7 @@ def test_small_slabs_on_disk_change_nothing(exact_up_to_3000, monkeypatch, log, 
     for module in (batch, raw_scores):
         monkeypatch.setattr(module, "ROWS_PER_SLAB", 700)
     for name in ("SCORES_PER_RANKING", "SCORES_PER_BINNING", "SCORES_PER_READ"):
-        monkeypatch.setattr(series, name, 2_500)
+        monkeypatch.setattr(portions, name, 2_500)
     assert_same_results(evalcore.evaluate(parts, weight="w", **MULTICLASS), expected)
 
 

@@ -41,7 +41,7 @@ class Merged:
     def __init__(self, plan: Plan, bins: Sequence[Bins] | None, *, keeps_runs: bool = False) -> None:
         self.plan, self.bins = plan, bins
         self.cells = pl.DataFrame()
-        self.scores = [BinPile(self._series_of) if bins else ScoreStore() for _ in plan.models]
+        self.scores = [BinPile(self._family_of) if bins else ScoreStore() for _ in plan.models]
         self.runs = [SortedRuns() for _ in plan.models if keeps_runs]
         """For an external sort. Only raw scores get here."""
         self.extents = [Extent() for _ in plan.models]
@@ -58,7 +58,7 @@ class Merged:
         self._left_out.append(tally.left_out.filter(is_wanted))
         if tally.cells.is_empty():
             return
-        numbers = self.number(tally.cells.with_columns(is_wanted=is_wanted))
+        numbers = self._number(tally.cells.with_columns(is_wanted=is_wanted))
         self._outcomes.add(_renumbered(tally.outcomes, numbers))
         for model, rows in tally.scores:
             if isinstance(rows, RawScores):
@@ -109,11 +109,12 @@ class Merged:
         counts = pl.concat(self._left_out).group_by("period", "reason").agg(pl.col("rows").sum())
         return counts.sort("period", "reason")
 
-    def _series_of(self, rows: pl.DataFrame) -> pl.Series:
+    def _family_of(self, rows: pl.DataFrame) -> pl.Series:
+        """The labels of one score column, slice and period must be ranked together."""
         slices = self.cells.select("slicing", "slice", "period").hash_rows()
         return slices.gather(rows["cell"]) ^ rows["column"].cast(pl.UInt64)
 
-    def number(self, cells: pl.DataFrame) -> pl.Series:
+    def _number(self, cells: pl.DataFrame) -> pl.Series:
         """The position of each wanted cell in `self.cells`, to which new ones are added."""
         with self._lock:
             wanted = cells.filter("is_wanted").select(*CELL_KEYS, "slice_parts")

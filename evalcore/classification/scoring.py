@@ -10,9 +10,10 @@ import polars as pl
 from evalcore.classification.arrays import as_columns
 from evalcore.classification.bin_pile import BinPile, merge_bins
 from evalcore.classification.bins import Bins
+from evalcore.classification.portions import Portion, cut_portions
 from evalcore.classification.raw_scores import ScoreStore
 from evalcore.classification.running_totals import from_the_top, with_running_totals
-from evalcore.classification.series import Portion, SeriesGroup
+from evalcore.classification.series import SeriesGroup
 from evalcore.classification.summaries import STEPS_PER_QUERY, Scored, Summariser
 from evalcore.classification.views import Views
 from evalcore.runner import ThreadRunner, worker_count
@@ -43,11 +44,11 @@ class Scorer:
             if group.members.is_empty():
                 continue
             assert isinstance(self.scores, ScoreStore)
-            portions = list(group.portions(self.scores, whole_series=True))
+            portions = list(cut_portions(group, self.scores, whole_series=True))
             steps: list[pl.DataFrame] = []
             tenths: list[pl.DataFrame] = []
             rankings = []
-            for number, found in enumerate(self._threads.map(partial(self._in_steps, group), portions), 1):
+            for number, found in enumerate(self._threads.map(self._in_steps, portions), 1):
                 steps += found[0]
                 tenths += found[1]
                 if sum(map(len, steps)) > STEPS_PER_QUERY or number == len(portions):
@@ -55,7 +56,7 @@ class Scorer:
                     steps = []
             self.summariser.add_exact(scored, group, pl.concat(rankings), tenths)
             if group.has_tallies:
-                deferred = _deferred_tallies(group, self.scores, portions, scored.bins, self._threads)
+                deferred = _deferred_tallies(portions, scored.bins, self._threads)
                 scored.tallies += ((group, part) for part in deferred)
 
     def _groups(self, bins: Bins) -> Iterator[tuple[SeriesGroup, SeriesGroup]]:
@@ -69,18 +70,17 @@ class Scorer:
     def _threads(self) -> ThreadRunner:
         return ThreadRunner(worker_count(self.summariser.spec))
 
-    def _in_steps(self, group: SeriesGroup, portion: Portion) -> tuple[list[pl.DataFrame], list[pl.DataFrame]]:
-        assert isinstance(self.scores, ScoreStore)
+    def _in_steps(self, portion: Portion) -> tuple[list[pl.DataFrame], list[pl.DataFrame]]:
         steps, tenths = [], []
-        for ranking in group.rank_portion(self.scores, portion):
-            steps.append(ranking.in_steps(self.summariser.cuts, group.longest_whole_curve))
+        for ranking in portion.rankings():
+            steps.append(ranking.in_steps(self.summariser.cuts, portion.group.longest_whole_curve))
             tenths += [ranking.in_tenths()] if self.summariser.extent.are_probabilities else []
         return [with_running_totals(pl.concat(steps))], tenths
 
     def _binned_tallies(self, group: SeriesGroup, bins: Bins) -> Iterator[pl.DataFrame]:
         if isinstance(store := self.scores, ScoreStore):
-            portions = list(group.portions(store, whole_series=False))
-            return _merged(self._threads.map(partial(_portion_in_bins, group, store, bins), portions))
+            portions = cut_portions(group, store, whole_series=False)
+            return _merged(self._threads.map(lambda portion: portion.in_bins(bins), portions))
 
         def in_bins(part: pl.DataFrame) -> pl.DataFrame:
             ranking = group.rank_rows(as_columns(part.drop("^(sub_)?bin$").rename({"score_min": "score"})))
@@ -103,10 +103,6 @@ def _pooled(scored: Scored, pool: SeriesGroup) -> Iterator[pl.DataFrame] | None:
     return _merged(part.collect() for part in parts) if parts else None
 
 
-def _portion_in_bins(group: SeriesGroup, store: ScoreStore, bins: Bins, portion: Portion) -> pl.DataFrame:
-    return pl.concat(ranking.in_bins(bins) for ranking in group.rank_portion(store, portion))
-
-
 def _merged(tallies: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Whole series, from tallies that each hold some of their rows."""
     pile = Pile(lambda rows: merge_bins(rows, "series"), lambda rows: rows["series"])
@@ -115,15 +111,13 @@ def _merged(tallies: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     return map(from_the_top, pile.parts())
 
 
-def _deferred_tallies(
-    group: SeriesGroup, store: ScoreStore, portions: list[Portion], bins: Bins, threads: ThreadRunner
-) -> Iterator[pl.LazyFrame]:
+def _deferred_tallies(portions: list[Portion], bins: Bins, threads: ThreadRunner) -> Iterator[pl.LazyFrame]:
     """The `tallies` of exactly ranked series. No metric needs them, so they are made only when they are read."""
 
     # Polars calls this from its own threads. It runs no Polars query, since waiting for those threads could hang.
     def tally(some: list[Portion]) -> pl.DataFrame:
-        return pl.concat(threads.map(partial(_portion_in_bins, group, store, bins), some))
+        return pl.concat(threads.map(lambda portion: portion.in_bins(bins), some))
 
-    schema = _portion_in_bins(group, store, bins, portions[0].first_score()).schema
+    schema = portions[0].first_score().in_bins(bins).schema
     for first in range(0, len(portions), at_once := 2 * threads.workers):
         yield pl.defer(partial(tally, portions[first : first + at_once]), schema=schema)
