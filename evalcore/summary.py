@@ -60,7 +60,9 @@ def metric_columns(names: list[str]) -> list[pl.Expr]:
 
 def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
     notes = []
-    if task != "binary":
+    if task == "multiclass":
+        notes.append("Log loss and accuracy are of all classes together. The others are macro averages.")
+    elif task == "detection":
         notes.append("Metrics that each class has are macro averages.")
     if bound := metrics.filter(metric="roc_auc").select(pl.col("error_bound").max()).item():
         notes.append(f"ROC AUC is within {bound:.1e} of the exact value.")
@@ -84,6 +86,8 @@ def _about_run(tables: Tables) -> list[str]:
         f"FAILED {gate['gate']} ({gate['model']}, {_describe_view(gate)}): {gate['reason']}."
         for gate in failed.head(MOST_ROWS_SHOWN).iter_rows(named=True)
     ]
+    if failed.height > MOST_ROWS_SHOWN:
+        notes.append(f"{failed.height - MOST_ROWS_SHOWN:,} more failures are in the `gates` table.")
     return notes
 
 

@@ -27,9 +27,9 @@ def verdicts(result, *columns):
 
 
 def test_limits_on_a_value():
-    assert verdicts(judge(min=0.8)) == [("new", True), ("old", False)]
+    assert verdicts(judge(min=0.8)) == [("old", False), ("new", True)]
     assert judge(min=0.75, max=1).passed
-    assert verdicts(judge(metric="log_loss", max=0.3)) == [("new", True), ("old", False)]
+    assert verdicts(judge(metric="log_loss", max=0.3)) == [("old", False), ("new", True)]
     assert judge(min=0.8, model="new").run["passed"] and not judge(min=0.8).run["passed"]
 
 
@@ -40,7 +40,7 @@ def test_change_from_the_baseline():
 
 def test_every_slice_with_enough_support():
     frame = pl.concat([LOG, pl.DataFrame({"y": [1], "new": [0.5], "old": [0.5], "g": ["tiny"]})])
-    assert verdicts(judge(frame, model="new", by="g", min=0.9), "slice") == [("a", True), ("b", True), ("tiny", False)]
+    assert verdicts(judge(frame, model="new", by="g", min=0.9), "slice") == [("tiny", False), ("a", True), ("b", True)]
     assert judge(frame, model="new", by="g", min=0.9, min_support=2).passed
 
 
@@ -139,3 +139,12 @@ def test_gates_that_can_be_judged_beside_those_that_cannot():
     assert judge(keys=RULES, model="new", min=1).passed
     assert judge(keys=RULES, metric="f1", min=1).passed
     assert judge(keys={"positive": True}, model="new", min=1, **{"class": 1.0}).passed
+
+
+def test_the_worst_failures_come_first_and_the_rest_are_counted():
+    rows = [(name, True, number >= name) for name in range(20) for number in range(20)]
+    log = pl.DataFrame(rows, ["g", "y", "guess"], orient="row")
+    gate = {"metric": "accuracy", "min": 0.9, "by": "g"}
+    result = evalcore.evaluate(log, label="y", models={"m": {"prediction": "guess"}}, by="g", gates=[gate])
+    assert result.gates["slice"].cast(int).to_list() == [*range(19, 2, -1), 0, 1, 2]
+    assert "5 more failures" in repr(result)

@@ -25,6 +25,13 @@ CASES = [
     ({"models": {"my-v2": {"scores": 3}}}, r"models\.my-v2\.scores: Input should be a valid string"),
     ({"models": {"m": "scor"}}, r"no column 'scor' in .*log.parquet. Did you mean 'score'\? Its columns are 'y'"),
     ({"weight": "w", "derive": {"w": "1e-200"}}, r"weights in 'w' add up to .* less than 1e-100. Rescale"),
+    ({"models": "score"}, r'models: give each model a name, as in {"v1": "p_v1"}'),
+    ({"score": "score"}, r"`score` belongs to a model"),
+    ({"models": {"m": "score", "by": ["word"]}}, r"If you mean the key `by`, move it above \[models\]"),
+    (
+        {"label": "r", "derive": {"r": "if(signed<0,'NA',y::text)"}, "models": {"m": {"prediction": "y"}}},
+        "holds 'NA'",
+    ),
     ({"label": "word"}, r"positive class is ambiguous.*'word' holds 'no', 'yes'. Set `positive`"),
     ({"label": "word", "positive": "Yes"}, r"'Yes' is not in the column 'word', which holds 'no', 'yes'"),
     ({"label": "three", "positive": "a"}, r"binary, but .*'three'.* 3 labels: 'a', 'b', 'c'"),

@@ -1,5 +1,6 @@
 """Which classes there are and which is positive, decided once all the labels have been seen."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from evalcore.classification.plan import Plan
 from evalcore.errors import EvalcoreError, listing, suggestion
 from evalcore.labels import in_natural_order, label_texts, refuse_lookalikes
 from evalcore.spec import ClassificationSpec
+from evalcore.spelling import MISSING_WORDS
 
 USUAL_PAIRS = (("false", "true"), ("0", "1"), ("-1", "1"))
 """The negative and the positive label, where convention leaves no doubt."""
@@ -56,7 +58,9 @@ def decide_classes(
     }
     seen = set().union(*columns.values())
     if not spec.classes:
-        refuse_lookalikes(seen, f"the column {' or '.join(map(repr, columns))}")
+        place = f"the column {' or '.join(map(repr, columns))}"
+        refuse_lookalikes(seen, place)
+        _refuse_words_for_missing(seen - set(declared), place)
     for column, values in columns.items():
         _refuse_unknown(column, values, declared, spec)
         if not declared and not values & truth and not _usual_pair(seen):
@@ -90,6 +94,17 @@ def _boolean_synonyms(spellings: set[str], labels: Collection[str]) -> dict[str,
 
 def _usual_pair(labels: Collection[str]) -> tuple[str, str] | None:
     return next((pair for pair in USUAL_PAIRS if set(labels) <= set(pair)), None)
+
+
+def _refuse_words_for_missing(labels: set[str], place: str) -> None:
+    """Among names, NA may be Namibia. Among numbers it is far more likely a missing value."""
+    words = {label for label in labels if label.lower() in MISSING_WORDS}
+    others = labels - words
+    if words and len(others) > 1 and all(re.fullmatch(r"-?\d+|true|false", label) for label in others):
+        raise EvalcoreError(
+            f"Beside {listing(in_natural_order(others))}, {place} holds {listing(sorted(words))}. If that stands for a "
+            "missing value, leave the cell empty or the row out with `where`. If not, list it in `classes`."
+        )
 
 
 def _refuse_unknown(column: str, values: set[str], declared: list[str], spec: ClassificationSpec) -> None:

@@ -1,6 +1,8 @@
 """The `evalcore` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
 import io
+import shlex
+import shutil
 import sys
 import traceback
 from pathlib import Path
@@ -32,7 +34,12 @@ def demo(output: Path) -> None:
     from evalcore.demo import write_demo
 
     run_flow(write_demo(output))
-    click.echo(f'Next: evalcore query {output} "select model, metric, value from metrics limit 15"', err=True)
+    query = ["query", str(output), "select model, metric, value from metrics limit 15"]
+    click.echo(f"Next, open report.html in that folder, or try: {shlex.join([_own_command(), *query])}", err=True)
+
+
+def _own_command() -> str:
+    return "evalcore" if shutil.which("evalcore") else str(Path(sys.executable).with_name("evalcore"))
 
 
 @commands.command()

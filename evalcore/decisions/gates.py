@@ -1,5 +1,6 @@
 """Judging a run by the conditions in its spec."""
 
+import math
 from datetime import datetime
 
 import polars as pl
@@ -66,8 +67,8 @@ def _staleness(gate: Gate, spec: Spec, now: datetime) -> pl.Expr:
 def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame:
     checked = pl.col("value") - pl.col("reference") if gate.against else pl.col("value")
     bound = pl.col("error_bound") + pl.col("reference_bound").fill_null(0)
-    low = float("-inf") if gate.min is None else gate.min - ROUNDING
-    high = float("inf") if gate.max is None else gate.max + ROUNDING
+    low = -math.inf if gate.min is None else gate.min - ROUNDING
+    high = math.inf if gate.max is None else gate.max + ROUNDING
     shown = checked.round_sig_figs(5).cast(pl.String)
     has_no_reference = pl.col("reference").is_null() & bool(gate.against)
     failure = (
@@ -86,7 +87,9 @@ def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame
     )
     # Were a first run to fail for want of an earlier one, none could ever pass.
     note = pl.when(has_no_reference).then(pl.lit("no earlier run that passed has this value to compare with"))
-    return rows.with_columns(
+    # The worst failures come first, since summaries show only a few.
+    excess = pl.when(failure.is_not_null()).then(pl.max_horizontal(low - checked, checked - high).fill_null(math.inf))
+    return rows.sort(excess, descending=True, nulls_last=True, maintain_order=True).with_columns(
         gate=pl.lit(str(gate)),
         metric=pl.lit(gate.metric),
         slice_by=pl.lit(gate.slice_by),

@@ -10,8 +10,9 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from evalcore.decisions.weak_spots import confused_pairs
+from evalcore.decisions.weak_spots import confused_pairs, worst_slices
 from evalcore.layout import file_name
+from evalcore.metric_names import OF_THE_WHOLE_MATRIX
 from evalcore.slices import describe_slice
 from evalcore.summary import HEADLINES, metric_columns, summarise
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
@@ -75,8 +76,9 @@ def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
         "intervals": {(row["model"], row["metric"]): row for row in headline_rows(overall, task).to_dicts()},
         "comparisons": _cut(comparisons),
         "operating_points": _cut(tables.overall("operating_points")),
-        "classes": _cut(_wide(by_class, ["class"], summary.header[1:])),
-        "slices": _cut(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:])),
+        "class_metrics": (class_metrics := [name for name in summary.header[1:] if name not in OF_THE_WHOLE_MATRIX]),
+        "classes": _classes(_wide(by_class, ["class"], class_metrics), class_metrics[0]),
+        "slices": _slices(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:]), tables),
         "confused_pairs": _cut(confused_pairs(tables).sort("weight", descending=True, maintain_order=True), 10),
         "left_out": [(rows, LEFT_OUT_REASONS[reason]) for reason, rows in left_out.iter_rows()],
         "overview": _pictures(plots),
@@ -86,15 +88,30 @@ def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
 
 
 def _wide(metrics: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFrame:
-    """A row for each model and key, with a column for each metric. If they are too many, the largest come first."""
+    """A row for each model and key, with a column for each metric."""
     wide = metrics.group_by(*keys, "model", maintain_order=True).agg(pl.col("support").max(), *metric_columns(names))
-    if wide.height > MOST_ROWS:
-        return wide.sort("support", *keys, descending=[True, *[False] * len(keys)], maintain_order=True)
     return wide.sort(pl.int_range(pl.len()).min().over(keys), maintain_order=True)
 
 
-def _cut(rows: pl.DataFrame, most: int = MOST_ROWS) -> dict[str, Any]:
-    return {"rows": rows.head(most).to_dicts(), "more": max(rows.height - most, 0)}
+def _classes(rows: pl.DataFrame, metric: str) -> dict[str, Any]:
+    if rows.height <= MOST_ROWS:
+        return _cut(rows)
+    worst_first = rows.sort(pl.min(metric).over("class"), nulls_last=True, maintain_order=True)
+    return _cut(worst_first, shown=f"the classes with the lowest {metric}")
+
+
+def _slices(rows: pl.DataFrame, tables: Tables) -> dict[str, Any]:
+    if rows.height <= MOST_ROWS:
+        return _cut(rows)
+    keys = ["slice_by", "slice"]
+    weak = worst_slices(tables).select(keys).unique(maintain_order=True).with_row_index("rank")
+    ranked = rows.join(weak, keys, "left", nulls_equal=True, maintain_order="left")
+    ranked = ranked.sort("rank", -pl.col("support"), nulls_last=True, maintain_order=True)
+    return _cut(ranked, shown="any slices that are clearly worse, and then the largest")
+
+
+def _cut(rows: pl.DataFrame, most: int = MOST_ROWS, shown: str = "") -> dict[str, Any]:
+    return {"rows": rows.head(most).to_dicts(), "more": max(rows.height - most, 0), "shown": shown}
 
 
 def _pictures(folder: Path) -> dict[str, str]:

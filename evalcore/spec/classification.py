@@ -83,6 +83,14 @@ class ClassificationSpec(Spec):
     operating_points: OperatingPoints = OperatingPoints.model_construct()
     paired_tests: bool = True
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_keys_of_a_model(cls, keys: Any) -> Any:
+        for key in ("score", "scores", "prediction"):
+            if key in keys:
+                raise ValueError(f'`{key}` belongs to a model, as in models={{"v1": {{"{key}": ...}}}}.')
+        return keys
+
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         models = self.models.values()
@@ -140,7 +148,7 @@ class ClassificationSpec(Spec):
 
     @property
     def binning_tolerance(self) -> float:
-        """Exact mode makes the usual tallies, for its curves, and then computes its metrics from the rows."""
+        """Exact mode makes the usual tallies too, for its curves and to plan its sort."""
         return self.tolerance or DEFAULT_TOLERANCE
 
     @property

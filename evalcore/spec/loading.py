@@ -25,7 +25,7 @@ def parse_spec(kind: type[AnySpec], keys: Mapping[str, Any], file: Path | None =
     try:
         return kind.model_validate(given, context={"folder": file.absolute().parent} if file else None)
     except ValidationError as error:
-        problems = "\n".join(dict.fromkeys(f"  {_describe(problem)}" for problem in error.errors()))
+        problems = "\n".join(dict.fromkeys(f"  {_describe(problem, kind)}" for problem in error.errors()))
         raise EvalcoreError(f"{file or 'The spec'} is not valid:\n{problems}") from None
 
 
@@ -40,7 +40,12 @@ def load_spec(file: Path) -> Spec:
     return parse_spec(kind, {"name": file.stem, **keys}, file)
 
 
-def _describe(problem: ErrorDetails) -> str:
+def _describe(problem: ErrorDetails, kind: type[Spec]) -> str:
+    match problem["loc"]:
+        case ("models", str(name), *_) if name in kind.model_fields:
+            return f"models.{name}: this is no valid model. If you mean the key `{name}`, move it above [models]."
+        case ("models",) if problem["type"] == "dict_type":
+            return 'models: give each model a name, as in {"v1": "p_v1"}.'
     key = ".".join(str(part) for part in problem["loc"] if not UNION_BRANCH.search(str(part)))
     message = "this key is required." if problem["type"] == "missing" else problem["msg"]
     message = message.removeprefix("Value error, ")

@@ -1,6 +1,6 @@
 """Train three models on scikit-learn's digits (Alpaydin and Kaynak, UCI) and save their predictions.
 
-python examples/digits/train.py && evalcore run examples/digits/digits.toml
+pip install scikit-learn && python examples/digits/train.py && evalcore run examples/digits/digits.toml
 """
 
 from pathlib import Path
