@@ -104,8 +104,9 @@ def _settle_models(
             return Scored(wanted[number], is_complete=True)
         return refinement.settle(scorers[number], wanted[number])
 
-    # A tally by slice or period keeps the cores busy by itself, and two at once would double the memory.
-    threads = ThreadRunner(1 if spec.by or spec.time or merged.plan.scored_classes else worker_count(spec))
+    # Raw scores keep the cores busy one model at a time. Large tallies nearly do, and each takes memory.
+    is_large = spec.by or spec.time or merged.plan.scored_classes
+    threads = ThreadRunner(min(worker_count(spec), 2 if is_large else len(scorers)) if merged.bins else 1)
     return list(zip(scorers, threads.map(attempt, range(len(scorers))), strict=True))
 
 
