@@ -15,6 +15,7 @@ KEYS = ("column", "cell", "bin")
 CELL_BITS = 19
 COMBINE: dict[str, np.ufunc] = {"score_min": np.minimum, "score_max": np.maximum}
 """The score range widens, and all else adds up."""
+EMPTY = {"key": np.iinfo(np.uint64).max, "score_min": np.inf, "score_max": -np.inf}
 
 
 def merge_bins(rows: pl.LazyFrame, *keys: str) -> pl.LazyFrame:
@@ -37,6 +38,7 @@ class BinPile:
         self._overflow = spill.Pile(lambda rows: merge_bins(rows, "column", "cell"), family)
         self._lock = threading.Lock()
         self._known: Columns = {}
+        """Its last row is a spare one, with the highest key."""
         self._new: list[Columns] = []
 
     def add(self, frame: pl.DataFrame) -> None:
@@ -47,11 +49,14 @@ class BinPile:
         column, cell, bin_ = (rows.pop(name) for name in KEYS)
         rows["key"] = (column.astype(np.uint64) << CELL_BITS | cell) << 32 | bin_
         with self._lock:
-            fits = self._known and np.can_cast(rows["score_min"].dtype, self._known["score_min"].dtype)
-            self._new.append(self._add_in_place(rows) if fits else rows)
-            if sum(len(new["key"]) for new in self._new) > len(self._known.get("key", ())) // 2:
+            self._known = self._known or {name: np.full(1, EMPTY.get(name, 0), rows[name].dtype) for name in rows}
+            for name in COMBINE:  # float32 scores may be followed by float64 ones
+                self._known[name] = self._known[name].astype(np.result_type(self._known[name], rows[name]), copy=False)
+            self._new.append(self._add_in_place(rows))
+            if sum(len(new["key"]) for new in self._new) > len(self._known["key"]) // 2:
                 self._absorb_new()
-            if len(self._known.get("key", ())) > 2 * spill.ROWS_IN_MEMORY:
+            if len(self._known["key"]) > 2 * spill.ROWS_IN_MEMORY:
+                self._absorb_new()
                 self._overflow.add(self._as_frame())
                 self._known = {}
 
@@ -68,9 +73,8 @@ class BinPile:
     def _add_in_place(self, rows: Columns) -> Columns:
         """Return the rows whose bins are new."""
         places = np.searchsorted(self._known["key"], rows["key"])
-        new = np.flatnonzero(self._known["key"].take(places, mode="clip") != rows["key"])
-        # They land on a spare last row, which is cheaper than filtering every column.
-        places[new] = len(self._known["key"])
+        new = np.flatnonzero(self._known["key"].take(places) != rows["key"])
+        places[new] = -1  # which is cheaper than filtering every column
         for name in rows.keys() - {"key"}:
             total = self._known[name]
             COMBINE.get(name, np.add).at(total, places, rows[name].astype(total.dtype, copy=False))
@@ -79,22 +83,19 @@ class BinPile:
     def _absorb_new(self) -> None:
         if not self._new:
             return
-        parts, self._new = [self._without_spare_row(), *self._new] if self._known else self._new, []
-        keys = np.concatenate([part.pop("key") for part in parts])
-        order = keys.argsort(kind="stable")  # quick, since the parts are made of sorted runs
-        keys = keys.take(order)
-        starts = changes(keys)
-        self._known = {"key": keys.take(starts)}
-        for name in list(parts[0]):
-            values = np.concatenate([part.pop(name) for part in parts]).take(order)
-            self._known[name] = np.zeros(len(starts) + 1, values.dtype)
-            COMBINE.get(name, np.add).reduceat(values, starts, out=self._known[name][:-1])
-
-    def _without_spare_row(self) -> Columns:
-        return {name: values if name == "key" else values[:-1] for name, values in self._known.items()}
+        parts, self._new = self._new, []
+        keys = np.sort(np.concatenate([part["key"] for part in parts]))
+        if not len(keys):
+            return
+        keys = keys[changes(keys)]
+        places = np.searchsorted(self._known["key"], keys)
+        for name, values in self._known.items():
+            self._known[name] = np.insert(values, places, keys if name == "key" else EMPTY.get(name, 0))
+        for part in parts:
+            self._add_in_place(part)
 
     def _as_frame(self) -> pl.DataFrame:
-        rows = self._without_spare_row()
+        rows = {name: values[:-1] for name, values in self._known.items()}
         keys: NDArray[Any] = rows.pop("key")
         column = (keys >> 32 + CELL_BITS).astype(np.uint16)
         cell = (keys >> 32).astype(np.uint32) & (1 << CELL_BITS) - 1
