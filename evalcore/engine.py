@@ -1,4 +1,4 @@
-"""The one place that runs SQL."""
+"""DuckDB connections, and running the queries of `sql/` by name."""
 
 import tempfile
 from collections.abc import Iterator

@@ -30,7 +30,7 @@ class BinPile:
     """Tally rows by `column`, `cell` and bin, fed by any number of threads.
 
     It is a `Pile` with a short cut. Rows are kept sorted by one packed key, and a row whose bin is there is added
-    in place. After the first few chunks nearly every bin is, and the search costs a fifth of a group-by.
+    in place. After the first few chunks nearly every bin is, and the search costs far less than a group-by.
     """
 
     def __init__(self, family: Callable[[pl.DataFrame], pl.Series]) -> None:

@@ -23,6 +23,8 @@ from evalcore.spec import ClassificationSpec
 ROOMY_BITS = FINEST_BITS - 1
 FEWEST_PAIRS = 200
 """A series with fewer pairs in doubt in the sample gives too noisy an estimate."""
+BENEFIT_OF_THE_DOUBT = 1.5
+"""It goes to raw scores, since they can still be binned without a second pass."""
 ROWS_OF_KEYS = 1 << 16
 ROWS_OF_SCORES = 1 << 19
 
@@ -30,10 +32,9 @@ ROWS_OF_SCORES = 1 << 19
 def guess_reading_bins(spec: ClassificationSpec, plan: Plan, source: Source) -> list[Bins] | None:
     """None to read the scores raw."""
     rows = source.estimate_rows() or 4 * refinement.EXACT_UP_TO
-    # Raw scores serve either way, so they get the benefit of the doubt.
-    if refinement.keeps_raw_scores(plan, rows / 1.5, 1) or refinement.keeps_raw_scores(
-        plan, rows, 1.5 * _estimate_cells(plan, source)
-    ):
+    if refinement.keeps_raw_scores(plan, rows / BENEFIT_OF_THE_DOUBT, cells=1):
+        return None
+    if refinement.keeps_raw_scores(plan, rows, BENEFIT_OF_THE_DOUBT * _estimate_cells(plan, source)):
         return None
     guesses = [replace(refinement.first_bins(model), bits=ROOMY_BITS) for model in plan.models]
     # Spare bits are nearly free until slices, periods or classes multiply the tally.

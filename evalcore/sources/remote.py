@@ -63,6 +63,7 @@ def _s3(url: str) -> Iterator[Any]:
 
 def _http(url: str) -> Any:
     from http.client import HTTPException
+    from urllib.error import HTTPError
     from urllib.request import urlopen
 
     if not url.startswith(("http://", "https://")) or "@" in url.split("/")[2]:
@@ -71,7 +72,10 @@ def _http(url: str) -> Any:
         return urlopen(url, timeout=60)
     except (OSError, HTTPException) as error:
         reason = getattr(error, "reason", type(error).__name__)
-        status = getattr(error, "status", None) or 0
+        status = 0
+        if isinstance(error, HTTPError):
+            status = error.code
+            error.close()
         if status >= 500 or status == 429 or isinstance(error, TimeoutError | ConnectionResetError):
             raise OutsideFault(f"The server of {url} failed ({reason}). Try again later.") from None
         raise EvalcoreError(f"Cannot read {url} ({reason}). Check the address.") from None
