@@ -1,5 +1,6 @@
 """Small helpers for NumPy arrays."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,19 @@ Columns = dict[str, NDArray[Any]]
 
 def as_columns(frame: pl.DataFrame) -> Columns:
     return {column.name: column.to_numpy() for column in frame}
+
+
+def stacked(parts: Sequence[Columns]) -> pl.DataFrame:
+    return pl.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+
+def beginnings(length: int, breaks: NDArray[np.intp], keys: Iterable[NDArray[Any]]) -> NDArray[np.bool_]:
+    """For each row and for the end, whether a stretch begins there: at `breaks`, or because a key changes."""
+    begins = np.zeros(length + 1, np.bool_)
+    for key in keys:
+        begins[1:-1] |= key[1:] != key[:-1]
+    begins[breaks] = begins[0] = begins[-1] = True
+    return begins
 
 
 def changes(values: NDArray[Any]) -> NDArray[np.intp]:

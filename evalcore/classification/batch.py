@@ -57,7 +57,6 @@ class Batch:
         self.plan, self.bins, self.joins_all = plan, bins, joins_all
         self.bytes = 0
         self._room = _THREAD.room
-        self._types: list[bool] = []
         self._labels = categorical()
         self.blocks: list[_Segments] = []
         self.weights: list[Floats] = []
@@ -66,7 +65,7 @@ class Batch:
 
     def takes(self, block: pl.DataFrame) -> bool:
         """Not if it is full, nor if the scores' types change: a cached piece must not be widened by its neighbours."""
-        if self.blocks and block.height and self._score_types(block) != self._types:
+        if self.blocks and block.height and self._changes_types(block):
             return False
         cells = sum(block.keys.height for block in self.blocks[-len(self.plan.tallied_slicings) :])
         return self.bytes <= min(BYTES_PER_BATCH, cells * BYTES_PER_CELL)
@@ -74,7 +73,6 @@ class Batch:
     def add(self, rows: Rows, piece: int) -> None:
         self.left_out.update({(piece, *key): count for key, count in rows.left_out.items() if count})
         if rows.frame.height:
-            self._types = self._score_types(rows.frame)
             for slicing, names in self.plan.tallied_slicings:
                 keys = [rows.frame[name] for name in ("label", "period", *names) if name in self.plan.columns]
                 groups = group_rows([self._compact(key) for key in keys])
@@ -101,8 +99,9 @@ class Batch:
         self.bytes += BYTES_PER_SEGMENT * len(edges)
         return outcomes
 
-    def _score_types(self, block: pl.DataFrame) -> list[bool]:
-        return [_are_float32(map(block.get_column, model.scores)) for model in self.plan.models]
+    def _changes_types(self, block: pl.DataFrame) -> bool:
+        pairs = zip(self.plan.models, self.scores, strict=True)
+        return any(_score_type(map(block.get_column, model.scores)) != kept[-1].dtype for model, kept in pairs)
 
     def _compact(self, key: pl.Series) -> pl.Series:
         """Periods start on whole hours or days, and numbers that lie close together are quicker to group by."""
@@ -206,12 +205,12 @@ class Batch:
         return map(RawScores, cells, (block.edges for block in self.blocks), blocks, self.weights or repeat(None))
 
 
-def _are_float32(columns: Iterable[pl.Series]) -> bool:
-    return all(isinstance(column.dtype, pl.Float32) for column in columns)
+def _score_type(columns: Iterable[pl.Series]) -> type[np.floating[Any]]:
+    return np.float32 if all(isinstance(column.dtype, pl.Float32) for column in columns) else np.float64
 
 
 def score_matrix(columns: Sequence[pl.Series], groups: Groups, allocate: Callable[..., Floats] = np.empty) -> Floats:
-    matrix = allocate((len(columns), int(groups.edges[-1])), np.float32 if _are_float32(columns) else np.float64)
+    matrix = allocate((len(columns), int(groups.edges[-1])), _score_type(columns))
     for line, column in zip(matrix, columns, strict=True):
         groups.arrange(column, line)
     return matrix

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.arrays import Columns, Floats
+from evalcore.classification.arrays import Columns, Floats, beginnings, stacked
 from evalcore.classification.bins import Bins, margins
 from evalcore.classification.ordering import in_rank_order
 from evalcore.classification.raw_scores import RawScores
@@ -30,6 +30,11 @@ class SortedCells(NamedTuple):
     scores: Floats
     weights: Floats | None
 
+    def flat_starts(self) -> NDArray[np.intp]:
+        """Where each cell of each column starts, once the columns are laid end to end."""
+        columns, length = self.scores.shape
+        return np.ravel(np.arange(columns)[:, None] * length + self.edges[:-1])
+
 
 def tally_cells(parts: Iterable[SortedCells], bins: Bins) -> Iterator[pl.DataFrame]:
     """Rows by `column`, `cell` and score range."""
@@ -40,14 +45,10 @@ def tally_cells(parts: Iterable[SortedCells], bins: Bins) -> Iterator[pl.DataFra
             waiting.append(tally)
             rows += len(tally["cell"])
             if rows >= ROWS_PER_FRAME:
-                yield _frame(waiting)
+                yield stacked(waiting)
                 waiting, rows = [], 0
     if waiting:
-        yield _frame(waiting)
-
-
-def _frame(tallies: list[Columns]) -> pl.DataFrame:
-    return pl.DataFrame({name: np.concatenate([tally[name] for tally in tallies]) for name in tallies[0]})
+        yield stacked(waiting)
 
 
 def sort_cells(raw: RawScores) -> Iterator[SortedCells]:
@@ -68,9 +69,8 @@ def sort_cells(raw: RawScores) -> Iterator[SortedCells]:
 
 
 def _tally_sorted(ordered: SortedCells, bins: Bins) -> Iterator[Columns]:
-    first_column, cells, edges, scores, weights = ordered
-    columns, length = scores.shape
-    cell_starts = (np.arange(columns)[:, None] * length + edges[:-1]).ravel()
+    first_column, cells, _, scores, weights = ordered
+    cell_starts = ordered.flat_starts()
     for start in range(0, scores.size, SCORES_PER_WINDOW):
         window = slice(start, start + SCORES_PER_WINDOW)
         first, last = np.searchsorted(cell_starts, [start + 1, window.stop])
@@ -88,11 +88,7 @@ def _tally_window(
     scores: Floats, weights: Floats | None, breaks: NDArray[np.intp], bins: Bins
 ) -> tuple[Columns, NDArray[np.intp]]:
     margin = margins(scores)
-    begins = np.zeros(len(scores) + 1, np.bool_)
-    for key in bins.keys(scores, margin).values():
-        begins[1:-1] |= key[1:] != key[:-1]
-    begins[breaks] = begins[0] = begins[-1] = True
-    edges = np.flatnonzero(begins)
+    edges = np.flatnonzero(beginnings(len(scores), breaks, bins.keys(scores, margin).values()))
     starts = edges[:-1]
     with np.errstate(over="ignore", invalid="ignore"):  # margins matter only for scores from 0 to 1
         weighted = margin.astype(np.float64, copy=False) if weights is None else margin * weights

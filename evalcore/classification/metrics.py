@@ -7,21 +7,19 @@ import polars as pl
 from evalcore.classification.classes import Classes
 from evalcore.classification.plan import ModelPlan
 from evalcore.classification.series import MICRO
-from evalcore.classification.summaries import Scored, Summariser
+from evalcore.classification.summaries import LOSS_COLUMNS, Scored, Summariser
 from evalcore.classification.views import Views
 from evalcore.engine import Engine
 from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_PROBABILITIES, NEEDS_RANKING, NEEDS_THRESHOLD
 
+_RANKING_COLUMNS = [
+    f"{name}{suffix}" for name in ("auc", "ovo", "average_precision", "ks") for suffix in ("", "_bound")
+]
 _NO_SERIES = pl.DataFrame(
     schema={"view": pl.Int32, "class": pl.Int32, "positive_rows": pl.Int64}
     | dict.fromkeys(
-        ["positive_weight", "negative_weight", "auc_standard_error", "positive_log_loss", "mean_score"], pl.Float64
+        ["positive_weight", "negative_weight", "auc_standard_error", *_RANKING_COLUMNS, *LOSS_COLUMNS], pl.Float64
     )
-    | {
-        f"{name}{suffix}": pl.Float64
-        for name in ("auc", "ovo", "average_precision", "ks", *NEEDS_PROBABILITIES)
-        for suffix in ("", "_bound")
-    }
 )
 
 

@@ -26,7 +26,7 @@ def _is_above(scores: Floats, threshold: float | None) -> NDArray[np.bool_]:
 
 
 def _top_columns(scores: Floats) -> NDArray[np.uint16]:
-    """The column of each row's highest score, the earliest in a tie. `argmax` is ten times slower along this axis."""
+    """The column of each row's highest score, the earliest in a tie. `argmax` is slow along this axis."""
     countdown = np.arange(len(scores), 0, -1, dtype=np.uint16)[:, None]
     top: NDArray[np.uint16] = len(scores) - ((scores == scores.max(axis=0)) * countdown).max(axis=0)
     return top

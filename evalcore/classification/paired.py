@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evalcore.classification.arrays import stacked
 from evalcore.classification.batch import score_matrix
 from evalcore.classification.classes import Classes
 from evalcore.classification.gathering import Gatherer
@@ -91,7 +92,7 @@ def compare_chunk(job: PairJob) -> list[pl.DataFrame]:
                 except KeyError:
                     raise InputChanged(piece.file) from None
                 if found:
-                    total.add(pl.DataFrame({name: np.concatenate([sums[name] for sums in found]) for name in found[0]}))
+                    total.add(stacked(found))
     return list(total.parts())
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evalcore.classification.arrays import Columns, Floats
+from evalcore.classification.arrays import Columns, Floats, beginnings
 from evalcore.classification.bins import Bins, cuts_reached, margins
 from evalcore.classification.ordering import in_rank_order
 
@@ -18,8 +18,6 @@ CALIBRATION_CUTS = sorted([0.5, *np.nextafter(np.linspace(0, 1, 11)[1:-1], 1).to
 
 SEARCH_COST = 32
 """A binary search takes about as long as looking at this many rows."""
-
-Mask = NDArray[np.bool_]
 
 
 class TooCoarse(Exception):
@@ -85,13 +83,9 @@ class Ranking:
         )
         return pl.DataFrame(tally | {"score_max": self._highest(edges)})
 
-    def _begins(self, *keys: NDArray[Any]) -> Mask:
+    def _begins(self, *keys: NDArray[Any]) -> NDArray[np.bool_]:
         """Whether each row, and the end, differs from the row before in its series or a key."""
-        begins = np.zeros(len(self._scores) + 1, np.bool_)
-        for key in keys:
-            begins[1:-1] |= key[1:] != key[:-1]
-        begins[self._edges] = True
-        return begins
+        return beginnings(len(self._scores), self._edges, keys)
 
     @np.errstate(over="ignore", invalid="ignore")  # margins matter only for scores from 0 to 1
     def _tally(self, edges: NDArray[np.intp], **amounts: Floats) -> Columns:
@@ -111,8 +105,8 @@ class Ranking:
         if "weight" in rows:
             sums["_weight"] = rows["weight"]
             sums["_weight_squares"] = rows["weight_squares"] if "weight_squares" in rows else np.square(rows["weight"])
+        filled = np.flatnonzero(positives) if sums else None
         for suffix, values in sums.items():
-            filled = np.flatnonzero(positives)
             tally[f"positive{suffix}"] = np.zeros(len(starts), values.dtype)
             tally[f"positive{suffix}"][filled] = np.add.reduceat(values.take(self._positives), positives_above[filled])
             tally[f"negative{suffix}"] = self._sum_of_negatives(values, starts)

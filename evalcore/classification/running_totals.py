@@ -21,7 +21,7 @@ def from_the_top(tally: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_running_totals(ranked: pl.DataFrame) -> pl.DataFrame:
-    """What the SQL macro `running_totals` gives, in a tenth of its time. `ranked` is sorted `from_the_top`."""
+    """What the SQL macro `running_totals` gives, but sooner. `ranked` is sorted `from_the_top`."""
     edges = np.append(changes(ranked["series"].to_numpy()), ranked.height)
     lengths = np.diff(edges)
     added = {} if "points" in ranked else {"points": np.repeat(lengths, lengths)}

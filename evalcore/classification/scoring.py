@@ -48,9 +48,9 @@ class Scorer:
             steps: list[pl.DataFrame] = []
             tenths: list[pl.DataFrame] = []
             rankings = []
-            for number, found in enumerate(self._threads.map(self._in_steps, portions), 1):
-                steps += found[0]
-                tenths += found[1]
+            for number, (more_steps, more_tenths) in enumerate(self._threads.map(self._in_steps, portions), 1):
+                steps.append(more_steps)
+                tenths += more_tenths
                 if sum(map(len, steps)) > STEPS_PER_QUERY or number == len(portions):
                     rankings.append(self.summariser.summarise_steps(scored, group, pl.concat(steps, rechunk=True)))
                     steps = []
@@ -70,12 +70,12 @@ class Scorer:
     def _threads(self) -> ThreadRunner:
         return ThreadRunner(worker_count(self.summariser.spec))
 
-    def _in_steps(self, portion: Portion) -> tuple[list[pl.DataFrame], list[pl.DataFrame]]:
+    def _in_steps(self, portion: Portion) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
         steps, tenths = [], []
         for ranking in portion.rankings():
             steps.append(ranking.in_steps(self.summariser.cuts, portion.group.longest_whole_curve))
             tenths += [ranking.in_tenths()] if self.summariser.extent.are_probabilities else []
-        return [with_running_totals(pl.concat(steps))], tenths
+        return with_running_totals(pl.concat(steps)), tenths
 
     def _binned_tallies(self, group: SeriesGroup, bins: Bins) -> Iterator[pl.DataFrame]:
         if isinstance(store := self.scores, ScoreStore):

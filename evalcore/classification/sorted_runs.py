@@ -64,18 +64,16 @@ class SortedRuns:
 
 def _as_rows(ordered: SortedCells) -> Iterator[Columns]:
     """A long tie becomes one weighted row, since no range could split it."""
-    first_column, cells, edges, scores, weights = ordered
+    first_column, cells, _, scores, weights = ordered
     sampled = scores.reshape(-1)[::LONGEST_TIE]
     if (sampled[1:] == sampled[:-1]).any():
         for ties in tally_cells([ordered], Bins.cut_at([]).exact()):
             weight = pl.col("weight" if "weight" in ties else "count").cast(pl.Float64)
             yield as_columns(ties.select("column", "cell", "count", score="score_min", weight=weight))
         return
-    cell_starts = (np.arange(len(scores))[:, None] * scores.shape[1] + edges[:-1]).ravel()
-    column, cell = (
-        np.repeat(np.arange(len(scores), dtype=np.uint16) + first_column, len(cells)),
-        np.tile(cells, len(scores)),
-    )
+    cell_starts = ordered.flat_starts()
+    column = np.repeat(np.arange(len(scores), dtype=np.uint16) + first_column, len(cells))
+    cell = np.tile(cells, len(scores))
     for start in range(0, scores.size, ROWS_PER_RUN):
         some = slice(start, min(start + ROWS_PER_RUN, scores.size))
         sizes = np.diff(cell_starts.clip(some.start, some.stop), append=some.stop)

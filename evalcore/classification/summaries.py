@@ -12,6 +12,7 @@ from evalcore.classification.operating_points import doubts_about_points, find_o
 from evalcore.classification.running_totals import as_published, in_full, with_running_totals
 from evalcore.classification.series import SeriesGroup
 from evalcore.engine import Engine
+from evalcore.metric_names import NEEDS_PROBABILITIES
 from evalcore.spec import ClassificationSpec
 from evalcore.spill import Shelf
 
@@ -20,8 +21,8 @@ SCORES_PER_RANGE = 500_000
 STEPS_PER_QUERY = 300_000
 POOL_SLACK = 10
 """No tolerance is promised for a pool. Bins are refined for it only when its bound is this many times too wide."""
-LOSSES = ["log_loss", "brier", "ece"]
-LOSS_COLUMNS = [*LOSSES, *(f"{name}_bound" for name in LOSSES), "positive_log_loss", "mean_score"]
+LOSS_COLUMNS = [f"{name}{suffix}" for name in NEEDS_PROBABILITIES for suffix in ("", "_bound")]
+LOSS_COLUMNS += ["positive_log_loss", "mean_score"]
 
 
 @dataclass
