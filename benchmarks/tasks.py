@@ -11,7 +11,7 @@ from harness import DATA, python
 os.environ["POLARS_MAX_THREADS"] = "1"
 
 import evalcore
-from evalcore.classification import cache
+from evalcore.tasks.classification import cache
 
 HERE = Path(__file__).parent
 

@@ -7,15 +7,15 @@ from evalcore.errors import EvalcoreError
 
 if TYPE_CHECKING:
     from evalcore.api import evaluate, evaluate_detection
-    from evalcore.result import Result
-    from evalcore.store.reading import connect
+    from evalcore.results.result import Result
+    from evalcore.results.store.reading import connect
 
 __all__ = ["EvalcoreError", "Result", "connect", "evaluate", "evaluate_detection"]
 
 # Imported on first use, so that `evalcore --help` does not wait for the engines.
 _HOMES = {
-    "Result": "evalcore.result",
-    "connect": "evalcore.store.reading",
+    "Result": "evalcore.results.result",
+    "connect": "evalcore.results.store.reading",
     "evaluate": "evalcore.api",
     "evaluate_detection": "evalcore.api",
 }

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalcore.pipeline import run_evaluation
-from evalcore.result import Result
+from evalcore.results.result import Result
 from evalcore.spec import ClassificationSpec, DetectionSpec, parse_spec
 
 

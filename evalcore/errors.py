@@ -29,6 +29,13 @@ class InputChanged(EvalcoreError):
         return EvalcoreError, (str(self),)  # as it comes back from a cluster's worker
 
 
+class BadValue(Exception):
+    """A value that cannot play its role. The source knows where that row is, and says so."""
+
+    def __init__(self, row: int | None, problem: str) -> None:
+        self.row, self.problem = row, problem
+
+
 class GateFailed(Exception):
     """A run was published, but did not pass its gates. The message is the run's summary."""
 

@@ -16,6 +16,8 @@ class Findings:
     files_read: int
     files_reused: int = 0
     passes: int = 1
+    counts: dict[str, int] = field(default_factory=dict)
+    """Further columns of `runs`."""
     positive: str | None = None
     paired_tests: list[pl.LazyFrame] = field(default_factory=list)
     cache_entries: list[Path] = field(default_factory=list)

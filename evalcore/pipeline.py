@@ -10,16 +10,16 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from evalcore.classification.evaluation import evaluate_classifiers
-from evalcore.decisions.comparison import compare
-from evalcore.decisions.gates import judge_gates
 from evalcore.findings import Findings
 from evalcore.layout import Layout
-from evalcore.result import Result
+from evalcore.results.comparisons import compare
+from evalcore.results.gates import judge_gates
+from evalcore.results.result import Result
+from evalcore.results.store.writing import explaining_a_full_disk, locked, new_run_id, publish
 from evalcore.runner import Runner, ThreadRunner, worker_count
 from evalcore.spec import ClassificationSpec, DetectionSpec, Spec
-from evalcore.store.writing import explaining_a_full_disk, locked, new_run_id, publish
 from evalcore.tables import FORMAT_VERSION, LEFT_OUT_REASONS, SCHEMAS, conformed
+from evalcore.tasks.classification.evaluation import evaluate_classifiers
 
 
 def run_evaluation(spec: Spec, runner: Runner | None = None, *, wait: bool = True) -> Result:
@@ -39,7 +39,7 @@ def run_evaluation(spec: Spec, runner: Runner | None = None, *, wait: bool = Tru
 def _evaluate(spec: Spec, runner: Runner, cache: Path | None) -> Findings:
     if isinstance(spec, ClassificationSpec):
         return evaluate_classifiers(spec, runner, cache)
-    from evalcore.detection.evaluation import evaluate_detectors
+    from evalcore.tasks.detection.evaluation import evaluate_detectors
 
     assert isinstance(spec, DetectionSpec)
     return evaluate_detectors(spec, runner, cache)
@@ -68,8 +68,8 @@ def _with_decisions(
 
 def _add_pictures(result: Result, folder: Path) -> None:
     # Matplotlib is slow to import, and only a published run needs it.
-    from evalcore.plots import save_all
-    from evalcore.report import write_report
+    from evalcore.results.plots import save_all
+    from evalcore.results.report import write_report
 
     save_all(result, folder / "plots")
     write_report(result, folder)
@@ -93,6 +93,7 @@ def _run_row(spec: Spec, findings: Findings, started: datetime, passed: bool) ->
         "files_read": findings.files_read,
         "files_reused": findings.files_reused,
         "passes": findings.passes,
+        **findings.counts,
         "passed": passed,
         "level": spec.level if isinstance(spec, ClassificationSpec) else None,
         "spec": spec.model_dump_json(exclude_none=True),

@@ -37,6 +37,7 @@ def _counts(*names: str) -> dict[str, Any]:
 LEFT_OUT_REASONS = {
     "filtered": "did not pass `where`",
     "no_label": "had no label",
+    "ignored": "had a label in `ignore`",
     "invalid": "had an invalid value",
     "zero_weight": "had a weight of 0",
 }
@@ -103,7 +104,8 @@ SCHEMAS = {
             "classes": pl.List(pl.String),
             "positive": pl.String,
             **_counts("rows_read", "rows_used", *(f"rows_{reason}" for reason in LEFT_OUT_REASONS)),
-            **_counts("files_read", "files_reused", "passes"),
+            **_counts("files_read", "files_reused", "files_skipped", "passes"),
+            **_counts("labels_read", "labels_matched", "labels_unmatched", "labels_filtered"),
             "passed": pl.Boolean,
             "level": pl.Float64,
             "spec": pl.String,

@@ -16,10 +16,10 @@ from evalcore.flows.runner import open_runner
 from evalcore.flows.server import check_configured_server
 from evalcore.layout import file_name
 from evalcore.pipeline import run_evaluation
-from evalcore.result import Result
+from evalcore.results.result import Result
+from evalcore.results.store.writing import AlreadyRunning
+from evalcore.results.summary import summary_markdown
 from evalcore.spec import Spec, load_spec
-from evalcore.store.writing import AlreadyRunning
-from evalcore.summary import summary_markdown
 
 
 def _run_name() -> str:

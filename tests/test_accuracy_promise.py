@@ -10,9 +10,9 @@ from support import assert_same_results, binary, row
 
 import evalcore
 from evalcore import spill
-from evalcore.classification import batch, refinement, sorted_runs
-from evalcore.classification.bin_pile import BinPile
-from evalcore.classification.bins import Bins
+from evalcore.tasks.classification import batch, refinement, sorted_runs
+from evalcore.tasks.classification.bin_pile import BinPile
+from evalcore.tasks.classification.bins import Bins
 
 BINNED = 1_050_000
 
@@ -193,7 +193,7 @@ def small_ranges(monkeypatch):
         monkeypatch.setattr(sorted_runs, "LONGEST_TIE", 64)
         monkeypatch.setattr(sorted_runs, "ROWS_PER_RUN", 2_500)
         for module in ("summaries", "exact"):
-            monkeypatch.setattr(f"evalcore.classification.{module}.SCORES_PER_RANGE", 2_000)
+            monkeypatch.setattr(f"evalcore.tasks.classification.{module}.SCORES_PER_RANGE", 2_000)
 
     return shrink
 

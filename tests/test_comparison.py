@@ -11,8 +11,8 @@ from scipy import stats
 from support import binary, row
 
 import evalcore
-from evalcore.classification import placements, refinement
 from evalcore.engine import open_engine
+from evalcore.tasks.classification import placements, refinement
 
 Z = stats.norm.ppf(0.975)
 

@@ -48,7 +48,7 @@ def test_digits(tmp_path):
 
 def test_the_spreadsheet_command_in_the_manual(tmp_path, cli):
     folder = example("spreadsheet", tmp_path)
-    [command] = re.findall(r"```sh\nevalcore (.*?)```", (ROOT / "docs" / "sources.md").read_text(), re.DOTALL)
+    [command] = re.findall(r"```sh\nevalcore (.*?)```", (ROOT / "docs" / "text-files.md").read_text(), re.DOTALL)
     printed = cli(*command.replace("\\", "").split(), cwd=tmp_path).stdout
     sheet = pl.read_csv(folder / "scores.csv", skip_rows=2, has_header=False).to_numpy()
     from_csv = run_evaluation(load_spec(folder / "spreadsheet.toml"))

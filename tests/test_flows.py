@@ -15,9 +15,9 @@ import pytest
 from support import answers, assert_same_results, free_port, running, wait_until
 
 import evalcore
-from evalcore.result import Result
+from evalcore.results.result import Result
+from evalcore.results.store.writing import locked
 from evalcore.spec import load_spec
-from evalcore.store.writing import locked
 
 pytestmark = pytest.mark.xdist_group("prefect")
 SPEC = 'source = "log"\noutput = "out"\nlabel = "y"\nmodels = { m = "s" }\n'
@@ -111,7 +111,7 @@ def run_patched(patch, spec):
 
 ONE_BAD_CHUNK_AND_SLOW_ONES = """
 import time
-from evalcore.classification import cache
+from evalcore.tasks.classification import cache
 from evalcore.errors import EvalcoreError
 import evalcore.sources.source
 evalcore.sources.source.FILES_PER_CHUNK = 1
@@ -136,7 +136,7 @@ def test_no_task_outlasts_a_failed_run(prefect_server, tmp_path):
 
 
 FLAKY = """
-from evalcore.classification.jobs import TallyJob
+from evalcore.tasks.classification.jobs import TallyJob
 read, failures = TallyJob.tallies, [ConnectionError("lost https://store.invalid/a?sig=hunter2")]
 def flaky(job):
     if failures:
@@ -311,7 +311,7 @@ cluster.OUR_VERSION = "0.0.0"
 """
 A_DEADLY_TASK = """
 import os
-from evalcore.classification import cache
+from evalcore.tasks.classification import cache
 cache.tally_chunk = lambda work: os._exit(1)
 """
 

@@ -7,8 +7,8 @@ import pytest
 from support import row
 
 import evalcore
+from evalcore.results.store.pruning import prune
 from evalcore.spec import ClassificationSpec, parse_spec
-from evalcore.store.pruning import prune
 
 TODAY = datetime.now(UTC).date()
 GOOD, BAD = [0.1, 0.2, 0.8, 0.9], [0.1, 0.8, 0.2, 0.9]  # AUC 1 and 0.75

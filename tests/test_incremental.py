@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from support import assert_same_results
 
 import evalcore
-from evalcore.classification import gathering, jobs, refinement
-from evalcore.classification.cache import Share, open_entry
-from evalcore.store.pruning import prune
+from evalcore.results.store.pruning import prune
+from evalcore.tasks.classification import gathering, jobs, refinement
+from evalcore.tasks.classification.cache import Share, open_entry
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 KEYS = {"label": "y", "models": {"m": "s"}}

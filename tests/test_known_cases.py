@@ -7,7 +7,7 @@ from pytest import approx
 from support import binary, cells, row, value
 
 import evalcore
-from evalcore.classification.jobs import TallyJob
+from evalcore.tasks.classification.jobs import TallyJob
 
 
 def hard(y, predicted, **keys):
@@ -91,7 +91,7 @@ def each_row_counts_as(monkeypatch):
                 yield tally._replace(outcomes=scaled(tally.outcomes), scores=scores)
 
         monkeypatch.setattr(TallyJob, "tallies", tallies)
-        monkeypatch.setattr("evalcore.classification.refinement.EXACT_UP_TO", 0)
+        monkeypatch.setattr("evalcore.tasks.classification.refinement.EXACT_UP_TO", 0)
 
     return multiply
 

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import evalcore
-from evalcore.plots.style import installed_cjk_fonts
+from evalcore.results.plots.style import installed_cjk_fonts
 
 HOSTILE = [
     "<script>document.title='x'</script>",

@@ -11,9 +11,9 @@ from support import assert_same_results, row
 
 import evalcore
 from evalcore import spill
-from evalcore.classification import batch, evaluation, portions, raw_scores, refinement
-from evalcore.classification.ordering import in_rank_order
 from evalcore.sources import reading
+from evalcore.tasks.classification import batch, evaluation, portions, raw_scores, refinement
+from evalcore.tasks.classification.ordering import in_rank_order
 
 ROWS = 12_000
 BINARY = {"label": "y", "models": {"m": "s"}, "by": "g"}

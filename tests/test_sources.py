@@ -200,9 +200,9 @@ def test_a_delta_table_leaves_out_overwritten_rows(tmp_path):
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    LOG.write_excel(tmp_path / "log.xlsx")
-    monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(evalcore.EvalcoreError, match="'xlsx' extra"):
+    LOG.write_delta(tmp_path)
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    with pytest.raises(evalcore.EvalcoreError, match="'delta' extra"):
         evaluate(tmp_path)
 
 

@@ -99,7 +99,7 @@ def deploy(specs: tuple[Path, ...], work_pool: str) -> None:
 @click.option("--dry-run", is_flag=True, help="List what would be removed.")
 def prune(output: Path, keep: int | None, days: float | None, dry_run: bool) -> None:
     """Remove unused cache entries and, with --keep or --days, old runs."""
-    from evalcore.store import pruning
+    from evalcore.results.store import pruning
 
     runs, entries = pruning.prune(output, keep=keep, days=days, dry_run=dry_run)
     for folder in runs:

@@ -14,7 +14,7 @@ import duckdb
 import polars as pl
 
 from evalcore.errors import EvalcoreError
-from evalcore.store.reading import connect
+from evalcore.results.store.reading import connect
 
 MOST_TABLE_ROWS = 1_000
 ROWS_PER_BATCH = 10_000

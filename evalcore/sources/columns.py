@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from evalcore.errors import EvalcoreError, listing, suggestion
+from evalcore.errors import BadValue, EvalcoreError, listing, suggestion
+from evalcore.sources.vectors import as_vectors
 from evalcore.spelling import MISSING_WORDS
 
 CLASS_PLACEHOLDER = "{class}"
@@ -28,13 +29,6 @@ class Kind(Enum):
 class Column(NamedTuple):
     name: str
     kind: Kind
-
-
-class BadValue(Exception):
-    """A value that cannot play its role. The source knows where that row is, and says so."""
-
-    def __init__(self, row: int | None, problem: str) -> None:
-        self.row, self.problem = row, problem
 
 
 def name_pattern(name: str) -> re.Pattern[str]:
@@ -69,7 +63,7 @@ def conform(values: pl.Series, kind: Kind, *, decimal_comma: bool) -> pl.Series:
     if kind is Kind.NUMBER:
         return _as_numbers(values, decimal_comma)
     if kind is Kind.VECTOR:
-        return _as_vectors(values)
+        return as_vectors(values)
     if kind is Kind.KEY:
         return _as_keys(values)
     return values
@@ -115,39 +109,6 @@ def writes_decimal_commas(cells: Iterable[str], *, if_unknown: bool) -> bool:
         if (number := re.fullmatch(r"-?\d+([.,])\d+", cell)) and not re.match(THOUSANDS.format("[.,]"), cell):
             return number[1] == ","
     return if_unknown
-
-
-def _as_vectors(values: pl.Series) -> pl.Series:
-    if isinstance(values.dtype, pl.Struct) and {"indices", "values"} <= set(values.struct.fields):
-        values = _from_spark_vectors(values)
-    if values.dtype == pl.String:
-        try:
-            values = values.str.json_decode(pl.List(pl.Float64))
-        except pl.exceptions.PolarsError:
-            raise BadValue(None, "must hold lists of numbers, written as [0.2, 0.8]") from None
-    if not isinstance(values.dtype, pl.List | pl.Array) or not values.dtype.inner.is_numeric():
-        raise BadValue(
-            None,
-            f"holds {values.dtype}, not lists of numbers. For one score a row, use `score`; for one "
-            "column a class, list the columns or give a pattern such as 'p_{class}'",
-        )
-    narrow = values.dtype.inner in (pl.Float16, pl.Float32)
-    return values.cast(pl.List(pl.Float32 if narrow else pl.Float64))
-
-
-def _from_spark_vectors(vectors: pl.Series) -> pl.Series:
-    """Spark ML stores a vector as a struct, and a sparse one as its non-zero entries alone."""
-    fields = vectors.struct.unnest()
-    if fields["indices"].null_count() == len(fields):
-        return fields["values"].alias(vectors.name)
-    sizes = fields["size"].drop_nulls().to_list()
-    entries = [
-        pl.col("values").list.get(pl.col("indices").list.eval(pl.element().index_of(index)).list.first())
-        for index in range(max(sizes))
-    ]
-    dense = pl.concat_list(entry.fill_null(0.0) for entry in entries)
-    chosen = pl.when(pl.col("indices").is_null()).then("values").otherwise(dense)
-    return fields.select(chosen.alias(vectors.name)).to_series()
 
 
 def _as_keys(values: pl.Series) -> pl.Series:

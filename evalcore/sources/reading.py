@@ -1,17 +1,17 @@
 """A piece of a source as blocks of checked columns."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from evalcore.errors import EvalcoreError, first_line
-from evalcore.sources.columns import BadValue, Column, Kind, conform, find_column, matching_names
+from evalcore.errors import BadValue, EvalcoreError, first_line
+from evalcore.sources.columns import Column, Kind, conform, find_column, matching_names
 from evalcore.sources.expressions import ROW, Expressions
 from evalcore.sources.files import DataFile
 from evalcore.sources.joined import JoinedColumn
@@ -43,6 +43,8 @@ class Block(NamedTuple):
     frame: pl.DataFrame
     filtered: int
     """How many rows `where` took out."""
+    locate: Callable[[int], str]
+    """Where a person finds a row of the frame, such as "line 12"."""
 
 
 @dataclass(frozen=True)
@@ -141,10 +143,11 @@ class _PieceReader:
                     values = {name: column.gather(kept) for name, column in values.items()} | {
                         column.name: column.alias("") for column in derived
                     }
+                locate = partial(self._locate, first_row, kept)
                 checked = pl.DataFrame(
-                    {key: self._conformed(values, column, first_row, kept) for key, column in self.columns.items()}
+                    {key: self._conformed(values, column, locate) for key, column in self.columns.items()}
                 )
-                yield Block(checked, frame.height - checked.height)
+                yield Block(checked, frame.height - checked.height, locate)
                 first_row += frame.height
 
     def _stored_columns(self) -> list[Column]:
@@ -180,15 +183,16 @@ class _PieceReader:
             operands[name.lower()] = column.cast(pl.Float32) if column.dtype == pl.Float16 else column
         return pl.DataFrame(operands)
 
-    def _conformed(
-        self, values: dict[str, pl.Series], column: Column, first_row: int, kept: pl.Series | None
-    ) -> pl.Series:
+    def _locate(self, first_row: int, kept: pl.Series | None, row: int) -> str:
+        return self.table.locate(first_row + (row if kept is None else kept[row]))
+
+    def _conformed(self, values: dict[str, pl.Series], column: Column, locate: Callable[[int], str]) -> pl.Series:
         try:
             return conform(values[self.actual[column.name]], column.kind, decimal_comma=self.table.decimal_comma)
         except BadValue as bad:
             place = repr(self.piece.file)
             if bad.row is not None:
-                place += f", {self.table.locate(first_row + (bad.row if kept is None else kept[bad.row]))}"
+                place += f", {locate(bad.row)}"
             raise EvalcoreError(f"In {place}, the column {column.name!r} {bad.problem}.") from None
 
 

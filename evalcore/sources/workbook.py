@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
+import python_calamine as calamine
 
-from evalcore.errors import EvalcoreError, first_line, import_extra, listing
+from evalcore.errors import EvalcoreError, first_line, listing
 from evalcore.sources.columns import Column, Kind, matching_names, name_pattern, writes_decimal_commas
 from evalcore.sources.files import DataFile
 from evalcore.sources.headers import ROWS_SEARCHED, find_header
@@ -46,9 +47,8 @@ class SheetTable(Table):
         return f"row {list(self._rows)[row]:,} of the sheet {self._sheet!r}"
 
 
-def _load_sheet(file: DataFile, sheet: str | None) -> tuple[Any, list[list[object]], list[str]]:
+def _load_sheet(file: DataFile, sheet: str | None) -> tuple[Any, list[list[Any]], list[str]]:
     """The sheet, its cells, and the names of all the visible sheets."""
-    calamine = import_extra("python_calamine", extra="xlsx", purpose=f"Reading {file}")
     try:
         with file.open() as stream:
             workbook = calamine.CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))

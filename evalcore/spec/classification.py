@@ -8,8 +8,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from evalcore.errors import listing
 from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_THRESHOLD, OF_THE_WHOLE_MATRIX
 from evalcore.spec.common import Spec
-from evalcore.spec.fields import Label, Locations, Name, Names, Number, Section, as_list, plain
+from evalcore.spec.fields import Label, Locations, Name, Number, Section, as_list, plain
 from evalcore.spec.gates import Gate
+from evalcore.spec.labels import LabelTable
 
 DEFAULT_TOLERANCE = 1e-4
 
@@ -36,14 +37,6 @@ class Model(Section):
         if self.threshold is not None and (self.prediction or not self.score):
             raise ValueError("`threshold` turns a `score` into a prediction, so it goes with `score` alone.")
         return self
-
-
-class LabelTable(Section):
-    source: Locations
-    on: Names
-    missing: Label | None = None
-    where: Name | None = None
-    derive: dict[Name, Name] = {}
 
 
 Rates = Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(as_list), Field(max_length=100)]

@@ -24,7 +24,8 @@ from read_parquet(
         getvariable(runs),
         lambda run: regexp_replace(run, '/runs/([^/]*)$', '/' || area || '/\1/' || name || '.parquet')
     ),
-    hive_partitioning = false
+    hive_partitioning = false,
+    union_by_name = true
 );
 
 create or replace view metrics_history as from stored_table('evalcore_runs', 'runs', 'metrics');

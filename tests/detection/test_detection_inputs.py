@@ -21,7 +21,7 @@ from support import row
 
 import evalcore
 from evalcore import EvalcoreError
-from evalcore.detection import json_arrays
+from evalcore.tasks.detection import json_arrays
 
 X, Y, W, H = (pl.col("bbox").list.get(n) for n in range(4))
 SIZE = (256, 512)

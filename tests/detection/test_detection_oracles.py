@@ -21,7 +21,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evalcore
-from evalcore.detection import arrays, box_tables, evaluation, json_arrays, ladders, matching, reporting
+from evalcore.tasks.detection import arrays, box_tables, evaluation, json_arrays, ladders, matching, reporting
 
 PUBLISHED_NAMES = {
     **{"AP": "ap", "AP50": "ap_50", "AP75": "ap_75", "APs": "ap_small", "APm": "ap_medium", "APl": "ap_large"},

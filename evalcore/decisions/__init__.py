@@ -1,1 +1,0 @@
-"""From metrics to decisions, for any task: comparisons, gates and weak spots."""

@@ -1,0 +1,127 @@
+"""One self-contained HTML page for a run. Its tables are cut short, so its size does not grow with slices."""
+
+import base64
+import json
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from evalcore.results.weak_spots import confused_pairs, worst_slices
+from evalcore.layout import file_name
+from evalcore.metric_names import OF_THE_WHOLE_MATRIX
+from evalcore.slices import describe_slice
+from evalcore.results.summary import HEADLINES, metric_columns, summarise
+from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
+
+MOST_ROWS = 40
+MOST_MODELS_PICTURED = 6
+OVERVIEW_PLOTS_ELSEWHERE = ("over_time", "worst_slices")
+
+
+def write_report(tables: Tables, folder: Path) -> None:
+    """Write `report.html` into a run's folder, with the plots that are already there."""
+    page = _environment().get_template("report.html").render(_contents(tables, folder / "plots"))
+    (folder / "report.html").write_text(page, encoding="utf-8")
+
+
+def summary_html(tables: Tables) -> str:
+    return _environment().get_template("summary.html").render(summary=summarise(tables))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("evalcore.results.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": _formatter(".4f"),
+        "signed": _formatter("+.4f"),
+        "whole": _formatter(",.0f"),
+        "short": _formatter(".6g"),
+    }
+    environment.filters["chance"] = lambda p: "–" if p is None else "< 0.0001" if p < 1e-4 else f"{p:.4f}"
+    environment.globals["describe_slice"] = describe_slice
+    return environment
+
+
+def _formatter(style: str) -> Callable[[float | None], str]:
+    return lambda value: "–" if value is None else format(value, style)
+
+
+def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
+    run = tables.run
+    task, main = run["task"], pl.col("metric").is_in(HEADLINES[run["task"]])
+    summary = summarise(tables)
+    models = [row[0] for row in summary.rows]
+    overall = tables.overall("metrics")
+    gates = tables.scan("gates").collect().sort("passed", maintain_order=True)
+    comparisons = headline_rows(tables.overall("comparisons").filter(main), task).drop_nulls("difference")
+    by_slice = tables.scan("metrics").filter(main, pl.col("period").is_null(), pl.col("slice_by") != "all").collect()
+    by_class = overall.filter(main).drop_nulls("class") if task != "binary" else overall.clear()
+    left_out = tables.scan("left_out").group_by("reason").agg(pl.col("rows").sum()).sort("reason").collect()
+    return {
+        "run": run,
+        "spec": json.dumps(json.loads(run["spec"]), indent=2, ensure_ascii=False),
+        "summary": summary,
+        "gates": _cut(gates),
+        "failed_gates": gates.height - gates["passed"].sum(),
+        "intervals": {(row["model"], row["metric"]): row for row in headline_rows(overall, task).to_dicts()},
+        "comparisons": _cut(comparisons),
+        "operating_points": _cut(tables.overall("operating_points")),
+        "class_metrics": (class_metrics := [name for name in summary.header[1:] if name not in OF_THE_WHOLE_MATRIX]),
+        "classes": _classes(_wide(by_class, ["class"], class_metrics), class_metrics[0]),
+        "slices": _slices(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:]), tables),
+        "confused_pairs": _cut(confused_pairs(tables).sort("weight", descending=True, maintain_order=True), 10),
+        "left_out": [(rows, LEFT_OUT_REASONS[reason]) for reason, rows in left_out.iter_rows()],
+        "overview": _pictures(plots),
+        "pictures": {model: _pictures(plots / file_name(model)) for model in models[:MOST_MODELS_PICTURED]},
+        "elsewhere": OVERVIEW_PLOTS_ELSEWHERE,
+    }
+
+
+def _wide(metrics: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFrame:
+    """A row for each model and key, with a column for each metric."""
+    wide = metrics.group_by(*keys, "model", maintain_order=True).agg(pl.col("support").max(), *metric_columns(names))
+    return wide.sort(pl.int_range(pl.len()).min().over(keys), maintain_order=True)
+
+
+def _classes(rows: pl.DataFrame, metric: str) -> dict[str, Any]:
+    if rows.height <= MOST_ROWS:
+        return _cut(rows)
+    worst_first = rows.sort(pl.min(metric).over("class"), nulls_last=True, maintain_order=True)
+    return _cut(worst_first, shown=f"the classes with the lowest {metric}")
+
+
+def _slices(rows: pl.DataFrame, tables: Tables) -> dict[str, Any]:
+    if rows.height <= MOST_ROWS:
+        return _cut(rows)
+    keys = ["slice_by", "slice"]
+    weak = worst_slices(tables).select(keys).unique(maintain_order=True).with_row_index("rank")
+    ranked = rows.join(weak, keys, "left", nulls_equal=True, maintain_order="left")
+    ranked = ranked.sort("rank", -pl.col("support"), nulls_last=True, maintain_order=True)
+    return _cut(ranked, shown="any slices that are clearly worse, and then the largest")
+
+
+def _cut(rows: pl.DataFrame, most: int = MOST_ROWS, shown: str = "") -> dict[str, Any]:
+    return {"rows": rows.head(most).to_dicts(), "more": max(rows.height - most, 0), "shown": shown}
+
+
+def _pictures(folder: Path) -> dict[str, str]:
+    files = sorted(
+        folder.glob("*.png"),
+        key=lambda file: (
+            not file.stem.startswith("confusion"),
+            file.stem != "roc",
+            file.stem == "calibration",
+            file.stem,
+        ),
+    )
+    return {file.stem: base64.b64encode(file.read_bytes()).decode() for file in files}

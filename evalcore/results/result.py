@@ -1,0 +1,72 @@
+"""What an evaluation returns."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from evalcore.results.weak_spots import confused_pairs, worst_slices
+from evalcore.tables import Tables
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _table(name: str) -> "cached_property[pl.DataFrame]":
+    return cached_property(lambda result: result.scan(name).collect())
+
+
+class Result(Tables):
+    """The tables and plots of one run. `docs/tables.md` describes the columns."""
+
+    path: Path | None = None
+    """The run's folder, if it was published."""
+
+    metrics = _table("metrics")
+    confusion = _table("confusion")
+    curves = _table("curves")
+    calibration = _table("calibration")
+    operating_points = _table("operating_points")
+    comparisons = _table("comparisons")
+    gates = _table("gates")
+    left_out = _table("left_out")
+    runs = _table("runs")
+
+    @property
+    def tallies(self) -> pl.LazyFrame:
+        return self.scan("tallies")
+
+    @property
+    def matches(self) -> pl.LazyFrame:
+        return self.scan("matches")
+
+    @property
+    def passed(self) -> bool:
+        """Whether every gate passed."""
+        return self.gates["passed"].all()
+
+    @cached_property
+    def plots(self) -> "dict[str, Figure]":
+        """Matplotlib figures, by the names that their files get."""
+        from evalcore.results.plots import draw_all
+
+        return dict(draw_all(self))
+
+    @cached_property
+    def worst_slices(self) -> pl.DataFrame:
+        return worst_slices(self)
+
+    @cached_property
+    def confused_pairs(self) -> pl.DataFrame:
+        return confused_pairs(self)
+
+    def _repr_html_(self) -> str:
+        from evalcore.results.report import summary_html
+
+        return summary_html(self)
+
+    def __repr__(self) -> str:
+        from evalcore.results.summary import summary_text
+
+        return summary_text(self, self.path)

@@ -1,0 +1,117 @@
+"""Publishing a run: it is written out of sight, and one rename makes all of it appear."""
+
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import duckdb
+import polars as pl
+from filelock import FileLock, Timeout
+
+from evalcore.errors import EvalcoreError, OutsideFault, first_line
+from evalcore.layout import Layout, file_name
+from evalcore.results.store.reading import views_script
+from evalcore.tables import Tables
+
+BULKY_TABLES = ("tallies", "matches")
+BULK_KEPT = 2
+"""The run before the latest keeps its bulky tables too, for the queries that are still reading them."""
+RUN_TIME = "%Y%m%dT%H%M%S%fZ"
+DISK_IS_FULL = re.compile("No space left|quota exceeded|File too large|not enough space", re.IGNORECASE)
+
+
+class AlreadyRunning(Exception):
+    """Another run of this evaluation holds its folder."""
+
+
+def new_run_id(started: datetime, earlier: Sequence[Path] = ()) -> str:
+    """Ids sort by time. Should the clock be set back, a new run still sorts last."""
+    if earlier:
+        last = datetime.strptime(earlier[-1].name.partition("-")[0], RUN_TIME).replace(tzinfo=UTC)
+        started = max(started, last + timedelta(microseconds=1))
+    return f"{started:{RUN_TIME}}-{secrets.token_hex(3)}"
+
+
+@contextmanager
+def locked(output: Path, evaluation: str, *, wait: bool = True) -> Iterator[Layout]:
+    """Hold an evaluation's folder against other writers. The system frees the lock if the process dies."""
+    layout = Layout(output / file_name(evaluation))
+    try:
+        layout.root.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(layout.lock).acquire(blocking=wait)
+    except Timeout:
+        raise AlreadyRunning from None
+    except OSError as error:
+        kind = OutsideFault if DISK_IS_FULL.search(str(error)) else EvalcoreError
+        raise kind(f"Cannot write to {output}: {error.strerror}. Choose another `output`.") from None
+    with lock:
+        for leftover in (layout.staging, *layout.cache.glob("evalcore-*")):  # of a run that was killed
+            shutil.rmtree(leftover, ignore_errors=True)
+        yield layout
+
+
+@contextmanager
+def explaining_a_full_disk(output: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError, duckdb.Error) as error:
+        if not DISK_IS_FULL.search(str(error)):
+            raise
+        places = f"{output} and in " if output else ""
+        raise OutsideFault(
+            f"The disk is full ({first_line(error)}). Nothing was published, and earlier runs are whole. Make room "
+            f"in {places}the temporary folder (TMPDIR); `evalcore prune` removes old runs."
+        ) from None
+
+
+def publish(layout: Layout, tables: Tables, add_files: Callable[[Path], None], cache_entries: Sequence[Path]) -> Path:
+    run_id: str = tables.run["run_id"]
+    run, bulk = layout.staging / "run", layout.staging / "bulk"
+    try:
+        for folder in (run, bulk, layout.runs, layout.bulk):
+            folder.mkdir(parents=True, exist_ok=True)
+        _write_tables(tables, run, bulk)
+        add_files(run)
+        views, in_use = layout.staging / "views", layout.staging / "in_use"
+        views.write_text(views_script(), encoding="utf-8")
+        in_use.write_text("\n".join(entry.name for entry in cache_entries))
+        _flush(*layout.staging.rglob("*"))
+        views.replace(layout.root.parent / "evalcore.sql")
+        bulk.rename(layout.bulk / run_id)
+        run.rename(layout.runs / run_id)
+        in_use.replace(layout.cache_in_use)
+        _flush(layout.bulk, layout.runs)
+    finally:
+        shutil.rmtree(layout.staging, ignore_errors=True)
+    kept = {folder.name for folder in layout.run_folders()[-BULK_KEPT:]}
+    for folder in layout.bulk.glob("[0-9]*Z-*"):
+        if folder.name not in kept:
+            shutil.rmtree(folder, ignore_errors=True)
+    return (layout.runs / run_id).resolve()
+
+
+def _write_tables(tables: Tables, run: Path, bulk: Path) -> None:
+    for name in tables.parts:
+        rows = tables.scan(name)
+        if name == "curves":
+            rows.filter(pl.col("period").is_not_null()).sink_parquet(bulk / "curves_by_period.parquet")
+            rows = rows.filter(pl.col("period").is_null())
+        if name in BULKY_TABLES:
+            rows.sink_parquet(bulk / f"{name}.parquet", compression="snappy")
+        else:
+            rows.sink_parquet(run / f"{name}.parquet")
+
+
+def _flush(*paths: Path) -> None:
+    """Without this, a power cut could leave a renamed folder of empty files."""
+    for path in paths if os.name == "posix" else ():
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

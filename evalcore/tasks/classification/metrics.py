@@ -1,0 +1,82 @@
+"""One model's rows of the result tables."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from evalcore.engine import Engine
+from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_PROBABILITIES, NEEDS_RANKING, NEEDS_THRESHOLD
+from evalcore.tasks.classification.classes import Classes
+from evalcore.tasks.classification.plan import ModelPlan
+from evalcore.tasks.classification.series import MICRO
+from evalcore.tasks.classification.summaries import LOSS_COLUMNS, Scored, Summariser
+from evalcore.tasks.classification.views import Views
+
+_RANKING_COLUMNS = [
+    f"{name}{suffix}" for name in ("auc", "ovo", "average_precision", "ks") for suffix in ("", "_bound")
+]
+_NO_SERIES = pl.DataFrame(
+    schema={"view": pl.Int32, "class": pl.Int32, "positive_rows": pl.Int64}
+    | dict.fromkeys(
+        ["positive_weight", "negative_weight", "auc_standard_error", *_RANKING_COLUMNS, *LOSS_COLUMNS], pl.Float64
+    )
+)
+
+
+def model_tables(
+    summariser: Summariser, views: Views, model: ModelPlan, outcomes: pl.DataFrame, scored: Scored
+) -> Iterator[tuple[str, pl.LazyFrame]]:
+    """Parts of the tables, in which views and classes are still numbers."""
+    confusion = views.confusion(outcomes)
+    unavailable = unavailable_metrics(model, summariser.extent.are_probabilities)
+    yield "metrics", _metrics(summariser, views.classes, confusion, scored, unavailable).lazy()
+    if "accuracy" not in unavailable:
+        yield "confusion", confusion.lazy()
+    is_micro = pl.col("class") == MICRO
+    named = {"class": pl.when(~is_micro).then("class"), "average": pl.when(is_micro).then(pl.lit("micro"))}
+    for table, parts in scored.tables.items():
+        for part in parts:
+            yield table, part.with_columns(**named)
+    if model.scores and views.classes.positive is None:
+        for curve in _macro_curves(summariser.engine, views, pl.concat(scored.tables["curves"]).filter(~is_micro)):
+            yield "curves", curve.lazy().with_columns(average=pl.lit("macro"))
+
+
+def unavailable_metrics(model: ModelPlan, are_probabilities: bool) -> dict[str, str]:
+    if not model.scores:
+        return dict.fromkeys(NEEDS_RANKING + NEEDS_PROBABILITIES, "the model has no scores")
+    if are_probabilities:
+        return {}
+    reasons = dict.fromkeys(NEEDS_PROBABILITIES, "the scores are not probabilities: some lie outside [0, 1]")
+    if model.predicts_by_threshold and model.threshold is None:
+        reasons |= dict.fromkeys(NEEDS_THRESHOLD, "needs a threshold, since some scores lie outside [0, 1]")
+    return reasons
+
+
+def _metrics(
+    summariser: Summariser, classes: Classes, confusion: pl.DataFrame, scored: Scored, unavailable: dict[str, str]
+) -> pl.DataFrame:
+    engine, z = summariser.engine, summariser.spec.z
+    engine.register(
+        confusion=confusion,
+        classes=pl.DataFrame({"name": classes.names}).with_row_index("class").cast({"class": pl.Int32}),
+        series=pl.concat([_NO_SERIES, *scored.series], how="diagonal"),
+        unavailable=pl.DataFrame(list(unavailable.items()), {"metric": pl.String, "reason": pl.String}, orient="row"),
+    )
+    engine.create("classification/class_counts")
+    engine.create("classification/class_metrics", positive=classes.positive, z=z)
+    engine.create("classification/matrix_metrics", z=z)
+    metrics = engine.query("classification/metrics", multiclass=classes.positive is None)
+    return metrics.sort(
+        "view", pl.col("metric").cast(pl.Enum(CLASSIFICATION_METRICS)), "class", "average", nulls_last=True
+    )
+
+
+def _macro_curves(engine: Engine, views: Views, class_curves: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    for group in views.groups:
+        if not group.is_pool:
+            curves = class_curves.filter(pl.col("view").is_between(*group.members["view"].sort()[[0, -1]]))
+            engine.register(class_curves=curves.select("view", "class", "fpr", "tpr").collect())
+            yield engine.query(
+                "classification/macro_curve", resolution=group.curve_resolution, longest_whole=group.longest_whole_curve
+            ).sort("view", "fpr", "tpr")

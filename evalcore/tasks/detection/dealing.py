@@ -1,0 +1,218 @@
+"""The first step: read a model's detections, check them, and deal them into buckets of images."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from evalcore.errors import EvalcoreError, listing
+from evalcore.tasks.detection.arrays import Array, Columns, take
+from evalcore.tasks.detection.boxes import NO_BOXES, SURELY_PIXELS, BoxBlock, BoxPart, checked_boxes, in_pixels, reach
+from evalcore.tasks.detection.classes import ClassKeys
+from evalcore.tasks.detection.inputs import BoxInput
+from evalcore.tasks.detection.lookup import UNKNOWN, Lookup
+from evalcore.tasks.detection.stacks import Parcel, Stack
+from evalcore.tasks.detection.truth import Truth
+
+BUCKET_BITS = 12
+ULTRALYTICS_RESULTS = "predictions.json"
+NO_NAMES = pl.DataFrame(schema={"name": pl.String, "number": pl.Int32})
+DECLARING = {
+    "table": "Declare an image without objects by a truth row with a null box",
+    "coco": "Declare an image without objects in the truth's 'images'",
+    "yolo": "Check that `images` has all the pictures",
+}
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """Ranges of consecutive images. There are a few thousand, however many images there are."""
+
+    images: int
+
+    @property
+    def shift(self) -> int:
+        return max(0, self.images.bit_length() - BUCKET_BITS)
+
+    def stack(self, boxes: Columns, folder: Path | None) -> Stack:
+        return Stack(boxes, boxes["image"] >> self.shift, (self.images >> self.shift) + 1, folder)
+
+    def images_in(self, buckets: range) -> range:
+        return range(buckets.start << self.shift, buckets.stop << self.shift)
+
+
+@dataclass(frozen=True)
+class Guide:
+    """What is needed of the truth to read one model's detections."""
+
+    images: Lookup
+    known_images: str
+    classes: ClassKeys
+    buckets: Buckets
+    sizes: Array | None
+    is_kept: Array | None
+    is_normalized: bool
+    confidence: float
+
+
+@dataclass(frozen=True)
+class DealingJob:
+    part: BoxPart
+    guide: Parcel[Guide]
+    folder: Path | None
+
+
+@dataclass
+class Dealt:
+    stacks: list[Stack] = field(default_factory=list)
+    filtered: int = 0
+    least_score: float = np.inf
+    most_score: float = -np.inf
+    reach: float = 0
+    named: pl.DataFrame = field(default_factory=NO_NAMES.clone)
+    """Each `name` that led to an image's `number`, before `where`. Kept only where images go by stem."""
+
+    def add(self, other: "Dealt") -> None:
+        self.stacks += other.stacks
+        self.filtered += other.filtered
+        self.least_score = min(self.least_score, other.least_score)
+        self.most_score = max(self.most_score, other.most_score)
+        self.reach = max(self.reach, other.reach)
+        if other.named.height:
+            self.named = pl.concat([self.named, other.named]).unique()
+
+    @property
+    def rows(self) -> int:
+        return sum(int(stack.edges[-1]) for stack in self.stacks)
+
+
+def make_guide(found: BoxInput, truth: Truth, confidence: float) -> Guide:
+    images = truth.images
+    if found.is_normalized != truth.input.is_normalized and images.sizes is None:
+        shares, pixels = (found, truth.input) if found.is_normalized else (truth.input, found)
+        raise EvalcoreError(
+            f"The boxes of {shares} are normalised and those of {pixels} are in pixels, so the images' sizes "
+            "are needed. Give `images`: the folder of pictures, or a table with image, width and height."
+        )
+    lookup, names, hint = images.by_id, images.ids, ""
+    if images.file_names is not None and _goes_by_file_name(found, truth, images.file_names):
+        lookup, names = Lookup(images.file_names, by_stem=True), images.file_names
+        hint = ". File names must differ in more than their folders and suffixes"
+    elif images.file_names is not None:
+        hint = '. If the detections go by file name, set `image_key = "file_name"`'
+    return Guide(
+        images=lookup,
+        known_images=f"Its images include {listing(names[:3])}. {DECLARING[truth.input.format]}{hint}",
+        classes=truth.classes.keys_of_detections(found, truth.input, by_file_name=lookup.by_stem),
+        buckets=Buckets(len(names)),
+        sizes=images.sizes,
+        is_kept=images.is_kept,
+        is_normalized=found.is_normalized,
+        confidence=confidence,
+    )
+
+
+def _goes_by_file_name(found: BoxInput, truth: Truth, file_names: pl.Series) -> bool:
+    if found.layout.image_key or found.format == "yolo":
+        return found.layout.image_key != "id"
+    if found.format != "coco":
+        return False
+    # Ultralytics writes file stems, but others use its file name too, and a stem may look like an id.
+    by_name = Lookup(file_names, by_stem=True)
+    has_ultralytics_name = any(ULTRALYTICS_RESULTS in Path(repr(file)).name.lower() for file in found.files)
+    ids_as_names = by_name.find(truth.images.ids)
+    can_be_mistaken = ((ids_as_names != UNKNOWN) & (ids_as_names != np.arange(len(ids_as_names)))).any()
+    if not (has_ultralytics_name or can_be_mistaken):
+        return False
+    for block in (block for part in found.parts for block in part.blocks() if block.rows.height):
+        as_ids, as_names = (keys.find(block.rows["image"]) for keys in (truth.images.by_id, by_name))
+        if (as_ids != UNKNOWN).all() and (as_names != UNKNOWN).all() and (as_ids != as_names).any():
+            raise EvalcoreError(
+                f"The image ids in {found} fit both the ids and the file names of {truth.input}, which are "
+                "different images. Set `image_key` to 'file_name' if Ultralytics wrote it, or else to 'id'."
+            )
+        return has_ultralytics_name and bool((as_names != UNKNOWN).sum() > (as_ids != UNKNOWN).sum())
+    return False
+
+
+def read_detections(job: DealingJob) -> Dealt:
+    guide, dealt = job.guide.open(), Dealt()
+    for block in job.part.blocks():
+        boxes = _numbered(block, guide)
+        dealt.add(
+            Dealt(
+                stacks=[guide.buckets.stack(boxes, job.folder)],
+                filtered=block.filtered + block.rows.height - len(boxes["score"]),
+                least_score=float(boxes["score"].min(initial=np.inf)),
+                most_score=float(boxes["score"].max(initial=-np.inf)),
+                reach=reach(boxes),
+                named=_named_images(block, guide.images) if guide.images.by_stem else NO_NAMES,
+            )
+        )
+    dealt.stacks = dealt.stacks or [guide.buckets.stack(_numbered(NO_BOXES, guide), job.folder)]
+    return dealt
+
+
+def _named_images(block: BoxBlock, images: Lookup) -> pl.DataFrame:
+    names = block.rows["image"].unique()
+    return pl.DataFrame({"name": names.cast(pl.String), "number": images.find(names)}).cast(NO_NAMES.schema)
+
+
+def _numbered(block: BoxBlock, guide: Guide) -> Columns:
+    image = guide.images.find(block.rows["image"])
+    if (is_unknown := image == UNKNOWN).any():
+        problem = "is on an image that the truth does not declare"
+        if is_unknown.all() and len(image) > 1:
+            problem += ", like all near it: the two sides seem to share no image"
+        block.refuse(is_unknown, f"{problem}. {guide.known_images}")
+    boxes, score = checked_boxes(block), block.rows["score"].to_numpy()
+    block.refuse(~np.isfinite(score), "has a missing, NaN or infinite score. Mend or remove it")
+    if guide.is_normalized:
+        boxes = in_pixels(block, boxes, None if guide.sizes is None else guide.sizes[image])
+    boxes |= {"image": image, "class": guide.classes.numbers(block), "score": score}
+    boxes["is_confident"] = score > guide.confidence  # in the column's own type, as a user's SQL compares
+    return boxes if guide.is_kept is None else take(boxes, guide.is_kept[image])
+
+
+def refuse_mismatched_sides(found: BoxInput, dealt: Dealt, truth: Truth) -> None:
+    """Detections of other images, or in other units, would pass for those of a useless model."""
+    _refuse_merged_images(found, dealt.named, truth)
+    if truth.input.format == "yolo" and dealt.named.height:
+        _refuse_another_split(found, dealt.named["number"].to_numpy(), truth)
+    sides = [(found, dealt.reach), (truth.input, truth.reach)]
+    for (small, its_reach), (large, other_reach) in (sides, sides[::-1]):
+        is_unstated = small.layout.normalized is None and not small.is_normalized
+        if is_unstated and 0 < its_reach < SURELY_PIXELS <= other_reach:
+            raise EvalcoreError(
+                f"The boxes of {small} all end within {its_reach:.3g}, while those of {large} reach "
+                f"{other_reach:.4g}. Set `normalized` for the former: true for shares of the image's size, "
+                "false for pixels."
+            )
+
+
+def _refuse_merged_images(found: BoxInput, named: pl.DataFrame, truth: Truth) -> None:
+    merged = named.filter(pl.col("number").is_duplicated()).sort("number", "name")
+    if merged.height:
+        number = merged["number"][0]
+        raise EvalcoreError(
+            f"In {found}, the images {listing(merged.filter(number=number)['name'], 5)} have the same file stem, "
+            f"so all would count as image {truth.images.ids[number]!r} of {truth.input}. Keep the detections "
+            "of one split only, or rename the files."
+        )
+
+
+def _refuse_another_split(found: BoxInput, images: Array, truth: Truth) -> None:
+    """YOLO's images need no label file, so any image could pass for one without objects."""
+    unlabelled = np.setdiff1d(images, truth.images.by_id.find(truth.input.yolo_images))
+    if len(unlabelled) == len(images):
+        raise EvalcoreError(
+            f"{found} and {truth.input} share no image: no image with a detection has a label file. Check "
+            "that both are of the same split. If they are, add an empty label file for one such image."
+        )
+    if not truth.are_images_listed and 2 * len(unlabelled) > len(images):
+        raise EvalcoreError(
+            f"{len(unlabelled):,} of the {len(images):,} images in {found} have no label file in {truth.input}, "
+            f"such as {listing(truth.images.ids.gather(unlabelled[:3]))}. Check that both are of the same split. "
+            "If these images have no objects, give `images`, or add empty label files."
+        )

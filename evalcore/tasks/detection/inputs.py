@@ -1,0 +1,134 @@
+"""Which of the three formats a source is in, and the parts that it is read in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from evalcore.errors import EvalcoreError, without_credentials
+from evalcore.runner import worker_count
+from evalcore.sources import DataFile
+from evalcore.sources.expressions import parse_expressions
+from evalcore.sources.files import find_files
+from evalcore.sources.formats import FORMATS, suffixes
+from evalcore.spec.detection import BoxSource, DetectionSpec, SourceFormat
+from evalcore.tasks.detection.box_tables import open_table, table_parts
+from evalcore.tasks.detection.boxes import BoxPart
+from evalcore.tasks.detection.coco import BYTES_PER_RESULT, results_parts
+from evalcore.tasks.detection.yolo import files_below, label_files, yolo_parts
+
+MOST_BOXES_PER_YOLO_FILE = 300
+SETTLED_BY_FORMAT: dict[str, dict[SourceFormat, object]] = {
+    "box_format": {"coco": "xywh", "yolo": "cxcywh"},
+    "normalized": {"coco": False, "yolo": True},
+    "box": {"coco": "bbox", "yolo": None},
+}
+
+
+@dataclass(frozen=True)
+class BoxInput:
+    layout: BoxSource
+    format: SourceFormat
+    parts: Sequence[BoxPart]
+    files: Sequence[DataFile | Path]
+    estimated_rows: int | None
+
+    def __str__(self) -> str:
+        first = self.layout.source[0]
+        return without_credentials(first) if isinstance(first, str) else f"the {type(first).__name__}"
+
+    @property
+    def is_normalized(self) -> bool:
+        if self.format == "yolo":
+            return self.layout.normalized is not False
+        return self.layout.normalized is True
+
+    @property
+    def yolo_images(self) -> pl.Series:
+        return pl.Series([file.stem for file in self.files if isinstance(file, Path)], dtype=pl.String)
+
+
+def open_inputs(spec: DetectionSpec) -> tuple[BoxInput, dict[str, BoxInput]]:
+    """The truth, and each model's detections."""
+    sources = [(own, own.format or _format_of(own.source)) for own in (spec.truth, *spec.model_sources.values())]
+    _refuse_unheeded_keys(spec, sources)
+    all_models_are_yolo = all(kind == "yolo" for _, kind in sources[1:])
+    truth, *models = (
+        _open_input(spec, own, spec.layout_of(own, kind, all_models_are_yolo=all_models_are_yolo), kind, is_truth=not n)
+        for n, (own, kind) in enumerate(sources)
+    )
+    return truth, dict(zip(spec.model_sources, models, strict=True))
+
+
+def _refuse_unheeded_keys(spec: DetectionSpec, sources: Sequence[tuple[BoxSource, SourceFormat]]) -> None:
+    """A key for tables that no table takes must have been meant for another source."""
+    for key, settled in SETTLED_BY_FORMAT.items():
+        value = getattr(spec, key)
+        heirs = [(own, kind) for own, kind in reversed(sources) if getattr(own, key) is None]
+        if value is None or any(kind == "table" for _, kind in heirs):
+            continue
+        for own, kind in heirs:
+            if settled[kind] != value:
+                remedy = "set it in that source's own table of keys" if key == "normalized" else "convert the boxes"
+                raise EvalcoreError(
+                    f"`{key}` at the top of the spec is for tables, and no table takes it: "
+                    f"{without_credentials(str(own.source[0]))} is in {kind.upper()}'s format, which settles "
+                    f"it otherwise. Remove it, and if the file departs from its format, {remedy}."
+                )
+
+
+def _open_input(
+    spec: DetectionSpec, own: BoxSource, layout: BoxSource, kind: SourceFormat, *, is_truth: bool
+) -> BoxInput:
+    if kind == "table":
+        source = open_table(spec, layout, parse_expressions(layout.where, layout.derive, spec.timezone))
+        if not source.reading.names(source.largest):
+            raise EvalcoreError(
+                f"{source} is empty, as after a failed export. A table without boxes still needs its header."
+            )
+        parts = table_parts(source, layout, worker_count(spec), is_truth=is_truth)
+        return BoxInput(layout, kind, parts, source.files, source.estimate_rows())
+    if own.where or own.derive or own.box or own.box_format or own.columns:
+        raise EvalcoreError(
+            f"{own.source[0]} is in {kind.upper()}'s format, and a source's `where`, `derive`, `box`, "
+            "`box_format` and `columns` are for tables. Remove them."
+        )
+    if not all(isinstance(location, str) for location in layout.source):
+        raise EvalcoreError(f"`format = {kind!r}` is for files, and a frame is a table. Remove `format`.")
+    if kind == "yolo":
+        labels = label_files(layout.source)
+        rows = MOST_BOXES_PER_YOLO_FILE * len(labels)
+        return BoxInput(layout, kind, yolo_parts(labels, spec.encoding, is_truth=is_truth), labels, rows)
+    files = find_files(layout.source)
+    if is_truth:
+        return BoxInput(layout, kind, [], files, None)  # `read_dataset` reads it, with its images and classes
+    is_size_known = all(file.size and not file.compression for file in files)
+    estimate = sum(file.size for file in files) // BYTES_PER_RESULT if is_size_known else None
+    return BoxInput(layout, kind, [part for file in files for part in results_parts(file)], files, estimate)
+
+
+def _format_of(locations: list[Any]) -> SourceFormat:
+    """By the files' names alone."""
+    if not all(isinstance(location, str) for location in locations):
+        return "table"
+    if all(_is_yolo_folder(location) for location in locations):
+        return "yolo"
+    is_json = [suffixes(repr(file))[0] == ".json" for file in find_files(locations)]
+    if any(is_json) and not all(is_json):
+        raise EvalcoreError(f"{locations[0]} has both JSON and other files. Choose one kind with a glob.")
+    return "coco" if all(is_json) else "table"
+
+
+def _is_yolo_folder(location: str) -> bool:
+    files = files_below([location]) if Path(location).is_dir() else []
+    texts = sum(path.suffix.lower() == ".txt" for path in files)
+    table_suffixes = FORMATS.keys() - {"", ".json"}
+    tables = [path for path in files if path.suffix.lower() in table_suffixes]
+    if 0 < len(tables) < texts:
+        raise EvalcoreError(
+            f"{location} has both .txt files, as YOLO writes them, and tables such as {tables[0].name}. Name the "
+            'folder of labels or the table itself, or set `format` to "yolo" or "table".'
+        )
+    return texts > 0 and not tables

@@ -1,0 +1,111 @@
+"""The second step: match one shard, which holds all the boxes and detections of some images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from evalcore.tasks.detection.arrays import Array, Columns, is_first, order_by_group, order_by_group_and_score, take
+from evalcore.tasks.detection.matching import Queue, match_for_coco, match_for_matrix
+from evalcore.tasks.detection.rules import LANES_OF_AREAS, MOST_DETECTIONS, area_bits
+from evalcore.tasks.detection.stacks import Cut, Parcel, Stack, read_all
+
+HIT = 0
+"""Stands in for the area ranges of a detection that took a box, whose lanes say where it counts."""
+NO_CLASS = -1
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    detections: list[Cut]
+    truth: Cut
+    images: range
+    classes: int
+    iou: float
+    folder: Path | None
+
+
+class Matched(NamedTuple):
+    ranked: Stack
+    """By class, the detections that COCO looks at, in the order that breaks ties of score."""
+    hits: Stack
+    """The lanes of those among them that took a box in any lane, in the same order."""
+    matches: Parcel[Columns]
+    """A row for each unit of the confusion matrix."""
+
+
+def match_shard(job: ShardJob) -> Matched:
+    found, truth = read_all(job.detections), job.truth.read()
+    truth |= {"x2": truth["x"] + truth["w"], "y2": truth["y"] + truth["h"]}
+    ranked, hits = _coco_outcomes(found, truth, job.images)
+    return Matched(
+        Stack(ranked, ranked["class"], job.classes, job.folder),
+        Stack(hits, hits.pop("class"), job.classes, job.folder),
+        Parcel(_matrix_outcomes(found, truth, job.images, job.iou), job.folder),
+    )
+
+
+def _queue(groups: Array, scores: Array) -> Queue:
+    order = order_by_group_and_score(groups, scores)
+    groups = groups[order]
+    position = np.arange(len(order), dtype=np.int32)
+    return Queue(order, groups, position - np.maximum.accumulate(position * is_first(groups)))
+
+
+def _coco_outcomes(found: Columns, truth: Columns, images: range) -> tuple[Columns, Columns]:
+    def class_and_image(boxes: Columns) -> Array:
+        groups: Array = boxes["class"].astype(np.int64) * len(images) + (boxes["image"] - images.start)
+        return groups
+
+    queue = _queue(class_and_image(found), found["score"])
+    if queue.rank.max(initial=0) >= MOST_DETECTIONS:
+        queue = Queue(*(column[queue.rank < MOST_DETECTIONS] for column in queue))
+    truth = take(truth, order_by_group(class_and_image(truth)))
+    true, matched = match_for_coco(found, queue, truth, class_and_image(truth))
+
+    areas = area_bits(np.multiply(found["w"], found["h"], dtype=np.float64))[queue.row]
+    ranked = {name: found[name][queue.row] for name in ("class", "image", "score")}
+    rows = np.flatnonzero((matched != 0) | (areas == HIT))
+    hits = {
+        "class": ranked["class"][rows],
+        "score": ranked["score"][rows],
+        "rank": queue.rank[rows].astype(np.uint8),
+        "true": true[rows],
+        # Where it took no box, a detection is a false positive of its own area ranges.
+        "counted": true[rows] | (LANES_OF_AREAS[areas[rows]] & ~matched[rows]),
+    }
+    areas[rows] = HIT
+    return ranked | {"areas": areas}, hits
+
+
+def _matrix_outcomes(found: Columns, truth: Columns, images: range, least_iou: float) -> Columns:
+    found = take(found, np.flatnonzero(found["is_confident"]))
+    solid = np.flatnonzero(~truth["crowd"])
+    truth = take(truth, solid[order_by_group(truth["image"][solid])])
+    queue = _queue(found["image"] - images.start, found["score"])
+    pairs = match_for_matrix(found, queue, truth, truth["image"] - images.start, least_iou)
+
+    # Each detection with its box, and then the missed boxes. -1 picks the blank that `_padded` adds.
+    missed = np.flatnonzero(np.bincount(pairs.box, minlength=len(solid)) == 0)
+    detection = np.concatenate([queue.row, np.full(len(missed), -1)])
+    box = np.concatenate([np.full(len(queue.row), -1), missed])
+    iou = np.full(len(box), np.nan)
+    box[pairs.detection], iou[pairs.detection] = pairs.box, pairs.iou
+    x, y, w, h = (_padded(found[name], np.nan)[detection] for name in "xywh")
+    return {
+        "image": np.concatenate([found["image"][queue.row], truth["image"][missed]]),
+        "actual": _padded(truth["class"], NO_CLASS)[box].astype(np.int32),
+        "predicted": _padded(found["class"], NO_CLASS)[detection].astype(np.int32),
+        "score": _padded(found["score"], np.nan)[detection],
+        "iou": iou,
+        **{"x1": x, "y1": y, "x2": x + w, "y2": y + h},
+        **{
+            f"truth_{corner}": _padded(truth[name], np.nan)[box]
+            for corner, name in {"x1": "x", "y1": "y", "x2": "x2", "y2": "y2"}.items()
+        },
+    }
+
+
+def _padded(values: Array, blank: float) -> Array:
+    return np.append(values, blank)

@@ -1,0 +1,208 @@
+"""The ground truth: its images, its classes and its boxes, read once for all models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from evalcore.errors import EvalcoreError, listing
+from evalcore.sources import DataFile
+from evalcore.spec import DetectionSpec
+from evalcore.tasks.detection.arrays import Array, Columns, concatenate, take
+from evalcore.tasks.detection.boxes import (
+    COORDINATES,
+    NO_BOXES,
+    SURELY_PIXELS,
+    BoxBlock,
+    checked_boxes,
+    in_pixels,
+    reach,
+)
+from evalcore.tasks.detection.classes import Classes, ClassKeys, decide_classes
+from evalcore.tasks.detection.coco import CocoDataset, read_dataset
+from evalcore.tasks.detection.images import Images, ImageTable, assign_views, id_order, open_image_table
+from evalcore.tasks.detection.inputs import BoxInput
+from evalcore.tasks.detection.lookup import UNKNOWN, Lookup, key_text, stems
+from evalcore.tasks.detection.rules import area_bits
+
+CROWD_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+
+
+@dataclass(frozen=True)
+class Truth:
+    input: BoxInput
+    images: Images
+    classes: Classes
+    views: pl.DataFrame
+    """The slice that each view stands for."""
+    boxes: Columns
+    reach: float
+    """How far the boxes extend, in the units that they are matched in."""
+    are_images_listed: bool
+    """YOLO's labels alone do not say which images there are."""
+
+    @property
+    def why_areas_are_unknown(self) -> str | None:
+        if self.input.is_normalized:
+            return "the sizes of the images are unknown" if self.images.sizes is None else None
+        is_unit_stated = self.input.format != "table" or self.input.layout.normalized is False
+        if is_unit_stated or not 0 < self.reach < SURELY_PIXELS:
+            return None
+        return "the boxes look like shares of the image: set `normalized`, and give the images' sizes if it is true"
+
+
+def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxInput]) -> Truth:
+    table = open_image_table(spec)
+    blocks = [block for part in source.parts for block in part.blocks()]
+    categories: dict[str, str] = {}
+    needs_attributes = bool(spec.by or spec.where)
+    if source.format == "coco":
+        dataset = read_dataset(_only_file(source))
+        blocks, categories, images = dataset.annotations, dataset.categories, _coco_images(dataset)
+        if needs_attributes and not table:
+            table = ImageTable(spec, [dataset.image_attributes()], place=f"the images of {source}")
+    elif source.format == "yolo":
+        images = _yolo_images(source, table, detections)
+    else:
+        # An image stays declared when `where` removes all of its boxes.
+        ids = _boxes_as_image_table(spec, source).ids() if source.layout.where else _distinct(blocks, "image")
+        images = _listed_images(ids)
+        blocks = list(map(_without_blank_rows, blocks))
+    if images.ids.is_empty():
+        raise EvalcoreError(f"There are no images in {source}. Check `truth`.")
+
+    if source.is_normalized or any(found.is_normalized for found in detections):
+        images.sizes = _sizes(spec, source, table, images)
+    attributes = pl.DataFrame()
+    if needs_attributes:
+        attributes = (table or _own_image_table(spec, source, images)).attributes(images)
+    if spec.where:
+        images.is_kept = np.bincount(attributes["number"].to_numpy(), minlength=len(images.ids)) > 0
+
+    classes = decide_classes(spec, source, categories, _distinct(blocks, "class").to_list())
+    keys = classes.keys_of_truth(source)
+    boxes = concatenate([_numbered(block, source, images, keys) for block in blocks or [NO_BOXES]])
+    views, are_images_listed = assign_views(spec, images, attributes), source.format != "yolo" or table is not None
+    return Truth(source, images, classes, views, boxes, reach(boxes), are_images_listed)
+
+
+def _only_file(source: BoxInput) -> DataFile:
+    if len(source.files) > 1:
+        raise EvalcoreError(f"{source} stands for {len(source.files)} files. COCO ground truth is one; name it.")
+    assert isinstance(source.files[0], DataFile)
+    return source.files[0]
+
+
+def _distinct(blocks: Sequence[BoxBlock], column: str) -> pl.Series:
+    texts = [key_text(block.rows[column].unique()) for block in blocks]
+    return pl.concat([pl.Series(dtype=pl.String), *texts]).drop_nulls().unique()
+
+
+def _listed_images(ids: pl.Series, *, by_stem: bool = False) -> Images:
+    ids = ids.gather(id_order(ids))
+    return Images(ids, Lookup(ids, by_stem=by_stem), None if by_stem else ids)
+
+
+def _coco_images(dataset: CocoDataset) -> Images:
+    ids = key_text(dataset.image_field("id", pl.String))
+    order = id_order(ids, as_text=dataset.has_text_ids)
+    sizes = pl.DataFrame([dataset.image_field(side, pl.Float64) for side in ("width", "height")])
+    file_names = dataset.image_field("file_name", pl.String)
+    return Images(ids[order], Lookup(ids[order]), file_names[order], sizes[order].to_numpy())
+
+
+def _yolo_images(source: BoxInput, table: ImageTable | None, detections: Sequence[BoxInput]) -> Images:
+    """An image needs no label file. So without `images`, the detections say which others there are."""
+    if table:
+        images = _listed_images(stems(table.ids()).unique(), by_stem=True)
+        if unlisted := source.yolo_images.filter(images.by_id.find(source.yolo_images) == UNKNOWN).to_list():
+            raise EvalcoreError(
+                f"{source} has label files for {listing(unlisted, 5)}, which are not in {table}. Check that "
+                "`images` is of the same split, and has all the pictures."
+            )
+        return images
+    ids, lookup = [source.yolo_images], Lookup(source.yolo_images, by_stem=True)
+    for found in (found for found in detections if found.is_normalized):
+        named = found.yolo_images
+        if found.format != "yolo":
+            named = pl.concat([named, *(_distinct([b], "image") for part in found.parts for b in part.blocks())])
+        ids.append(stems(named.filter(lookup.find(named) == UNKNOWN)))
+    return _listed_images(pl.concat(ids).unique(), by_stem=True)
+
+
+def _sizes(spec: DetectionSpec, source: BoxInput, table: ImageTable | None, images: Images) -> Array | None:
+    sizes = table.sizes(images) if table else None
+    if sizes is None:
+        sizes = _own_image_table(spec, source, images).sizes(images) if source.format == "table" else images.sizes
+    if sizes is None or np.isnan(sizes).all():
+        return None
+    if unknown := images.ids.gather(np.flatnonzero(~(sizes.min(axis=1) > 0))).to_list():
+        raise EvalcoreError(
+            f"Normalised boxes need their images' sizes, but there is no width and height in "
+            f"{table or source} for {listing(unknown, 5)}. Add them."
+        )
+    return sizes
+
+
+def _own_image_table(spec: DetectionSpec, source: BoxInput, images: Images) -> ImageTable:
+    if source.format == "table":
+        return _boxes_as_image_table(spec, source)
+    return ImageTable(spec, [images.ids.to_frame("image")], place="YOLO's labels, for want of `images`")
+
+
+def _boxes_as_image_table(spec: DetectionSpec, source: BoxInput) -> ImageTable:
+    return ImageTable(spec, source.layout.source, truth=source.layout)
+
+
+def _without_blank_rows(block: BoxBlock) -> BoxBlock:
+    """A row without a box or a class only declares its image."""
+    block.refuse(block.rows["image"].is_null().to_numpy(), "has no image. Fill it in")
+    is_null = pl.all_horizontal(pl.col(COORDINATES).is_null())
+    block.refuse(
+        block.rows.select(is_null & pl.col("class").is_not_null()).to_series().to_numpy(),
+        "has the class {} but no coordinates. Fill them in, or leave the class null too if the image has no objects",
+        "class",
+    )
+    # pandas writes NaN for null.
+    is_nan = pl.all_horizontal(pl.col(COORDINATES).is_nan()).fill_null(False) & pl.col("class").is_null()
+    return replace(block, rows=block.rows.filter(~is_null & ~is_nan))
+
+
+def _numbered(block: BoxBlock, source: BoxInput, images: Images, classes: ClassKeys) -> Columns:
+    image = images.by_id.find(block.rows["image"])
+    block.refuse(image == UNKNOWN, "is on an image that `images` does not list. Add the image there")
+    boxes = {name: values.astype(np.float64, copy=False) for name, values in checked_boxes(block).items()}
+    if source.is_normalized:
+        boxes = in_pixels(block, boxes, None if images.sizes is None else images.sizes[image])
+    crowd, area = _crowd_flags(block), boxes["w"] * boxes["h"]
+    if "area" in block.rows.columns:
+        if source.format == "table" or source.is_normalized:
+            _refuse_areas_in_shares(block, area)
+        area = np.where(block.rows["area"].is_null().to_numpy(), area, block.rows["area"].to_numpy())
+        block.refuse(~np.isfinite(area) | (area < 0), "has the area {}. Mend it, or leave it null", "area")
+    # A crowd counts in no area range.
+    boxes |= {"image": image, "class": classes.numbers(block), "crowd": crowd, "areas": area_bits(area) * ~crowd}
+    return boxes if images.is_kept is None else take(boxes, images.is_kept[image])
+
+
+def _refuse_areas_in_shares(block: BoxBlock, box_areas: Array) -> None:
+    stated = block.rows["area"].fill_null(0).to_numpy()
+    if stated.max(initial=0) < SURELY_PIXELS:
+        block.refuse(
+            (stated > 0) & (box_areas >= SURELY_PIXELS**2),
+            "has the area {}, which like all near it looks like a share of the image. Give areas in pixels, "
+            "or drop the column",
+            "area",
+        )
+
+
+def _crowd_flags(block: BoxBlock) -> Array:
+    if "crowd" not in block.rows.columns:
+        return np.zeros(block.rows.height, bool)
+    values = block.rows["crowd"].cast(pl.String).fill_null("")
+    distinct = values.unique()
+    meanings = key_text(distinct).str.to_lowercase().replace_strict(CROWD_FLAGS, default=None, return_dtype=pl.Boolean)
+    flags = values.replace_strict(distinct, meanings, return_dtype=pl.Boolean)
+    block.refuse(flags.is_null().to_numpy(), "has the crowd flag {}. Write 0, 1, true or false", "crowd")
+    return flags.to_numpy()
