@@ -3,14 +3,12 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
-
-import polars as pl
 
 LOCK_FILE = ".evalcore-lock"
 RESULT_FOLDERS = ("runs", "bulk")
+RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
+"""A folder of any other name, such as a copy of a run, is the user's: it is neither read nor removed."""
 
 
 def file_name(text: str) -> str:
@@ -19,11 +17,6 @@ def file_name(text: str) -> str:
         return text
     readable = re.sub(r"[^\w-]+", "_", text).strip("_-")[:40]
     return f"{readable}.{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip(".")
-
-
-class PastRun(NamedTuple):
-    folder: Path
-    started_at: datetime
 
 
 @dataclass(frozen=True)
@@ -59,12 +52,4 @@ class Layout:
 
     def run_folders(self) -> list[Path]:
         """The published runs, oldest first."""
-        return sorted(file.parent for file in self.runs.glob("*/runs.parquet"))
-
-    def last_passed(self) -> PastRun | None:
-        """The latest run that passed all its gates."""
-        for folder in reversed(self.run_folders()):
-            run = pl.read_parquet(folder / "runs.parquet", glob=False, hive_partitioning=False)
-            if run["passed"].item():
-                return PastRun(folder, run["started_at"].item())
-        return None
+        return sorted(file.parent for file in self.runs.glob("*/runs.parquet") if RUN_ID.fullmatch(file.parent.name))

@@ -1,5 +1,6 @@
 """Published runs, and the SQL over them."""
 
+import ctypes
 import os
 import random
 import resource
@@ -190,7 +191,7 @@ def test_killed_writers_leave_no_partial_run_and_lose_no_finished_one(tmp_path):
         ).fetchall() == [(2,)]
 
 
-@pytest.mark.parametrize("room", [1_000, 9_000, 30_000])
+@pytest.mark.parametrize("room", [0, 1_000, 9_000, 30_000])
 def test_a_full_disk_leaves_earlier_runs_whole(tmp_path, cli, room):
     """A limit on file size makes the system refuse writes, as a full disk does, at an earlier or later file."""
     SMALL.write_parquet(tmp_path / "log.parquet")
@@ -199,3 +200,56 @@ def test_a_full_disk_leaves_earlier_runs_whole(tmp_path, cli, room):
     done = cli(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
     assert done.returncode == 3 and "The disk is full" in done.stderr and "Traceback" not in done.stderr
     assert assert_only_whole_runs(tmp_path / "out") == {earlier.run["run_id"]}
+
+
+@pytest.mark.parametrize("name", ["release", "{} copy", "{}.bak", "0"])
+def test_a_copy_of_a_run_is_neither_read_nor_removed(tmp_path, cli, name):
+    first = publish(tmp_path).path
+    copy = shutil.copytree(first, first.with_name(name.format(first.name)))
+    latest = publish(tmp_path, SMALL[:2]).run["run_id"]
+    connection = evalcore.connect(tmp_path)
+    assert connection.sql("select distinct run_id from tallies").fetchall() == [(latest,)]
+    assert connection.sql("select count(*) from runs_history").fetchall() == [(2,)]
+    assert cli("prune", tmp_path, "--keep", 1).returncode == 0
+    assert {folder.name for folder in first.parent.iterdir()} == {copy.name, latest}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="elsewhere a backslash separates folders")
+def test_a_backslash_in_the_output_is_refused(tmp_path):
+    odd = tmp_path / "results\\ctr"
+    with pytest.raises(evalcore.EvalcoreError, match=r"backslash.*Separate folders with /"):
+        publish(odd)
+    assert not odd.exists()
+    publish(tmp_path / "results/ctr")
+    (tmp_path / "results/ctr").rename(odd)
+    with pytest.raises(evalcore.EvalcoreError, match=r"backslash.*another name"):
+        evalcore.connect(odd)
+    assert evalcore.connect(odd.rename(tmp_path / "ctr")).sql("select rows_used from runs").fetchall() == [(4,)]
+
+
+def heed_permissions():
+    """Root may write anywhere, until it gives up that capability."""
+    drop_capability, override_permissions = 24, 1
+    if os.geteuid() == 0:
+        ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="capabilities are Linux's")
+@pytest.mark.parametrize("read_only", ["**/*", "*"], ids=["files too", "the evaluation's folder"])
+def test_a_read_only_folder_can_be_listed_but_not_changed(tmp_path, cli, read_only):
+    output = tmp_path / "out"
+    SMALL.write_parquet(tmp_path / "log.parquet")
+    old, _ = publish(output), publish(output)
+    paths = list(output.glob(read_only))
+    for path in paths:
+        path.chmod(0o555)
+    listed = cli("prune", output, "--keep", 1, "--dry-run", preexec_fn=heed_permissions)
+    assert listed.returncode == 0 and str(old.path) in listed.stdout
+    pruned = cli("prune", output, "--keep", 1, preexec_fn=heed_permissions)
+    assert pruned.returncode == 2 and "Make it writable" in pruned.stderr and old.path.exists()
+    arguments = ["evaluate", tmp_path / "log.parquet", "--label", "y", "--score", "s", "--output", output]
+    run = cli(*arguments, preexec_fn=heed_permissions)
+    assert run.returncode == 2 and "Cannot write to" in run.stderr
+    for path in paths:
+        path.chmod(0o755)
+    assert cli("prune", output, "--keep", 1, preexec_fn=heed_permissions).returncode == 0 and not old.path.exists()

@@ -8,6 +8,7 @@ import polars as pl
 from evalcore.labels import label_texts
 from evalcore.layout import Layout
 from evalcore.periods import period_at, period_number
+from evalcore.results.references import earlier_table, runs_with_references
 from evalcore.spec import ClassificationSpec, Spec
 from evalcore.spec.gates import Gate
 from evalcore.tables import headline_rows
@@ -29,9 +30,10 @@ def judge_gates(
         )
         if gate.against == "baseline":
             own = _with_reference(own, rows.filter(model=spec.baseline), ["slice"])
-        elif gate.against and layout and (last := layout.last_passed()):
-            earlier = pl.scan_parquet(last.folder / "metrics.parquet", glob=False, hive_partitioning=False)
-            own = _with_reference(own, _judged_rows(gate, spec, earlier, task, last.started_at), ["model", "slice"])
+        elif gate.against and layout and (last := max(runs_with_references(layout.run_folders()), default=None)):
+            earlier = earlier_table(last, "metrics")
+            started = earlier_table(last, "runs").collect()["started_at"].item()
+            own = _with_reference(own, _judged_rows(gate, spec, earlier, task, started), ["model", "slice"])
         else:
             own = _with_reference(own, rows.clear(), ["slice"])
         checks.append(_verdicts(gate, own, _staleness(gate, spec, now)))

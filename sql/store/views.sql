@@ -7,6 +7,8 @@ create or replace macro without_wildcards(path) as regexp_replace(path, '[\[*?]'
 set variable evalcore_runs = (
     select list(without_wildcards(regexp_replace(replace(file, '\', '/'), '/runs.parquet$', '')) order by file)
     from glob(without_wildcards(coalesce(getvariable('evalcore_folder'), '.')) || '/*/runs/*/runs.parquet')
+    -- A folder that is not named by a run's id, such as a copy, is no run.
+    where regexp_matches(file, '[/\\]\d{8}T\d{12}Z-[0-9a-f]{6}[/\\]runs.parquet$')
 );
 
 set variable evalcore_latest_runs = (

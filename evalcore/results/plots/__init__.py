@@ -6,7 +6,6 @@ from pathlib import Path
 import polars as pl
 from matplotlib.figure import Figure
 
-from evalcore.results.weak_spots import worst_slices
 from evalcore.layout import file_name
 from evalcore.results.plots import curves
 from evalcore.results.plots.detection import draw_f1_of_classes, draw_f1_of_models
@@ -14,6 +13,7 @@ from evalcore.results.plots.matrix import draw_matrix
 from evalcore.results.plots.slices import draw_worst_slices
 from evalcore.results.plots.style import house_style
 from evalcore.results.plots.trends import draw_over_time
+from evalcore.results.weak_spots import worst_slices
 from evalcore.tables import Tables
 
 

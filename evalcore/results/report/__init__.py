@@ -10,11 +10,11 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from evalcore.results.weak_spots import confused_pairs, worst_slices
 from evalcore.layout import file_name
 from evalcore.metric_names import OF_THE_WHOLE_MATRIX
-from evalcore.slices import describe_slice
 from evalcore.results.summary import HEADLINES, metric_columns, summarise
+from evalcore.results.weak_spots import confused_pairs, worst_slices
+from evalcore.slices import describe_slice
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
 MOST_ROWS = 40

@@ -1,13 +1,16 @@
 """Removing old runs and unused cache entries, when asked to."""
 
 import shutil
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock
 
+from evalcore.errors import EvalcoreError
 from evalcore.layout import LOCK_FILE, Layout
+from evalcore.results.references import runs_with_references
 from evalcore.results.store.reading import no_results
 from evalcore.results.store.writing import RUN_TIME
 
@@ -26,21 +29,28 @@ def prune(output: Path, *, keep: int | None = None, days: float | None = None, d
         raise no_results(output)
     pruned = Pruned([], [])
     for layout in layouts:
-        with FileLock(layout.lock):
-            runs, entries = _old_runs(layout, keep, days), _unused_entries(layout)
-            pruned.runs.extend(runs)
-            pruned.cache_entries.extend(entries)
-            if not dry_run:
-                _remove(layout, runs, entries)
+        try:
+            # Taking the lock would write to the folder.
+            with nullcontext() if dry_run else FileLock(layout.lock):
+                runs, entries = _old_runs(layout, keep, days), _unused_entries(layout)
+                pruned.runs.extend(runs)
+                pruned.cache_entries.extend(entries)
+                if not dry_run:
+                    _remove(layout, runs, entries)
+        except OSError as error:
+            raise EvalcoreError(
+                f"Cannot prune {layout.root}: {error.strerror}. Make it writable, or only list with --dry-run."
+            ) from None
     return pruned
 
 
 def _old_runs(layout: Layout, keep: int | None, days: float | None) -> list[Path]:
     if keep is None and days is None:
         return []
-    # Without the last run that passed, a gate against it would have nothing to fail by.
-    reference = layout.last_passed()
-    runs = [run for run in layout.run_folders()[: -(keep or 1)] if not reference or run != reference.folder]
+    published = layout.run_folders()
+    # Without these, a gate would have nothing to fail by.
+    needed = runs_with_references(published)
+    runs = [run for run in published[: -(keep or 1)] if run not in needed]
     if days is None:
         return runs
     cutoff = f"{datetime.now(UTC) - timedelta(days=days):{RUN_TIME}}"

@@ -7,6 +7,7 @@ import duckdb
 
 from evalcore.engine import open_duckdb, read_sql_folder
 from evalcore.errors import EvalcoreError, first_line
+from evalcore.layout import Layout
 from evalcore.tables import FORMAT_VERSION
 
 
@@ -19,11 +20,21 @@ def no_results(output: object) -> EvalcoreError:
     return EvalcoreError(f"There are no results in {output}. Give the folder that was a run's `output`.")
 
 
+def refuse_backslash(output: Path) -> None:
+    """DuckDB takes a backslash for a separator on every system, and so could not list such a folder."""
+    if "\\" in output.absolute().as_posix():
+        raise EvalcoreError(
+            f"The path {output.absolute()} holds a backslash, so SQL cannot read results there. "
+            "Separate folders with /, or use a folder with another name."
+        )
+
+
 def connect(output: str | os.PathLike[str]) -> duckdb.DuckDBPyConnection:
     """A DuckDB connection with a view for each result table. It sees the runs published until now."""
     folder = Path(output).expanduser().absolute()
-    if not any(folder.glob("*/runs/*/runs.parquet")):
+    if not any(Layout(runs.parent).run_folders() for runs in folder.glob("*/runs")):
         raise no_results(output)
+    refuse_backslash(folder)
     connection = open_duckdb()
     try:
         connection.execute("set variable evalcore_folder = $folder", {"folder": folder.as_posix()})

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -14,15 +15,19 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from evalcore.errors import EvalcoreError, OutsideFault, first_line
-from evalcore.layout import Layout, file_name
-from evalcore.results.store.reading import views_script
+from evalcore.layout import RUN_ID, Layout, file_name
+from evalcore.results.store.reading import refuse_backslash, views_script
 from evalcore.tables import Tables
 
 BULKY_TABLES = ("tallies", "matches")
 BULK_KEPT = 2
 """The run before the latest keeps its bulky tables too, for the queries that are still reading them."""
 RUN_TIME = "%Y%m%dT%H%M%S%fZ"
-DISK_IS_FULL = re.compile("No space left|quota exceeded|File too large|not enough space", re.IGNORECASE)
+DISK_IS_FULL = re.compile(
+    # Python finds no usable temporary directory when it cannot write a byte to any.
+    "No space left|quota exceeded|File too large|not enough space|No usable temporary directory",
+    re.IGNORECASE,
+)
 
 
 class AlreadyRunning(Exception):
@@ -40,9 +45,11 @@ def new_run_id(started: datetime, earlier: Sequence[Path] = ()) -> str:
 @contextmanager
 def locked(output: Path, evaluation: str, *, wait: bool = True) -> Iterator[Layout]:
     """Hold an evaluation's folder against other writers. The system frees the lock if the process dies."""
+    refuse_backslash(output)
     layout = Layout(output / file_name(evaluation))
     try:
         layout.root.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=layout.root).close()  # the lock file may be writable where its folder is not
         lock = FileLock(layout.lock).acquire(blocking=wait)
     except Timeout:
         raise AlreadyRunning from None
@@ -89,8 +96,8 @@ def publish(layout: Layout, tables: Tables, add_files: Callable[[Path], None], c
     finally:
         shutil.rmtree(layout.staging, ignore_errors=True)
     kept = {folder.name for folder in layout.run_folders()[-BULK_KEPT:]}
-    for folder in layout.bulk.glob("[0-9]*Z-*"):
-        if folder.name not in kept:
+    for folder in layout.bulk.iterdir():
+        if RUN_ID.fullmatch(folder.name) and folder.name not in kept:
             shutil.rmtree(folder, ignore_errors=True)
     return (layout.runs / run_id).resolve()
 
