@@ -75,7 +75,7 @@ def test_multiclass_models_are_compared_class_by_class():
     y = random.integers(0, 3, 200)
     scores = {name: random.dirichlet([1] * 3, 200) + gain * np.eye(3)[y] for name, gain in (("a", 0.3), ("b", 0.2))}
     guess = random.integers(0, 3, 200)
-    models = {"a": {"scores": "a"}, "b": {"scores": "b"}, "rules": {"prediction": "guess"}}
+    models = {name: {"scores": name, "scale": "raw"} for name in scores} | {"rules": {"prediction": "guess"}}
     result = compare(pl.DataFrame({"y": y, **scores, "guess": guess}), classes=[0, 1, 2], models=models)
     for c in range(3):
         _, variance = oracles.delong(y == c, [scores["a"][:, c], scores["b"][:, c]])

@@ -44,10 +44,17 @@ classification = _all_of(
     _option(
         "--scores",
         "[MODEL=]COLUMNS",
-        "A multiclass model's columns (a,b,c), a pattern (p_{class}) or a list column. May repeat.",
+        "A score for each class: columns (a,b,c), a pattern (p_{class}) or a list column. May repeat.",
         multiple=True,
     ),
     _option("--prediction", "COLUMN", "A model's predicted labels. May repeat.", multiple=True),
+    _option(
+        "--scale",
+        "[MODEL=]SCALE",
+        "What the scores are, if not probabilities: logits, raw, or the confidence in --prediction. May repeat.",
+        multiple=True,
+    ),
+    _option("--ignore", "A,B", "Leave out the rows with these labels, such as -100. May repeat.", multiple=True),
     _option("--classes", "A,B,C", "The classes, in the order of the score columns."),
     _option("--positive", "LABEL", "The positive class of a binary task."),
     _option("--threshold", "SCORE", "Predict positive from this score up.", type=float),
@@ -73,6 +80,10 @@ def spec_keys(given: dict[str, Any]) -> dict[str, Any]:
         raise click.UsageError("Two models have the same name. Give each column once, and name --scores as MODEL=...")
     if models:
         keys["models"] = dict(models)
+    for text in keys.pop("scale", ()):
+        _set_scale(keys.get("models", {}), text)
+    if "ignore" in keys:
+        keys["ignore"] = [label for text in keys["ignore"] for label in comma_separated(text)]
     if "by" in keys:
         keys["by"] = list(map(comma_separated, keys["by"]))
     if "derive" in keys:
@@ -97,6 +108,22 @@ def _assignment(text: str, option: str) -> tuple[str, str]:
     if not equals:
         raise click.UsageError(f"{option} takes NAME=VALUE, but got {text!r}.")
     return name.strip(), value.strip()
+
+
+def _set_scale(models: dict[str, dict[str, Any]], text: str) -> None:
+    """Without a model's name, the scale is that of every model with scores."""
+    name, _, scale = text.rpartition("=")
+    chosen = [model for key, model in models.items() if name in ("", key) and model.keys() & {"score", "scores"}]
+    if not chosen:
+        raise click.UsageError(f"--scale {text} fits no model of --score or --scores.")
+    for model in chosen:
+        model["scale"] = scale
+    if scale == "confidence":
+        columns = [key for key, model in models.items() if model.keys() == {"prediction"}]
+        if len(columns) < len(chosen):
+            raise click.UsageError("--scale confidence needs a --prediction for each --score, in the same order.")
+        for model, column in zip(chosen, columns, strict=False):
+            model |= models.pop(column)
 
 
 def _multiclass_model(text: str) -> tuple[str, dict[str, Any]]:

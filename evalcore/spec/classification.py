@@ -1,18 +1,20 @@
 """The keys of a classifier's evaluation."""
 
+import math
 from statistics import NormalDist
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalcore.errors import listing
-from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_THRESHOLD, OF_THE_WHOLE_MATRIX
+from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_PROBABILITIES, NEEDS_THRESHOLD, OF_THE_WHOLE_MATRIX
 from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, Locations, Name, Number, Section, as_list, plain
 from evalcore.spec.gates import Gate
 from evalcore.spec.labels import LabelTable
 
 DEFAULT_TOLERANCE = 1e-4
+Scale = Literal["logits", "raw", "confidence"]
 
 
 class Model(Section):
@@ -20,6 +22,7 @@ class Model(Section):
     scores: Name | Annotated[list[Label], Field(min_length=2)] | None = None
     prediction: Name | None = None
     threshold: Number | None = None
+    scale: Scale | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -33,9 +36,13 @@ class Model(Section):
         if not (self.score or self.scores or self.prediction):
             raise ValueError("give `score`, `scores` or `prediction`.")
         if self.score and self.scores:
-            raise ValueError("give `score` for a binary task or `scores` for a multiclass one, not both.")
-        if self.threshold is not None and (self.prediction or not self.score):
-            raise ValueError("`threshold` turns a `score` into a prediction, so it goes with `score` alone.")
+            raise ValueError("give `score` for one column or `scores` for a score for each class, not both.")
+        if self.threshold is not None and self.prediction:
+            raise ValueError("`threshold` turns a score into a prediction, so it cannot go with `prediction`.")
+        if self.scale and not (self.score or self.scores):
+            raise ValueError("`scale` says what the scores are, so it goes with `score` or `scores`.")
+        if self.scale == "confidence" and not (self.score and self.prediction):
+            raise ValueError('scale = "confidence" says that `score` is the confidence in `prediction`, so give both.')
         return self
 
 
@@ -64,6 +71,7 @@ class ClassificationSpec(Spec):
     models: Annotated[dict[Name, Model], Field(min_length=1)]
     classes: Annotated[list[Label], BeforeValidator(plain), Field(min_length=2)] | None = None
     positive: Label | None = None
+    ignore: Annotated[list[Label], BeforeValidator(as_list), BeforeValidator(plain)] = []
     threshold: Number | None = None
     weight: Name | None = None
     tolerance: Annotated[float, Field(ge=0, le=0.1)] = DEFAULT_TOLERANCE
@@ -79,20 +87,13 @@ class ClassificationSpec(Spec):
     @model_validator(mode="before")
     @classmethod
     def _refuse_keys_of_a_model(cls, keys: Any) -> Any:
-        for key in ("score", "scores", "prediction"):
+        for key in ("score", "scores", "prediction", "scale"):
             if key in keys:
                 raise ValueError(f'`{key}` belongs to a model, as in models={{"v1": {{"{key}": ...}}}}.')
         return keys
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
-        models = self.models.values()
-        binary = self.positive is not None or self.threshold is not None or any(m.score for m in models)
-        if binary and any(model.scores for model in models):
-            raise ValueError(
-                "`scores` makes the task multiclass, while `score`, `positive` and `threshold` make it "
-                "binary. For a binary task, give each model the positive class's column as its `score`."
-            )
         if self.labels and self.label in self.derive:
             raise ValueError("the label comes from `labels`, so derive it with `labels.derive`.")
         if self.time is None and (self.windows or self.period != "day"):
@@ -100,8 +101,22 @@ class ClassificationSpec(Spec):
         return self
 
     @model_validator(mode="after")
+    def _thresholds_of_logits_are_probabilities(self) -> Self:
+        scored = [model for model in self.models.values() if model.score or model.scores]
+        of_logits = [model for model in scored if model.scale == "logits"]
+        own = [self.threshold_of(model) for model in of_logits if not model.prediction]
+        wrong = [threshold for threshold in own if threshold is not None and not 0 < threshold < 1]
+        if of_logits and len(of_logits) == len(scored):
+            wrong += [threshold for threshold in self.operating_points.thresholds if not 0 <= threshold <= 1]
+        if wrong:
+            raise ValueError(
+                f'with scale = "logits", a threshold is a probability between 0 and 1. For the logit {wrong[0]:g}, '
+                f'give {(1 + math.tanh(wrong[0] / 2)) / 2:.9g}, or keep it and use scale = "raw".'
+            )
+        return self
+
+    @model_validator(mode="after")
     def _gates_are_on_rows_that_exist(self) -> Self:
-        is_binary = self.positive is not None or any(model.score for model in self.models.values())
         for gate in self.gates:
             if gate.metric not in CLASSIFICATION_METRICS:
                 raise ValueError(
@@ -110,7 +125,7 @@ class ClassificationSpec(Spec):
                 )
             if gate.metric in OF_THE_WHOLE_MATRIX and (gate.class_ or gate.average):
                 raise ValueError(f"{gate.metric!r} is of the whole matrix, so its gate takes no `class` or `average`.")
-            if gate.average and is_binary:
+            if gate.average and self.is_binary:
                 raise ValueError("a binary task has no averages over classes. Remove the gate's `average`.")
             if (gate.metric, gate.average) == ("roc_auc_ovo", "micro"):
                 raise ValueError("'roc_auc_ovo' has no micro average. Give its gate 'macro' or 'weighted'.")
@@ -126,6 +141,18 @@ class ClassificationSpec(Spec):
                     f"a gate on {gate.metric!r} needs scores, and the model {name!r} has none. Judge only models "
                     "that have them, with the gate's `model`, or choose a metric such as 'f1'."
                 )
+            if is_used and gate.metric in NEEDS_PROBABILITIES and model.scale == "raw":
+                raise ValueError(
+                    f"a gate on {gate.metric!r} needs probabilities, and the model {name!r} has raw scores. Judge only "
+                    "the other models, with the gate's `model`, or choose a metric such as 'roc_auc'."
+                )
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the keys make the task binary. Predicted labels such as 0 and 1 can do so too."""
+        models = self.models.values()
+        has_threshold = any(model.scores and self.threshold_of(model) is not None for model in models)
+        return self.positive is not None or has_threshold or any(model.score for model in models)
 
     @property
     def model_names(self) -> list[str]:

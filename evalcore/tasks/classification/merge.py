@@ -27,9 +27,12 @@ class Extent:
 
     are_probabilities: bool = True
     are_float32: bool = True
+    lowest: float = np.inf
 
     def include(self, lows: Floats, highs: Floats) -> None:
-        if not (lows.min() >= 0 and highs.max() <= 1):
+        lowest = float(lows.min())
+        self.lowest = min(self.lowest, lowest)
+        if not (lowest >= 0 and highs.max() <= 1):
             self.are_probabilities = False
         if lows.dtype != np.float32:
             self.are_float32 = False
@@ -44,7 +47,7 @@ class Merged:
         self.scores = [BinPile(self._family_of) if bins else ScoreStore() for _ in plan.models]
         self.runs = [SortedRuns() for _ in plan.models if keeps_runs]
         """For an external sort. Only raw scores get here."""
-        self.extents = [Extent() for _ in plan.models]
+        self.extents = [Extent(are_probabilities=model.scale != "raw") for model in plan.models]
         self._outcomes = Pile(
             lambda rows: rows.group_by("model", "cell", "predicted").agg(pl.col(OUTCOME_SUMS).sum()),
             lambda rows: rows["cell"],

@@ -8,6 +8,7 @@ from evalcore.engine import Engine
 from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_PROBABILITIES, NEEDS_RANKING, NEEDS_THRESHOLD
 from evalcore.tasks.classification.classes import Classes
 from evalcore.tasks.classification.plan import ModelPlan
+from evalcore.tasks.classification.score_checks import refuse_confidence_as_score
 from evalcore.tasks.classification.series import MICRO
 from evalcore.tasks.classification.summaries import LOSS_COLUMNS, Scored, Summariser
 from evalcore.tasks.classification.views import Views
@@ -27,17 +28,21 @@ def model_tables(
     summariser: Summariser, views: Views, model: ModelPlan, outcomes: pl.DataFrame, scored: Scored
 ) -> Iterator[tuple[str, pl.LazyFrame]]:
     """Parts of the tables, in which views and classes are still numbers."""
+    if (positive := views.classes.positive) is not None:
+        refuse_confidence_as_score(summariser.spec, model.name, views.classes.names[positive], summariser.extent.lowest)
     confusion = views.confusion(outcomes)
     unavailable = unavailable_metrics(model, summariser.extent.are_probabilities)
     yield "metrics", _metrics(summariser, views.classes, confusion, scored, unavailable).lazy()
     if "accuracy" not in unavailable:
         yield "confusion", confusion.lazy()
+    if "roc_auc" in unavailable:
+        return
     is_micro = pl.col("class") == MICRO
     named = {"class": pl.when(~is_micro).then("class"), "average": pl.when(is_micro).then(pl.lit("micro"))}
     for table, parts in scored.tables.items():
         for part in parts:
             yield table, part.with_columns(**named)
-    if model.scores and views.classes.positive is None:
+    if views.classes.positive is None:
         for curve in _macro_curves(summariser.engine, views, pl.concat(scored.tables["curves"]).filter(~is_micro)):
             yield "curves", curve.lazy().with_columns(average=pl.lit("macro"))
 
@@ -45,11 +50,15 @@ def model_tables(
 def unavailable_metrics(model: ModelPlan, are_probabilities: bool) -> dict[str, str]:
     if not model.scores:
         return dict.fromkeys(NEEDS_RANKING + NEEDS_PROBABILITIES, "the model has no scores")
-    if are_probabilities:
+    if are_probabilities and model.scale != "raw":
         return {}
-    reasons = dict.fromkeys(NEEDS_PROBABILITIES, "the scores are not probabilities: some lie outside [0, 1]")
+    cause = 'the scale is "raw"' if model.scale == "raw" else "some scores lie outside [0, 1]"
+    reasons = dict.fromkeys(NEEDS_PROBABILITIES, f"the scores are not probabilities: {cause}")
     if model.predicts_by_threshold and model.threshold is None:
-        reasons |= dict.fromkeys(NEEDS_THRESHOLD, "needs a threshold, since some scores lie outside [0, 1]")
+        reasons |= dict.fromkeys(NEEDS_THRESHOLD, f"needs a threshold, since {cause}")
+    if len(model.scores) > 1 and model.scale is None:
+        # A softmax changes the order within a column, so the two readings give different curves.
+        reasons |= dict.fromkeys(NEEDS_RANKING, f'needs the model\'s `scale`, "logits" or "raw", since {cause}')
     return reasons
 
 

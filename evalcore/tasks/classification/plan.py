@@ -1,18 +1,21 @@
 """A spec, resolved against its source: which column plays which role."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evalcore.errors import EvalcoreError, listing
-from evalcore.labels import label_texts
+from evalcore.errors import EvalcoreError
+from evalcore.labels import label_texts, spellings_of
 from evalcore.sources import Column, Kind, Reading, Source
-from evalcore.sources.columns import CLASS_PLACEHOLDER, matching_names, name_pattern
 from evalcore.sources.expressions import parse_expressions
-from evalcore.spec import ClassificationSpec, Model
+from evalcore.spec import ClassificationSpec
+from evalcore.spec.classification import Scale
 from evalcore.spec.labels import LabelTable
-
-MOST_SCORED_CLASSES = 5_000
+from evalcore.tasks.classification.score_columns import (
+    classes_with_scores,
+    is_list_column,
+    positive_position,
+    score_columns,
+)
 
 
 class ModelPlan(NamedTuple):
@@ -20,10 +23,13 @@ class ModelPlan(NamedTuple):
     scores: tuple[str, ...]
     """The fixed names of its score columns: none, one for a binary task, or one for each class."""
     vector: str | None
-    """The fixed name of the list column that `scores` are taken from."""
+    """The fixed name of the list column that `logged` are taken from."""
     prediction: str | None
     threshold: float | None
     other_thresholds: tuple[float, ...]
+    scale: Scale | None
+    logged: tuple[str, ...]
+    """The fixed names of the scores as the source has them. A binary task may have two, of which `scores` keeps one."""
 
     @property
     def predicts_by_threshold(self) -> bool:
@@ -39,11 +45,20 @@ class Plan:
     models: tuple[ModelPlan, ...]
     slicings: tuple[tuple[str, ...], ...]
     """The fixed names of each entry of `by`."""
-    scored_classes: tuple[str, ...]
-    """The classes of a multiclass model's score columns, in their order."""
+    logged_classes: tuple[str, ...]
+    """The classes of the models that have a score for each, in the order of those scores."""
+    positive: str | None
+    """The spec's positive class, if a model's scores depend on it."""
+    ignored: tuple[str, ...]
+    """The labels whose rows are left out."""
     period: str
     timezone: str
     skips_invalid: bool
+
+    @property
+    def scored_classes(self) -> tuple[str, ...]:
+        """The classes of a multiclass model's score columns, in their order."""
+        return self.logged_classes if any(len(model.scores) > 1 for model in self.models) else ()
 
     @property
     def is_weighted(self) -> bool:
@@ -82,108 +97,37 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
     slice_names = {name: f"slice_{number}" for number, name in enumerate(spec.slice_columns)}
     columns |= {fixed: Column(name, Kind.KEY) for name, fixed in slice_names.items()}
 
-    classes = _scored_classes(spec, source)
+    classes = classes_with_scores(spec, source)
+    kept = positive_position(spec, classes) if classes and spec.is_binary else None
     models = []
     for number, (name, model) in enumerate(spec.models.items()):
-        names = _score_columns(name, model, classes, spec, source)
-        scores = {f"score_{number}_{index}": Column(column, Kind.NUMBER) for index, column in enumerate(names)}
-        columns |= scores
+        names = score_columns(name, model, classes, spec, source)
+        logged = tuple(f"score_{number}_{index}" for index in range(len(classes) if model.scores else len(names)))
         vector = prediction = None
-        if isinstance(model.scores, str) and not names:
+        if is_list_column(model.scores):
             vector = f"vector_{number}"
-            columns[vector] = Column(model.scores, Kind.VECTOR)
+            columns[vector] = Column(str(model.scores), Kind.VECTOR)
+        else:
+            columns |= {fixed: Column(column, Kind.NUMBER) for fixed, column in zip(logged, names, strict=True)}
         if model.prediction:
             prediction = f"prediction_{number}"
             columns[prediction] = Column(model.prediction, Kind.KEY)
-        fixed = tuple(f"score_{number}_{index}" for index in range(len(classes) if vector else len(scores)))
-        models.append(
-            ModelPlan(
-                name, fixed, vector, prediction, spec.threshold_of(model), tuple(spec.operating_points.thresholds)
-            )
-        )
+        scores = (logged[kept],) if model.scores and kept is not None else logged
+        thresholds = spec.threshold_of(model), tuple(spec.operating_points.thresholds)
+        models.append(ModelPlan(name, scores, vector, prediction, *thresholds, model.scale, logged))
 
-    slicings = tuple(tuple(slice_names[name] for name in entry) for entry in spec.by)
-    return Plan(columns, tuple(models), slicings, classes, spec.period, spec.timezone, spec.on_invalid == "skip")
-
-
-def _scored_classes(spec: ClassificationSpec, source: Source) -> tuple[str, ...]:
-    given = [model.scores for model in spec.models.values() if model.scores]
-    classes = label_texts(spec.classes or ())
-    if len(set(classes)) < len(classes):
-        raise EvalcoreError(f"`classes` names a class twice: {listing(classes)}. List each once.")
-    if not given:
-        return ()
-    if not classes:
-        if isinstance(given[0], str) and CLASS_PLACEHOLDER not in given[0]:
-            raise EvalcoreError(
-                f"The list column {given[0]!r} needs `classes`, to say which class each of its scores is for."
-            )
-        classes = label_texts(given[0] if isinstance(given[0], list) else _matches(given[0], spec, source))
-    if len(classes) > MOST_SCORED_CLASSES:
-        raise EvalcoreError(
-            f"{len(classes):,} classes have scores, and the limit is {MOST_SCORED_CLASSES:,}. "
-            "Evaluate the predicted labels alone, with `prediction`."
-        )
-    return tuple(classes)
-
-
-def _score_columns(
-    name: str, model: Model, classes: Sequence[str], spec: ClassificationSpec, source: Source
-) -> list[str]:
-    if model.score:
-        return [model.score]
-    if isinstance(model.scores, list):
-        by_class = dict(zip(label_texts(model.scores), model.scores, strict=True))
-        if spec.classes and len(model.scores) == len(classes):
-            if _is_reordered(model.scores, classes):
-                raise EvalcoreError(
-                    f"The model {name!r} lists its scores as {listing(model.scores)}, but `classes` has the "
-                    f"order {listing(classes)}. Put both in the same order."
-                )
-            return model.scores
-    elif model.scores and CLASS_PLACEHOLDER in model.scores:
-        found = _matches(model.scores, spec, source)
-        by_class = dict(zip(label_texts(found), found.values(), strict=True))
-        if spec.classes:  # the pattern may fit other columns too
-            matches = {label: matching_names(label, list(by_class)) for label in classes}
-            if all(len(match) == 1 for match in matches.values()):
-                return [by_class[match] for [match] in matches.values()]
-    else:
-        return []
-    if set(by_class) != set(classes):
-        raise _mismatch(name, list(by_class.values()), classes)
-    return [by_class[label] for label in classes]
-
-
-def _is_reordered(columns: Sequence[str], classes: Sequence[str]) -> bool:
-    """Whether the columns are named after the classes, as p_dog and p_cat are, but in another order."""
-    first = columns[0].casefold()
-    for name in classes:
-        before, found, after = first.rpartition(name.casefold())
-        expected = [f"{before}{other.casefold()}{after}" for other in classes]
-        actual = [column.casefold() for column in columns]
-        if found and expected != actual and sorted(expected) == sorted(actual):
-            return True
-    return False
-
-
-def _matches(pattern: str, spec: ClassificationSpec, source: Source) -> dict[str, str]:
-    """The columns that fit `pattern`, by the text that stands for the class."""
-    taken = [spec.label, spec.weight, spec.time, *spec.slice_columns]
-    taken += [model.prediction for model in spec.models.values()]
-    others = {name.casefold() for name in taken if name}
-    fits = (name_pattern(pattern).fullmatch(name) for name in source.names if name.casefold() not in others)
-    found = {match[1]: match[0] for match in fits if match}
-    if len(found) < 2:
-        raise EvalcoreError(
-            f"The pattern {pattern!r} must fit a column for each class, but fits {listing(found.values())} in "
-            f"{source.largest}. Its columns are {listing(source.names, 30)}."
-        )
-    return found
-
-
-def _mismatch(model: str, columns: Sequence[str], classes: Sequence[str]) -> EvalcoreError:
-    return EvalcoreError(
-        f"The score columns of the model {model!r} do not match the classes. Columns: {listing(columns)}. "
-        f"Classes: {listing(classes)}. Set `classes`, and list one score column for each, in that order."
+    positive = label_texts([spec.positive])[0] if spec.positive else None
+    ignored = tuple(sorted({spelling for label in label_texts(spec.ignore) for spelling in spellings_of(label)}))
+    if positive in ignored:
+        raise EvalcoreError(f"The positive class {positive!r} is in `ignore`. Take it out of one of the two.")
+    return Plan(
+        columns=columns,
+        models=tuple(models),
+        slicings=tuple(tuple(slice_names[name] for name in entry) for entry in spec.by),
+        logged_classes=classes,
+        positive=positive if any(model.scale == "confidence" for model in models) else None,
+        ignored=ignored,
+        period=spec.period,
+        timezone=spec.timezone,
+        skips_invalid=spec.on_invalid == "skip",
     )

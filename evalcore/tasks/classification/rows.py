@@ -8,13 +8,19 @@ from typing import NamedTuple
 
 import polars as pl
 
-from evalcore.errors import EvalcoreError, listing
+from evalcore.errors import BadValue, EvalcoreError
+from evalcore.labels import has_label
 from evalcore.periods import period_starts
 from evalcore.sources import Block, DataFile, Kind
-from evalcore.tasks.classification.plan import ModelPlan, Plan
+from evalcore.sources.vectors import has_labels
+from evalcore.tasks.classification.plan import Plan
+from evalcore.tasks.classification.scores import with_plain_scores
 
 LeftOut = Counter[tuple[str, datetime | None]]
 """Rows by the reason they were left out and by their period."""
+
+ROW = "row"
+"""The column with each row's place in its block, from when the first row is left out."""
 
 INVALID = {
     "score": "null, NaN or infinite scores",
@@ -32,32 +38,45 @@ class Rows(NamedTuple):
 
 def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator[Rows]:
     refused: Counter[str] = Counter()
-    for frame, filtered, _ in blocks:
+    first_fault: tuple[str, str] | None = None
+    for frame, filtered, locate in blocks:
         left_out: LeftOut = Counter({("filtered", None): filtered})
         if "period" in plan.columns and frame.height:
             starts = period_starts(frame["period"], plan.period, plan.timezone, plan.time_in(file))
             frame = frame.with_columns(period=starts)
         frame = _leave_out(frame, _is_blank(frame["label"]), "no_label", left_out)
+        if plan.ignored:
+            frame = _leave_out(frame, has_label(frame["label"], plan.ignored), "ignored", left_out)
         faults = {name: mask for name in plan.columns if (mask := _faults(frame[name], plan)) is not None}
-        if not plan.skips_invalid:
+        if faults and not plan.skips_invalid:
             refused.update({name: int(mask.sum()) for name, mask in faults.items()})
-        if refused:
+            if not first_fault:
+                row, name = min((mask.arg_true()[0], name) for name, mask in faults.items())
+                first_fault = name, locate(_row_in_block(frame, row))
+        if first_fault:
             continue  # only to count them all
         if faults:
             frame = _leave_out(frame, pl.select(pl.any_horizontal(faults.values())).to_series(), "invalid", left_out)
         if plan.is_weighted:
             frame = _leave_out(frame, frame["weight"] == 0, "zero_weight", left_out)
-        for model in plan.models:
-            if model.vector and frame.height:
-                frame = _with_vector_spread(frame, model, model.vector, plan, file)
-        yield Rows(frame, left_out)
-    if refused:
-        [(name, count)] = refused.most_common(1)
+        for model in plan.models if frame.height else ():
+            try:
+                frame = with_plain_scores(frame, model, plan)
+            except BadValue as bad:
+                place = locate(_row_in_block(frame, bad.row or 0))
+                raise EvalcoreError(f"In {file}, {place}, the model {model.name!r} {bad.problem}.") from None
+        yield Rows(frame.drop(ROW) if ROW in frame else frame, left_out)
+    if first_fault:
+        name, place = first_fault
+        rows = f"1 row, at {place}" if refused[name] == 1 else f"{refused[name]:,} rows, the first at {place}"
         raise EvalcoreError(
-            f"The column {plan.columns[name].name!r} of {file} has {INVALID[name.partition('_')[0]]} in "
-            f'{count:,} {"row" if count == 1 else "rows"}. Mend them, or set on_invalid = "skip" to leave '
-            "them out of every model."
+            f"The column {plan.columns[name].name!r} of {file} has {INVALID[name.partition('_')[0]]} in {rows}. "
+            'Mend them, or set on_invalid = "skip" to leave them out of every model.'
         )
+
+
+def _row_in_block(frame: pl.DataFrame, row: int) -> int:
+    return int(frame[ROW][row]) if ROW in frame else row
 
 
 def _leave_out(frame: pl.DataFrame, mask: pl.Series | None, reason: str, left_out: LeftOut) -> pl.DataFrame:
@@ -68,7 +87,7 @@ def _leave_out(frame: pl.DataFrame, mask: pl.Series | None, reason: str, left_ou
             left_out[reason, period] += rows
     else:
         left_out[reason, None] += int(mask.sum())
-    return frame.filter(~mask)
+    return (frame if ROW in frame else frame.with_row_index(ROW)).filter(~mask)
 
 
 def _is_blank(labels: pl.Series) -> pl.Series | None:
@@ -89,21 +108,11 @@ def _faults(values: pl.Series, plan: Plan) -> pl.Series | None:
             return None  # the usual case, and a sum is the quickest way to see it
         valid = values.is_finite() & (values >= 0) if values.name == "weight" else values.is_finite()
     elif kind is Kind.VECTOR:
-        valid = values.list.eval(pl.element().is_finite().fill_null(False)).list.all()
+        score = pl.element().struct.field("score") if has_labels(values) else pl.element()
+        valid = values.list.eval(score.is_finite().fill_null(False)).list.all()
     elif values.name.startswith(("prediction", "period")):
         blank = _is_blank(values)
         return blank if blank is not None and blank.any() else None
     else:
         return None
     return None if valid.all() and not valid.has_nulls() else ~valid.fill_null(False)
-
-
-def _with_vector_spread(frame: pl.DataFrame, model: ModelPlan, vector: str, plan: Plan, file: DataFile) -> pl.DataFrame:
-    lengths = frame[vector].list.len().unique().sort().to_list()
-    if lengths != [len(model.scores)]:
-        raise EvalcoreError(
-            f"The lists in the column {plan.columns[vector].name!r} of {file} have {listing(lengths)} scores, "
-            f"but `classes` has {len(model.scores)}: {listing(plan.scored_classes)}. Give one score a class."
-        )
-    matrix = frame[vector].list.to_array(len(model.scores)).to_numpy()
-    return frame.drop(vector).hstack(pl.from_numpy(matrix, list(model.scores), orient="row"))
