@@ -30,7 +30,7 @@ from evalcore.tasks.detection.dealing import (
 from evalcore.tasks.detection.inputs import BoxInput, open_inputs
 from evalcore.tasks.detection.ranking import Ranking, RankingJob, rank_classes
 from evalcore.tasks.detection.reporting import Report
-from evalcore.tasks.detection.shards import ShardJob, match_shard
+from evalcore.tasks.detection.shards import ShardJob, match_shard, refuse_crowded_images
 from evalcore.tasks.detection.stacks import Parcel, Stack, cuts, even_ranges, scratch_folder
 from evalcore.tasks.detection.truth import Truth, read_truth
 
@@ -90,6 +90,7 @@ class _Steps:
     def match(self, detections: list[Stack], report: Report) -> tuple[list[Stack], list[Stack]]:
         buckets, classes = self._buckets, len(self.truth.classes.names)
         truth = buckets.stack(self.truth.boxes, self.folder)
+        refuse_crowded_images(truth, detections, self.truth.images.ids)
         jobs = [
             ShardJob(
                 cuts(detections, shard), truth.cut(shard), buckets.images_in(shard), classes, self.spec.iou, self.folder

@@ -5,15 +5,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
+from evalcore.errors import EvalcoreError
 from evalcore.tasks.detection.arrays import Array, Columns, is_first, order_by_group, order_by_group_and_score, take
 from evalcore.tasks.detection.matching import Queue, match_for_coco, match_for_matrix
 from evalcore.tasks.detection.rules import LANES_OF_AREAS, MOST_DETECTIONS, area_bits
-from evalcore.tasks.detection.stacks import Cut, Parcel, Stack, read_all
+from evalcore.tasks.detection.stacks import Cut, Parcel, Stack, cuts, read_all
 
 HIT = 0
 """Stands in for the area ranges of a detection that took a box, whose lanes say where it counts."""
 NO_CLASS = -1
+MAX_PAIRS_PER_IMAGE = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,24 @@ class Matched(NamedTuple):
     """The lanes of those among them that took a box in any lane, in the same order."""
     matches: Parcel[Columns]
     """A row for each unit of the confusion matrix."""
+
+
+def refuse_crowded_images(truth: Stack, detections: list[Stack], image_ids: pl.Series) -> None:
+    """Matching compares each detection with each true box of its image."""
+    sides = [truth], detections
+    in_bucket = [sum(np.diff(stack.edges) for stack in stacks) for stacks in sides]
+    for bucket in np.flatnonzero(in_bucket[0] * in_bucket[1] > MAX_PAIRS_PER_IMAGE):
+        boxes, found = np.zeros((2, len(image_ids)), np.int64)
+        for counts, stacks in zip((boxes, found), sides, strict=True):
+            for cut in cuts(stacks, range(bucket, bucket + 1)):
+                np.add.at(counts, cut.read("image")["image"], 1)
+        image = int((boxes * found).argmax())
+        if boxes[image] * found[image] > MAX_PAIRS_PER_IMAGE:
+            raise EvalcoreError(
+                f"The image {image_ids[image]!r} has {boxes[image]:,} true boxes and {found[image]:,} detections, "
+                f"which make more than the limit of {MAX_PAIRS_PER_IMAGE:,} pairs. Check that the image column names "
+                "single images, and not a video or a data set. Give each tile of a huge image an id of its own."
+            )
 
 
 def match_shard(job: ShardJob) -> Matched:
