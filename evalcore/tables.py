@@ -86,6 +86,9 @@ SCHEMAS = {
         passed=pl.Boolean,
         reason=pl.String,
         support=pl.Int64,
+        **_floats("measured", "reference_bound"),
+        peak_support=pl.Int64,
+        gate_key=pl.String,
     ),
     "matches": _keyed(
         image=pl.String,

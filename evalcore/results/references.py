@@ -1,19 +1,89 @@
-"""What earlier runs hold for the gates to compare with."""
+"""What earlier runs hold for the gates.
 
-from collections.abc import Sequence
+A gate's rows hand on all that its next run needs, so the latest run that had the gate is the only one to read.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import polars as pl
 
+from evalcore.errors import EvalcoreError, first_line
+from evalcore.tables import conformed
 
-def earlier_table(run: Path, table: str) -> pl.LazyFrame:
-    """A table of a published run. Gates read earlier runs through this function alone."""
-    return pl.scan_parquet(run / f"{table}.parquet", glob=False, hive_partitioning=False)
+HISTORY = pl.Schema(
+    {
+        "model": pl.String(),
+        "slice": pl.String(),
+        "slice_values": pl.Map(pl.String, pl.String),
+        "peak_support": pl.Int64(),
+        "reference": pl.Float64(),
+        "reference_bound": pl.Float64(),
+    }
+)
+
+
+@contextmanager
+def earlier_table(run: Path, table: str) -> Iterator[pl.LazyFrame]:
+    """A table of a published run, with today's columns. Gates read earlier runs through this function alone."""
+    try:
+        yield conformed(table, pl.scan_parquet(run / f"{table}.parquet", glob=False, hive_partitioning=False))
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise EvalcoreError(
+            f"Cannot read the `{table}` table of the run {run}: {first_line(error)}. Restore or remove that folder."
+        ) from None
+
+
+def latest_checks(runs: Sequence[Path], wanted: set[tuple[str, str]]) -> dict[tuple[str, str], pl.DataFrame]:
+    """For each gate key and model that was ever judged, the `HISTORY` of its slices."""
+    found: dict[tuple[str, str], pl.DataFrame] = {}
+    for run in reversed(runs):
+        if len(found) == len(wanted):
+            break
+        for key, checks in _checks(run).items():
+            if key in wanted and key not in found:
+                found[key] = _handed_on(checks)
+    return found
+
+
+def starting_run(runs: Sequence[Path]) -> Path | None:
+    """Where a new gate takes its history from: the latest run that passed its gates, or else the latest with none."""
+    without_gates = None
+    for run in reversed(runs):
+        with earlier_table(run, "gates") as gates:
+            verdicts = gates.select("passed").collect()["passed"]
+        if verdicts.is_empty():
+            without_gates = without_gates or run
+        elif verdicts.all():
+            return run
+    return without_gates
 
 
 def runs_with_references(runs: Sequence[Path]) -> set[Path]:
     """Of an evaluation's runs, oldest first, those that a later gate may need."""
-    for run in reversed(runs):
-        if earlier_table(run, "runs").collect()["passed"].item():
-            return {run}
-    return set()
+    latest = {key: run for run in runs for key in _checks(run)}
+    return {run for run in (*latest.values(), starting_run(runs)) if run}
+
+
+def _checks(run: Path) -> dict[tuple[str, str], pl.DataFrame]:
+    with earlier_table(run, "gates") as gates:
+        checks = gates.drop_nulls("gate_key").collect()  # format version 1 has no keys
+    parts = checks.partition_by("gate_key", "model", as_dict=True)
+    return {(str(key), str(model)): rows for (key, model), rows in parts.items()}
+
+
+def _handed_on(checks: pl.DataFrame) -> pl.DataFrame:
+    # Gates that differ only in their limits share a key, and a value must have passed them all.
+    has_passed = pl.col("passed").all() & pl.col("passed").any()
+    own_bound = (pl.col("error_bound") - pl.col("reference_bound").fill_null(0)).clip(0)
+    return (
+        checks.drop_nulls("peak_support")
+        .group_by("model", "slice", maintain_order=True)
+        .agg(
+            pl.col("slice_values").first(),
+            pl.col("peak_support").max(),
+            reference=pl.when(has_passed).then(pl.max("measured")).otherwise(pl.max("reference")),
+            reference_bound=pl.when(has_passed).then(own_bound.max()).otherwise(pl.max("reference_bound")),
+        )
+    )

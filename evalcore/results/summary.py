@@ -78,7 +78,7 @@ def _about_run(tables: Tables) -> list[str]:
         notes.append(f"Rows left out: {', '.join(left_out)}.")
     if run["files_reused"]:
         notes.append(f"Files: {run['files_read']:,} read, {run['files_reused']:,} reused.")
-    gates = tables.scan("gates").collect()
+    gates = tables.scan("gates").drop_nulls("passed").collect()
     failed = gates.filter(~pl.col("passed"))
     if gates.height:
         notes.append(f"Gates: {gates.height - failed.height:,} of {gates.height:,} checks passed.")

@@ -4,11 +4,11 @@ import re
 from typing import Annotated, Any, Literal, Self
 from unicodedata import normalize
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
 from evalcore.errors import listing, suggestion
 from evalcore.metric_names import CLASSIFICATION_METRICS, DETECTION_METRICS
-from evalcore.spec.fields import Label, Name, Names, Number, Section
+from evalcore.spec.fields import Label, Name, Names, Number, Section, as_list
 
 
 class Gate(Section):
@@ -23,6 +23,7 @@ class Gate(Section):
     average: Literal["macro", "weighted", "micro"] | None = None
     by: Names | None = None
     min_support: Annotated[int, Field(ge=0)] = 0
+    may_vanish: StrictBool | Annotated[list[Label], BeforeValidator(as_list)] = False
     periods: int | Literal["all"] | None = None
     max_age: Annotated[int, Field(ge=1)] | None = None
 
@@ -38,12 +39,14 @@ class Gate(Section):
             raise ValueError("`min` is above `max`.")
         if self.class_ and self.average:
             raise ValueError("give `class` or `average`, not both.")
+        if self.may_vanish and not self.by:
+            raise ValueError("`may_vanish` names slices, so it needs `by`.")
         if self.max_age and self.periods == "all":
             raise ValueError("`max_age` is about the period that is judged, so it cannot go with periods = 'all'.")
         return self
 
     def refuse_other_class(self, classes: list[str] | None) -> None:
-        if self.class_ and classes and _gist(self.class_) not in map(_gist, classes):
+        if self.class_ and classes and label_gist(self.class_) not in map(label_gist, classes):
             raise ValueError(f"a gate is on the class {self.class_!r}, but there are metrics for {listing(classes)}.")
 
     @property
@@ -58,7 +61,7 @@ class Gate(Section):
         return " ".join(filter(None, parts))
 
 
-def _gist(label: str) -> str:
+def label_gist(label: str) -> str:
     """The same for all the spellings that the data may turn out to make one class."""
     text = normalize("NFC", label).strip().casefold()
     return {"true": "1", "false": "0"}.get(text) or re.sub(r"[.,]0+(e\+00)?$", "", text)

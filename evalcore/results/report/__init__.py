@@ -62,7 +62,7 @@ def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
     summary = summarise(tables)
     models = [row[0] for row in summary.rows]
     overall = tables.overall("metrics")
-    gates = tables.scan("gates").collect().sort("passed", maintain_order=True)
+    gates = tables.scan("gates").drop_nulls("passed").collect().sort("passed", maintain_order=True)
     comparisons = headline_rows(tables.overall("comparisons").filter(main), task).drop_nulls("difference")
     by_slice = tables.scan("metrics").filter(main, pl.col("period").is_null(), pl.col("slice_by") != "all").collect()
     by_class = overall.filter(main).drop_nulls("class") if task != "binary" else overall.clear()

@@ -1,0 +1,88 @@
+"""Which rows of `metrics` a gate judges, and whether they rest on enough data."""
+
+from datetime import datetime
+
+import polars as pl
+
+from evalcore.labels import label_texts
+from evalcore.periods import period_at
+from evalcore.spec import ClassificationSpec, Spec
+from evalcore.spec.gates import Gate, label_gist
+from evalcore.tables import headline_rows
+
+THIN_SHARE = 0.1
+AMPLE_SUPPORT = 1000
+MEASURES = ["period", "class", "average", "value", "error_bound", "reason", "support"]
+
+
+def span_of(gate: Gate, spec: Spec) -> int | None:
+    """How many periods a check covers, or None for all time."""
+    return (gate.periods or 1) if spec.period_lengths and gate.periods != "all" else None
+
+
+def gate_key(gate: Gate, spec: Spec) -> str:
+    """What a gate looks at. Its limits are no part of this, so that changing them keeps its history."""
+    span = span_of(gate, spec)
+    label = label_texts([gate.class_])[0] if gate.class_ else None
+    parts = {
+        "metric": gate.metric,
+        "class": label and {"true": "1", "false": "0"}.get(label, label),
+        "average": gate.average,
+        "by": gate.by and gate.slice_by,
+        "periods": f"{span} {spec.period}" if span and isinstance(spec, ClassificationSpec) else None,
+        "against": gate.against,
+    }
+    return "; ".join(f"{name}={value}" for name, value in parts.items() if value)
+
+
+def needed_support(gate: Gate, peak: pl.Expr) -> pl.Expr:
+    """The support that counts as evidence, given the most that there has been."""
+    if gate.min_support:
+        return pl.lit(gate.min_support, pl.Int64)
+    return (peak * THIN_SHARE).ceil().clip(upper_bound=AMPLE_SUPPORT).cast(pl.Int64)
+
+
+def evidence(gate: Gate, spec: Spec, metrics: pl.LazyFrame, task: str, now: datetime) -> pl.DataFrame:
+    """A row for each model and slice, with its `peak_support` up to the judged period.
+
+    A slice that has rows only in earlier periods has null `MEASURES`, but for the period.
+    """
+    span = span_of(gate, spec)
+    rows = metrics.filter(metric=gate.metric)
+    if span and isinstance(spec, ClassificationSpec):
+        # The period under way would be judged on a part of its rows.
+        rows = rows.filter(pl.col("period") < period_at(now, spec.period, spec.timezone), periods=span)
+    else:
+        rows = rows.filter(pl.col("period").is_null())
+    rows = rows.select("model", "metric", "slice_by", "slice", "slice_values", *MEASURES)
+    found = _of_class(gate, rows.filter(slice_by="all").collect(), task)
+    period = _judged_period(gate, found)
+    if gate.by and found.height:
+        same_row = [pl.col(name).eq_missing(found[name][0]) for name in ("class", "average")]
+        rows = rows.filter(*same_row, slice_by=gate.slice_by)
+    else:
+        rows = found.lazy()
+    if period:
+        rows = rows.filter(pl.col("period") <= period)
+    keys = ["model", "slice"]
+    peaks = rows.group_by(keys, maintain_order=True).agg(pl.first("slice_values"), peak_support=pl.max("support"))
+    judged = (rows.filter(period=period) if period else rows).select(*keys, *MEASURES)
+    joined = peaks.join(judged, keys, "left", nulls_equal=True, maintain_order="left")
+    return joined.with_columns(period=pl.lit(period, pl.Datetime("us"))).collect()
+
+
+def _of_class(gate: Gate, rows: pl.DataFrame, task: str) -> pl.DataFrame:
+    if not gate.class_:
+        return rows.filter(average=gate.average) if gate.average else headline_rows(rows, task)
+    # The data decides how a class is spelled: the gate's 1 may have become true.
+    [name], classes = label_texts([gate.class_]), rows["class"].drop_nulls().unique().to_list()
+    alike = [other for other in classes if label_gist(other) == label_gist(name)]
+    return rows.filter(pl.col("class") == (alike[0] if len(alike) == 1 else name))
+
+
+def _judged_period(gate: Gate, whole_input: pl.DataFrame) -> datetime | None:
+    """The latest period, or the one before if only that one has the support."""
+    sizes = whole_input.drop_nulls("period").group_by("period").agg(pl.max("support")).sort("period")
+    last_two = sizes.with_columns(is_enough=pl.col("support") >= needed_support(gate, pl.max("support"))).tail(2)
+    period: datetime | None = last_two.sort("is_enough", "period").select(pl.last("period")).item()
+    return period
