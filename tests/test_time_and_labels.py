@@ -72,7 +72,7 @@ def test_period_lengths(period, starts):
 
 
 def test_an_ambiguous_or_missing_time_is_refused():
-    with pytest.raises(EvalcoreError, match=r"'01/02/2026', which is not an ISO time.*strptime"):
+    with pytest.raises(EvalcoreError, match=r"'01/02/2026', and no date .* day or the month.*strptime"):
         periods(["01/02/2026"])
     with pytest.raises(EvalcoreError, match="missing times in 1 row"):
         periods([date(2026, 1, 1), None])

@@ -3,12 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any
 
+import polars as pl
+
+from evalcore.errors import EvalcoreError
+from evalcore.sources.columns import Column, Kind, matching_names
 from evalcore.sources.files import DataFile, find_files
 from evalcore.sources.reading import Piece, Reading, blaming
 from evalcore.sources.tables import Table
+from evalcore.sources.times import TEXT_TYPES, YEAR_LAST, DateOrder, find_date_order
 
 ROWS_PER_PIECE = 1 << 24
 BYTES_PER_CHUNK = 64 << 20
@@ -16,6 +21,7 @@ BYTES_ALWAYS_WHOLE = 1 << 20
 BYTES_BUNDLED = 1 << 18
 FILES_PER_CHUNK = 500
 BYTES_PER_TEXT_ROW = 20
+ROWS_OF_DATES = 1 << 16
 
 
 class Source:
@@ -37,6 +43,33 @@ class Source:
     def names(self) -> list[str]:
         derived = self.reading.expressions.derive if self.reading.expressions else {}
         return list(dict.fromkeys([*self._sample.names, *self.largest.partitions, *derived]))
+
+    def date_order(self, column: str) -> DateOrder | None:
+        """How to read dates such as 01/03/2026, if the column has them. Each file must show it, and all must agree."""
+        if self.reading.expressions and matching_names(column, list(self.reading.expressions.derive)):
+            return None
+        with blaming(self.largest):
+            sample = next(_text_of(self._sample, column), None)
+        if sample is None or not sample.str.contains(YEAR_LAST).any():
+            return None
+        remedy = f"Say which with `derive`, as in strptime({column}, '%d/%m/%Y') or '%m/%d/%Y'."
+        shown: dict[DateOrder, str] = {}
+        for file in self.files:
+            with blaming(file):
+                order, example = find_date_order(_text_of(self.reading.open(file), column))
+            if order:
+                shown.setdefault(order, f"{example!r} in {file}")
+            elif example:
+                raise EvalcoreError(
+                    f"The column {column!r} of {file} holds {example!r}, and no date in that file shows whether "
+                    f"the day or the month comes first. {remedy}"
+                )
+        if len(shown) > 1:
+            raise EvalcoreError(
+                f"The column {column!r} has the day first in some files and the month in others: "
+                f"{' and '.join(shown.values())}. Write the dates of all files in one way."
+            )
+        return next(iter(shown), DateOrder.DAY_FIRST)  # only dates such as 03/03/2026, which read alike
 
     def estimate_rows(self) -> int | None:
         """A rough figure, which may steer the speed of a run but never its results."""
@@ -76,6 +109,16 @@ class Source:
                 step = -(-rows // -(-rows // most_rows))
                 pieces += [Piece(file, range(start, min(start + step, rows))) for start in range(0, rows, step)]
         return pieces
+
+
+def _text_of(table: Table, column: str) -> Iterator[pl.Series]:
+    """The blocks of a column, if it holds text."""
+    for name in matching_names(column, table.names)[:1]:
+        if table.may_hold_text(name):
+            blocks = (
+                frame.to_series().alias("") for frame in table.blocks([Column(name, Kind.RAW)], ROWS_OF_DATES, None)
+            )
+            yield from (text.cast(pl.String) for text in takewhile(lambda block: block.dtype in TEXT_TYPES, blocks))
 
 
 def bundle_tiny_files(pieces: Sequence[Piece]) -> Iterator[tuple[Piece | None, list[Piece]]]:

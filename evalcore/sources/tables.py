@@ -32,6 +32,10 @@ class Table(ABC):
         """The number of rows, if the format knows it without reading them."""
         return None
 
+    def may_hold_text(self, name: str) -> bool:
+        """False if the format knows, without reading the column, that it has another type."""
+        return True
+
     def locate(self, row: int) -> str:
         """Where a person finds the row of this index."""
         return f"row {row + 1:,}"
@@ -50,6 +54,9 @@ class ScannedTable(Table):
 
     def count_rows(self) -> int | None:
         return self._length if self._knows_length else None
+
+    def may_hold_text(self, name: str) -> bool:
+        return self._schema[name] in (pl.String, pl.Categorical, pl.Enum)
 
     def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         scan = self._scan if rows is None else self._scan.slice(rows.start, len(rows))

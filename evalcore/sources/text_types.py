@@ -8,8 +8,8 @@ from enum import Enum, auto
 
 import polars as pl
 
-from evalcore.periods import parse_times
 from evalcore.sources.columns import parse_numbers
+from evalcore.sources.times import parse_times
 
 LOCAL_TIME, INSTANT = pl.Datetime("us"), pl.Datetime("us", "UTC")
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from evalcore.labels import label_text
-from evalcore.periods import period_number, period_starts
+from evalcore.periods import period_number
 from evalcore.sources import Piece, Source
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification import refinement
@@ -18,7 +18,7 @@ from evalcore.tasks.classification.bins import COARSEST_BITS, FINEST_BITS, Bins
 from evalcore.tasks.classification.grouping import number_values
 from evalcore.tasks.classification.plan import Plan
 from evalcore.tasks.classification.ranking import Ranking
-from evalcore.tasks.classification.rows import usable_rows
+from evalcore.tasks.classification.rows import usable_rows, with_periods
 
 ROOMY_BITS = FINEST_BITS - 1
 FEWEST_PAIRS = 200
@@ -81,10 +81,9 @@ def _estimate_cells(plan: Plan, source: Source) -> float:
 
 def _keys(plan: Plan, source: Source, piece: Piece) -> pl.DataFrame:
     columns = {name: column for name, column in plan.columns.items() if name.startswith(("slice", "period"))}
-    keys = next((block.frame for block in source.reading.blocks(piece, columns)), pl.DataFrame())
-    if "period" not in keys or keys.is_empty():
-        return keys
-    return keys.with_columns(period=period_starts(keys["period"], plan.period, plan.timezone, plan.time_in(piece.file)))
+    for keys, _, locate in source.reading.blocks(piece, columns):
+        return with_periods(keys, plan, piece.file, locate) if "period" in keys and keys.height else keys
+    return pl.DataFrame()
 
 
 def _sample(plan: Plan, source: Source) -> pl.DataFrame | None:

@@ -7,6 +7,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.labels import label_texts, spellings_of
 from evalcore.sources import Column, Kind, Reading, Source
 from evalcore.sources.expressions import parse_expressions
+from evalcore.sources.times import DateOrder
 from evalcore.spec import ClassificationSpec
 from evalcore.spec.classification import Scale
 from evalcore.spec.labels import LabelTable
@@ -53,6 +54,7 @@ class Plan:
     """The labels whose rows are left out."""
     period: str
     timezone: str
+    date_order: DateOrder | None
     skips_invalid: bool
 
     @property
@@ -68,9 +70,6 @@ class Plan:
     def tallied_slicings(self) -> list[tuple[int, tuple[str, ...]]]:
         """Numbered from 1. The whole input, number 0, is the sum of any slicing, so it is tallied only alone."""
         return list(enumerate(self.slicings, 1)) or [(0, ())]
-
-    def time_in(self, file: object) -> str:
-        return f"The column {self.columns['period'].name!r} of {file}"
 
 
 def open_source(spec: ClassificationSpec) -> Source:
@@ -129,5 +128,6 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
         ignored=ignored,
         period=spec.period,
         timezone=spec.timezone,
+        date_order=source.date_order(spec.time) if spec.time else None,
         skips_invalid=spec.on_invalid == "skip",
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ import polars as pl
 
 from evalcore.errors import BadValue, EvalcoreError
 from evalcore.labels import has_label
-from evalcore.periods import period_starts
 from evalcore.sources import Block, DataFile, Kind
+from evalcore.sources.times import period_starts
 from evalcore.sources.vectors import has_labels
 from evalcore.tasks.classification.plan import Plan
 from evalcore.tasks.classification.scores import with_plain_scores
@@ -42,8 +42,7 @@ def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator
     for frame, filtered, locate in blocks:
         left_out: LeftOut = Counter({("filtered", None): filtered})
         if "period" in plan.columns and frame.height:
-            starts = period_starts(frame["period"], plan.period, plan.timezone, plan.time_in(file))
-            frame = frame.with_columns(period=starts)
+            frame = with_periods(frame, plan, file, locate)
         frame = _leave_out(frame, _is_blank(frame["label"]), "no_label", left_out)
         if plan.ignored:
             frame = _leave_out(frame, has_label(frame["label"], plan.ignored), "ignored", left_out)
@@ -77,6 +76,14 @@ def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator
 
 def _row_in_block(frame: pl.DataFrame, row: int) -> int:
     return int(frame[ROW][row]) if ROW in frame else row
+
+
+def with_periods(frame: pl.DataFrame, plan: Plan, file: DataFile, locate: Callable[[int], str]) -> pl.DataFrame:
+    try:
+        return frame.with_columns(period=period_starts(frame["period"], plan.period, plan.timezone, plan.date_order))
+    except BadValue as bad:
+        place = file if bad.row is None else f"{file}, {locate(bad.row)}"
+        raise EvalcoreError(f"In {place}, the column {plan.columns['period'].name!r} {bad.problem}.") from None
 
 
 def _leave_out(frame: pl.DataFrame, mask: pl.Series | None, reason: str, left_out: LeftOut) -> pl.DataFrame:
