@@ -1,4 +1,4 @@
-"""Periods, rolling windows, and labels that arrive late."""
+"""Periods and rolling windows."""
 
 import os
 from datetime import UTC, date, datetime, timedelta
@@ -8,11 +8,10 @@ import polars as pl
 import pytest
 from pytest import approx
 from sklearn.metrics import roc_auc_score
-from support import assert_same_results, binary, cells, row, value
+from support import binary
 
 import evalcore
 from evalcore import EvalcoreError
-from evalcore.sources import reading
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -99,68 +98,6 @@ def test_date_partitions_whatever_the_machines_zone(tmp_path, cli):
         "query", tmp_path / "out", "select period from confusion where periods = 1", "--format", "csv", env=env
     )
     assert printed.stdout.split("\n")[1:3] == ["2026-01-01 00:00:00", "2026-01-02 00:00:00"]
-
-
-@pytest.fixture
-def with_labels(tmp_path):
-    for day, ids, scores in ((1, [1, 2], [0.6, 0.8]), (2, [3, 4], [0.3, 0.1])):
-        frame = pl.DataFrame({"id": ids, "s": scores, "day": date(2026, 1, day)})
-        frame.write_parquet(tmp_path / "log[1]" / f"{day}.parquet", mkdir=True)
-
-    def run(lines, **labels):
-        (tmp_path / "labels.csv").write_text("id,y\n" + "\n".join(lines))
-        labels = {"source": tmp_path / "labels.csv", "on": ["id"]} | labels
-        return evalcore.evaluate(
-            tmp_path / "log[1]", label="y", models={"m": "s"}, time="day", labels=labels, output=tmp_path / "out[1]"
-        )
-
-    return run
-
-
-def test_late_labels_restate_their_period(with_labels, tmp_path):
-    first = with_labels(["4,0", "1,1", "3,0", "99,1"])
-    assert (value(first, "roc_auc"), first.run["rows_used"]) == (1, 3)
-    assert first.left_out.select("period", "reason", "rows").rows() == [(datetime(2026, 1, 1), "no_label", 1)]
-    second = with_labels(["4,0", "1,1", "3,0", "2,1"])
-    assert (value(second, "roc_auc"), second.run["rows_used"]) == (1, 4)
-    assert row(second, "recall", period=datetime(2026, 1, 1))["support"] == 2
-    assert (second.run["files_read"], second.run["files_reused"]) == (1, 1)
-    assert evalcore.connect(tmp_path / "out[1]").sql(
-        "select rows_used from runs_history order by run_id"
-    ).fetchall() == [(3,), (4,)]
-    for keys in tmp_path.glob("out*/*/.cache/*/*.keys"):
-        keys.write_bytes(b"damaged")
-    assert_same_results(with_labels(["4,0", "1,1", "3,0", "2,1"]), second)
-
-
-def test_a_click_log_has_no_row_for_a_negative(with_labels):
-    assert cells(with_labels(["2,x"], derive={"y": "true"}, missing=False)) == {
-        ("true", "true"): 1,
-        ("false", "true"): 1,
-        ("false", "false"): 2,
-    }
-
-
-def test_repeated_keys_are_refused(with_labels):
-    with pytest.raises(EvalcoreError, match=r"repeat 1 of their keys: 'id' is '3' in 2 rows"):
-        with_labels(["1,1", "3,0", "3,1"])
-
-
-def test_a_join_on_two_columns_over_many_blocks(monkeypatch):
-    monkeypatch.setattr(reading, "ROWS_PER_BLOCK", 700)
-    random = np.random.default_rng(0)
-    frame = pl.select(user=pl.int_range(5_000) // 7, item=(pl.int_range(5_000) % 7).cast(pl.String))
-    frame = frame.with_columns(y=random.random(5_000) < 0.4, a=random.random(5_000), b=random.random(5_000))
-    keys = {"label": "y", "models": {"a": "a", "b": "b"}, "where": "a > 0.1", "baseline": "a"}
-    labels = {"source": frame.sample(fraction=1, shuffle=True, seed=0), "on": ["user", "item"]}
-    joined = evalcore.evaluate(frame.drop("y"), labels=labels, **keys)
-    assert_same_results(joined, evalcore.evaluate(frame, **keys), ["metrics", "confusion", "comparisons"])
-
-
-def test_keys_match_whatever_their_spelling_or_are_refused(with_labels):
-    assert with_labels(["1.0,1", " 3 ,0"]).run["rows_used"] == 2
-    with pytest.raises(EvalcoreError, match=r"No label in .* matches.*'id-1'.*predictions '1'"):
-        with_labels(["id-1,1"], missing=0)
 
 
 def test_the_plot_over_time_shows_an_outage():

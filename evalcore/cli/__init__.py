@@ -13,6 +13,7 @@ import click
 from evalcore.cli import options
 from evalcore.cli.detection import evaluate_detection
 from evalcore.cli.running import run_flow, run_here
+from evalcore.cli.signals import unwinding_on_signals
 from evalcore.errors import EvalcoreError, GateFailed, OutsideFault, without_credentials
 
 GATE_FAILED, BAD_INPUT, OTHER_FAILURE = 1, 2, 3
@@ -110,7 +111,8 @@ def prune(output: Path, keep: int | None, days: float | None, dry_run: bool) -> 
 def main() -> None:
     cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # on Windows, a pipe gets a code page
     try:
-        commands.main(prog_name="evalcore", standalone_mode=False)
+        with unwinding_on_signals():
+            commands.main(prog_name="evalcore", standalone_mode=False)
     except GateFailed as failure:
         click.echo(failure)
         sys.exit(GATE_FAILED)

@@ -1,6 +1,6 @@
-"""A column that another table supplies, stored in the order of a piece's own rows."""
+"""A column that another table supplies, stored by the number of each of a piece's rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,47 +8,57 @@ import polars as pl
 
 from evalcore.errors import InputChanged
 from evalcore.sources.columns import Column, Kind, categorical
-from evalcore.spelling import plain_whole_numbers, value_text
+from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder
 
 
-def key_columns(names: list[str]) -> dict[str, Column]:
-    return {f"key_{number}": Column(name, Kind.RAW) for number, name in enumerate(names)}
+def key_columns(on: Sequence[str]) -> dict[str, Column]:
+    return {f"key_{number}": Column(name, Kind.RAW) for number, name in enumerate(on)}
 
 
-def join_key(frame: pl.DataFrame) -> pl.Series:
-    """A row's keys as one text, so that the id 7 in Parquet finds "7" in a CSV. Null if any part is."""
-    parts = [
-        column.cast(pl.String) if column.dtype.is_integer() else plain_whole_numbers(value_text(column))
-        for column in frame
-        if column.name.startswith("key_")
-    ]
-    joined = parts[0] if len(parts) == 1 else pl.select(pl.concat_str(parts, separator="\x1f")).to_series()
-    return joined.alias("key")
+def key_values(frame: pl.DataFrame, on: Sequence[str]) -> list[pl.Series]:
+    """The columns that `key_columns` asked for, under the user's names."""
+    return [frame[key].alias(column.name) for key, column in key_columns(on).items()]
 
 
 @dataclass(frozen=True)
 class JoinedColumn:
     name: str
-    on: list[str]
-    file: Path
-    """Holds `key` and `value` for the rows of every piece."""
-    first_row: int
-    digest: int
-    """Of this piece's values."""
+    on: Sequence[str]
+    timezone: str
+    as_numbers: frozenset[str]
+    keys: Path
+    """The key that each row had when it was joined."""
+    values: Path | None
+    """Holds `row` and `value` for the rows whose value is not `default`, if there are any."""
+    default: str | None
+    digest: str
+    """Changes when a row's value does, and only then."""
 
     def with_keys(self, columns: Mapping[str, Column]) -> dict[str, Column]:
         return {key: column for key, column in columns.items() if key != self.name} | key_columns(self.on)
 
     def attacher(self, place: object) -> Callable[[pl.DataFrame], pl.DataFrame]:
         """A function that gives each of a piece's blocks, in turn, its share of the column."""
-        scan, row = pl.scan_parquet(self.file, glob=False, hive_partitioning=False), self.first_row
+        encoder, first_row = KeyEncoder(self.timezone, self.as_numbers, place), 0
 
         def attach(frame: pl.DataFrame) -> pl.DataFrame:
-            nonlocal row
-            stored = scan.slice(row, frame.height).collect()
-            row += frame.height
-            if not stored["key"].equals(join_key(frame)):
+            nonlocal first_row
+            keys = encoder.encode(key_values(frame, self.on))
+            if not _scan(self.keys).slice(first_row, frame.height).select(*KEY_SCHEMA).collect().equals(keys):
                 raise InputChanged(place)
-            return frame.with_columns(stored["value"].cast(categorical()).alias(self.name))
+            # A row without a key could not have been matched, so nothing says that the default is true of it.
+            values = keys.select(
+                pl.when(pl.col("high").is_not_null()).then(pl.lit(self.default, pl.String))
+            ).to_series()
+            if self.values:
+                is_here = pl.col("row").is_between(first_row, first_row + frame.height, closed="left")
+                found = _scan(self.values).filter(is_here).collect()
+                values = values.scatter(found["row"] - first_row, found["value"])
+            first_row += frame.height
+            return frame.with_columns(values.cast(categorical()).alias(self.name))
 
         return attach
+
+
+def _scan(path: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False)

@@ -1,8 +1,13 @@
--- A row is a key that the label table has more than once.
-select key, count(*) as times, count(*) over () as keys
-from read_parquet($labels, hive_partitioning = false)
-where key is not null
-group by key
-having times > 1
-order by key
+-- The row is the first key that the labels have more than once, if there is any.
+with keys as not materialized (
+    select high, low, {'file': file_index, 'row': file_row_number} as place
+    from read_parquet($labels, hive_partitioning = false)
+    where high is not null
+),
+repeated as (select high, low from keys group by all having count(*) > 1)
+select min(place) as first, max(place) as last, count(*) as times, count(*) over () as keys
+from keys
+semi join repeated using (high, low)
+group by high, low
+order by first
 limit 1

@@ -10,6 +10,7 @@ import polars as pl
 from evalcore.engine import Engine, open_engine
 from evalcore.errors import EvalcoreError
 from evalcore.findings import Findings
+from evalcore.late_labels import attach_labels
 from evalcore.runner import Runner, ThreadRunner, worker_count
 from evalcore.sources import Source
 from evalcore.spec import ClassificationSpec
@@ -20,12 +21,11 @@ from evalcore.tasks.classification.cache import digest
 from evalcore.tasks.classification.classes import Classes, decide_classes
 from evalcore.tasks.classification.exact import make_exact
 from evalcore.tasks.classification.gathering import Gatherer
-from evalcore.tasks.classification.label_join import LabelJoin
 from evalcore.tasks.classification.merge import Merged
 from evalcore.tasks.classification.metrics import model_tables
 from evalcore.tasks.classification.paired import paired_tests
 from evalcore.tasks.classification.pilot import guess_reading_bins
-from evalcore.tasks.classification.plan import Plan, make_plan, open_label_source, open_source
+from evalcore.tasks.classification.plan import Plan, make_plan, open_source
 from evalcore.tasks.classification.scoring import Scorer
 from evalcore.tasks.classification.summaries import Scored, Summariser
 from evalcore.tasks.classification.views import Views
@@ -39,11 +39,7 @@ def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path |
         # Tasks in other processes leave their tallies on disk even when nothing may be kept.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalcore-", dir=cache and _made(cache))))
         kept = _cache_folder(spec, plan, source, cache)
-        pieces = source.pieces()
-        key_files: list[Path] = []
-        if spec.labels:
-            labels = LabelJoin(open_label_source(spec, spec.labels), spec.labels, spec.label, engine, runner, scratch)
-            pieces, key_files = labels.join(pieces, source.reading, kept or scratch)
+        pieces, label_files, label_counts = attach_labels(source.pieces(), source.reading, spec, runner, cache, scratch)
         kept = kept if spec.tolerance else None  # exact mode needs every score in every run
         gatherer = Gatherer(pieces, source.reading, plan, runner, worker_count(spec), kept, scratch, bool(spec.cluster))
         merged, settled = _tally_until_accurate(spec, source, gatherer, engine)
@@ -62,7 +58,8 @@ def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path |
         files_reused=len(source.files) - len(gatherer.files_read),
         passes=gatherer.passes,
         paired_tests=paired,
-        cache_entries=[*gatherer.entries_used, *key_files],
+        cache_entries=[*gatherer.entries_used, *label_files],
+        counts=label_counts,
     )
 
 

@@ -10,7 +10,6 @@ from evalcore.sources.expressions import parse_expressions
 from evalcore.sources.times import DateOrder
 from evalcore.spec import ClassificationSpec
 from evalcore.spec.classification import Scale
-from evalcore.spec.labels import LabelTable
 from evalcore.tasks.classification.score_columns import (
     classes_with_scores,
     is_list_column,
@@ -80,11 +79,6 @@ def open_source(spec: ClassificationSpec) -> Source:
     expressions = parse_expressions(spec.where, spec.derive, spec.timezone)
     reading = Reading([name for name in expected if name], spec.encoding, spec.sheet, expressions)
     return Source(spec.source, reading)
-
-
-def open_label_source(spec: ClassificationSpec, labels: LabelTable) -> Source:
-    expressions = parse_expressions(labels.where, labels.derive, spec.timezone)
-    return Source(labels.source, Reading([spec.label, *labels.on], spec.encoding, None, expressions))
 
 
 def make_plan(spec: ClassificationSpec, source: Source) -> Plan:

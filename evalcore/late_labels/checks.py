@@ -1,0 +1,72 @@
+"""Refusing a join whose labels would mislead. Keys are stored as hashes, so a message reads its examples again."""
+
+import uuid
+from collections.abc import Iterable
+
+from evalcore.errors import EvalcoreError, listing
+from evalcore.late_labels.index import Index
+from evalcore.late_labels.join import Join, Place, Repeat
+from evalcore.late_labels.key_files import Side
+from evalcore.sources import Source
+from evalcore.sources.joined import key_columns
+from evalcore.spec.labels import MAX_UNMATCHED, LabelTable
+
+EXAMPLES = 3
+
+
+def refuse_blank_files(index: Index, labels: Side) -> None:
+    for piece, entry in zip(labels.pieces, index.labels, strict=True):
+        if not entry.has_columns:
+            raise EvalcoreError(
+                f"The label file {piece.file} is blank, as after a failed export, and its rows would all get the "
+                "label in `labels.missing`. Export it again. If it truly has no rows, replace it with a CSV that has "
+                "just the header, or remove it from its folder."
+            )
+
+
+def repeated_keys(repeat: Repeat, labels: Side, source: Source) -> EvalcoreError:
+    files = dict.fromkeys(repr(labels.pieces[place.piece].file) for place in (repeat.first, repeat.last))
+    return EvalcoreError(
+        f"The labels in {source} repeat {repeat.keys:,} of their keys: {listing(labels.on)} is "
+        f"{_keys_at(labels, [repeat.first])} in {repeat.times:,} rows, in {' and '.join(files)}. Keep one label for "
+        "each key, with `labels.where` or beforehand, or add columns to `labels.on`."
+    )
+
+
+def refuse_unmatched(join: Join, predictions: Side, labels: Side, source: Source, table: LabelTable) -> None:
+    unmatched = join.index.counts()["labels_unmatched"]
+    # Labels of the predictions that `where` took out count too: they show that the keys do match.
+    total = sum(entry.rows for entry in join.index.labels)
+    limit = MAX_UNMATCHED if table.max_unmatched is None and table.missing is not None else table.max_unmatched
+    if not unmatched or (unmatched < total if limit is None else unmatched / total <= limit):
+        return
+    piece = max(range(len(predictions.pieces)), key=lambda number: join.index.predictions[number].rows)
+    if not join.index.predictions[piece].rows:  # the evaluation will say that it has no rows
+        return
+    on = listing(table.on)
+    problem = (
+        f"No label in {source} matches a prediction on {on}."
+        if unmatched == total
+        else f"{unmatched:,} of the {total:,} labels in {source} match no prediction on {on}."
+    )
+    raise EvalcoreError(
+        f"{problem} Those labels have keys such as {_keys_at(labels, join.unmatched())}, and the predictions "
+        f"{_keys_at(predictions, [Place(piece, row) for row in range(EXAMPLES)])}. Make them alike with `derive` or "
+        "`labels.derive`, as in lower(id). If they belong to other predictions, leave them out with `labels.where`"
+        + ("." if limit is None else f", or raise `labels.max_unmatched` from {limit:g}.")
+    )
+
+
+def _keys_at(side: Side, places: list[Place]) -> str:
+    """The keys of some rows of one piece, as the file has them."""
+    rows, keys = [place.row for place in places], []
+    for block in side.reading.blocks(side.pieces[places[0].piece], key_columns(side.on)):
+        keys += [_shown(block.frame.row(row)) for row in rows if row < block.frame.height]
+        if not (rows := [row - block.frame.height for row in rows if row >= block.frame.height]):
+            break
+    return listing(keys)
+
+
+def _shown(key: Iterable[object]) -> str:
+    parts = (uuid.UUID(bytes=part) if isinstance(part, bytes) and len(part) == 16 else part for part in key)
+    return ", ".join("" if part is None else str(part) for part in parts)

@@ -1,0 +1,141 @@
+"""What the last join found, and the files that hold it."""
+
+import gzip
+import hashlib
+import json
+import uuid
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import duckdb
+import polars as pl
+
+CACHE_LAYOUT = 1
+"""Raise this when the meaning of a key or of a file changes. The join is then made anew."""
+ROWS_PER_GROUP = 1 << 19
+
+
+@dataclass
+class Entry:
+    """A piece of either table."""
+
+    fingerprint: str | None
+    """None if no later run may rely on it."""
+    keys: str
+    """The name of the file with its keys, which also stands for the entry."""
+    rows: int
+    filtered: int
+    """The further rows that `where` took out."""
+    has_columns: bool
+    numeric: list[str]
+    padded: list[str]
+    """These two are as in `KeyEncoder`."""
+
+    # Of predictions:
+    label_files: list[str] = field(default_factory=list)
+    """The entries that hold a label for one of its rows."""
+    values: str | None = None
+    """The name of the file with those labels."""
+    digest: int = 0
+
+    # Of labels:
+    matched: int = 0
+    matched_filtered: int = 0
+    """Labels that match only predictions that `where` took out."""
+
+
+@dataclass
+class Index:
+    """Once saved, each of its predictions has been joined to each of its labels, and no key of these repeats."""
+
+    folder: Path
+    predictions: list[Entry] = field(default_factory=list)
+    labels: list[Entry] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """An index that is absent or damaged is an empty one."""
+        try:
+            sides = json.loads(gzip.decompress(cls(folder).path.read_bytes()))
+        except (OSError, EOFError, ValueError, zlib.error):
+            return cls(folder)
+        return cls(folder, *([Entry(**fields) for fields in side] for side in sides))
+
+    def save(self) -> None:
+        """Also removes the files that it no longer lists."""
+        sides = [list(map(vars, side)) for side in (self.predictions, self.labels)]
+        unfinished = self.path.with_suffix(".part")
+        unfinished.write_bytes(gzip.compress(json.dumps(sides).encode(), 1))
+        unfinished.replace(self.path)
+        for path in set(self.folder.iterdir()) - set(self.files()):
+            path.unlink(missing_ok=True)
+
+    @property
+    def path(self) -> Path:
+        return self.folder / f"{self.folder.name}.json.gz"
+
+    @property
+    def numeric(self) -> frozenset[str]:
+        """The key columns that some file stores as numbers."""
+        return frozenset(name for entry in (*self.predictions, *self.labels) for name in entry.numeric)
+
+    def files(self) -> list[Path]:
+        names = (name for entry in (*self.predictions, *self.labels) for name in (entry.keys, entry.values))
+        return [self.path, *(self.folder / name for name in names if name)]
+
+    def counts(self) -> dict[str, int]:
+        read = sum(entry.rows + entry.filtered for entry in self.labels)
+        matched = sum(entry.matched for entry in self.labels)
+        filtered = sum(entry.filtered + entry.matched_filtered for entry in self.labels)
+        return {
+            "labels_read": read,
+            "labels_matched": matched,
+            "labels_unmatched": read - matched - filtered,
+            "labels_filtered": filtered,
+        }
+
+
+def index_folder(parent: Path, *settings: object) -> Path:
+    """A folder for each way of reading and joining. Keys depend on Polars' hash and on DuckDB's zone rules."""
+    versions = (CACHE_LAYOUT, pl.__version__, duckdb.__version__)
+    digest = hashlib.sha256(repr((versions, settings)).encode()).hexdigest()[:32]
+    folder = parent / f"labels-{digest}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def write_file(folder: Path, schema: dict[str, Any], frames: Iterable[pl.DataFrame]) -> str:
+    """Write a Parquet file, and return its name, which ends in its checksum."""
+    import pyarrow.parquet as parquet
+
+    unfinished = folder / f"{uuid.uuid4().hex}.part"
+    # Ids and row numbers mostly count up, and then take next to no room.
+    encodings = {name: "DELTA_BINARY_PACKED" for name, dtype in schema.items() if dtype == pl.Int64}
+    try:
+        with parquet.ParquetWriter(
+            unfinished,
+            pl.DataFrame(schema=schema).to_arrow().schema,
+            compression="zstd",
+            use_dictionary=["value"],
+            column_encoding=encodings,
+        ) as writer:
+            for frame in filter(len, frames):
+                writer.write_table(frame.select(*schema).to_arrow(), ROWS_PER_GROUP)
+        return unfinished.replace(unfinished.with_suffix(_checksum(unfinished))).name
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def is_whole(path: Path) -> bool:
+    return path.is_file() and path.suffix == _checksum(path)
+
+
+def _checksum(path: Path) -> str:
+    checksum = 0
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return f".{checksum:08x}"

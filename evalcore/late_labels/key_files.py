@@ -1,0 +1,121 @@
+"""Reading the keys of both tables into a file for each piece, unless the last run left one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from evalcore.errors import OutsideFault
+from evalcore.labels import label_text
+from evalcore.late_labels.index import Entry, Index, is_whole, write_file
+from evalcore.runner import Runner
+from evalcore.sources import Column, Kind, Piece, Reading, pack_chunks
+from evalcore.sources.joined import key_columns, key_values
+from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder
+
+
+@dataclass(frozen=True)
+class Side:
+    """The predictions or the labels."""
+
+    pieces: Sequence[Piece]
+    reading: Reading
+    on: Sequence[str]
+    timezone: str
+    label: str | None = None
+    """The column of the labels, on their side."""
+
+    def can_reuse(self, piece: Piece) -> bool:
+        expressions = self.reading.expressions
+        return bool(piece.file.stamp) and (not expressions or expressions.is_repeatable)
+
+
+class KeysJob(NamedTuple):
+    side: Side
+    as_numbers: frozenset[str]
+    folder: Path
+    polars_version: str
+
+
+def read_keys(predictions: Side, labels: Side, before: Index, runner: Runner, workers: int) -> Index:
+    """An entry for each piece, in order. Those that are taken from `before` are still joined as they were."""
+
+    def complete(side: Side, known: Sequence[Entry | None], as_numbers: frozenset[str]) -> list[Entry]:
+        unread = [piece for piece, entry in zip(side.pieces, known, strict=True) if not entry]
+        chunks = (replace(side, pieces=chunk) for chunk in pack_chunks(unread, workers))
+        jobs = [KeysJob(chunk, as_numbers, before.folder, pl.__version__) for chunk in chunks]
+        fresh = chain.from_iterable(list(runner.map(copy_keys, jobs)))
+        return [entry or next(fresh) for entry in known]
+
+    index = Index(
+        before.folder,
+        complete(predictions, _reusable(predictions, before.predictions, before.folder), before.numeric),
+        complete(labels, _reusable(labels, before.labels, before.folder), before.numeric),
+    )
+    # Whether 007 is 7 depends on the types of all files, which are known only now.
+    numeric = index.numeric
+    if changed := numeric ^ before.numeric:
+        for side, entries in ((predictions, index.predictions), (labels, index.labels)):
+            entries[:] = complete(side, [None if changed & set(entry.padded) else entry for entry in entries], numeric)
+    return index
+
+
+def _reusable(side: Side, entries: Sequence[Entry], folder: Path) -> list[Entry | None]:
+    known = {entry.fingerprint: entry for entry in entries}
+    found = (known.pop(piece.fingerprint, None) for piece in side.pieces)
+    return [entry if entry and is_whole(folder / entry.keys) else None for entry in found]
+
+
+def copy_keys(job: KeysJob) -> list[Entry]:
+    if job.polars_version != pl.__version__:  # its hashes might match none of the other workers'
+        raise OutsideFault(f"A worker has Polars {pl.__version__}, not {job.polars_version}. Install the same on all.")
+    return [_copy_piece(job, piece) for piece in job.side.pieces]
+
+
+def _copy_piece(job: KeysJob, piece: Piece) -> Entry:
+    side, rows, filtered = job.side, 0, 0
+    encoder = KeyEncoder(side.timezone, job.as_numbers, piece.file)
+    columns = key_columns(side.on) | ({"label": Column(side.label, Kind.KEY)} if side.label else {})
+
+    def frames() -> Iterator[pl.DataFrame]:
+        nonlocal rows, filtered
+        for block in side.reading.blocks(piece, columns):
+            rows, filtered = rows + block.frame.height, filtered + block.filtered
+            keys = encoder.encode(key_values(block.frame, side.on))
+            yield keys.with_columns(value=_labels(block.frame)) if side.label else keys.with_columns(is_kept=True)
+        # The label of a prediction that `where` took out is no sign of keys that fail to match.
+        if filtered and not side.label:
+            for block in _opposite(side.reading).blocks(piece, columns):
+                yield encoder.encode(key_values(block.frame, side.on)).with_columns(is_kept=False)
+
+    name = write_file(
+        job.folder, KEY_SCHEMA | ({"value": pl.String} if side.label else {"is_kept": pl.Boolean}), frames()
+    )
+    return Entry(
+        piece.fingerprint if side.can_reuse(piece) and not piece.file.has_changed() else None,
+        name,
+        rows,
+        filtered,
+        has_columns=bool(rows or filtered or side.reading.names(piece.file)),
+        numeric=sorted(encoder.numeric),
+        padded=sorted(encoder.padded),
+    )
+
+
+def _labels(frame: pl.DataFrame) -> pl.Series:
+    distinct = frame["label"].unique()
+    spelled = pl.DataFrame({"label": distinct, "value": label_text(distinct)})
+    return frame.select("label").join(spelled, "label", "left", maintain_order="left")["value"]
+
+
+def _opposite(reading: Reading) -> Reading:
+    """Reads the rows that `where` takes out. It may take them out because `derive` would fail on them."""
+    expressions = reading.expressions
+    assert expressions
+    guard = "try" if expressions.is_repeatable else ""  # DuckDB refuses try() around random()
+    derive = {name: f"{guard}(({text}\n))" for name, text in expressions.derive.items()}
+    where = f"{guard}(({expressions.where}\n)) is not true"
+    return replace(reading, expressions=replace(expressions, where=where, derive=derive))
