@@ -221,17 +221,10 @@ def test_a_repeated_header_makes_no_classes(evaluate):
         evaluate("y,p,g\ncat,cat,a\n" * 2, models={"m": {"prediction": "p"}})
 
 
-@pytest.mark.parametrize(
-    ("line", "cause"), [('{"y": 1, "s": NaN}', "write null"), ("[1, 2]", "not an object"), ("{", "Expecting")]
-)
+@pytest.mark.parametrize(("line", "cause"), [("[1, 2]", "not an object"), ("{", "Expecting")])
 def test_a_bad_json_line_is_named(evaluate, line, cause):
     with pytest.raises(EvalcoreError, match=rf"Line 2 of .*log.jsonl.*{cause}"):
         evaluate('{"y": 0, "s": 0.1, "g": 1}\n' + line + "\n", "log.jsonl")
-
-
-def test_a_byte_order_mark_in_json_lines_is_named(evaluate):
-    with pytest.raises(EvalcoreError, match=r"Line 1 of .*byte-order mark"):
-        evaluate('\ufeff{"y": 0, "s": 0.1, "g": 1}\n', "log.jsonl")
 
 
 def test_an_empty_sheet_or_a_chart_before_the_data_loses_no_rows(tmp_path):

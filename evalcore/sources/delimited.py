@@ -1,12 +1,14 @@
 """CSV and TSV files. Every field is read as text, so that no reader's guess can round or merge values."""
 
+import codecs
 import csv
 import io
+import re
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 import pyarrow as pa
@@ -15,123 +17,141 @@ from pyarrow import csv as arrow_csv
 from evalcore.errors import EvalcoreError, first_line
 from evalcore.sources.columns import Column, Kind, categorical, writes_decimal_commas
 from evalcore.sources.files import DataFile
-from evalcore.sources.headers import ROWS_SEARCHED, find_header
-from evalcore.sources.tables import Table
+from evalcore.sources.headers import ROWS_SEARCHED, find_header, first_data_above, places_of
+from evalcore.sources.records import Record, records
+from evalcore.sources.streams import MAX_LINE_LENGTH, open_text, rest_of_line, whole_lines
+from evalcore.sources.streams import open_decompressed as open_decompressed
+from evalcore.sources.text_types import TextTable
 
 SEPARATORS = ",;\t|"
-BYTES_PER_BATCH = 1 << 20
+CHARACTERS_SEARCHED = 4 << 20
 BYTES_PER_BLOCK = 16 << 20
+UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
-class DelimitedTable(Table):
-    is_text = True
-
-    def __init__(self, file: DataFile, encoding: str, expected: Sequence[str]) -> None:
+class DelimitedTable(TextTable):
+    def __init__(self, file: DataFile, encoding: str, expected: Sequence[str], numeric: Sequence[str]) -> None:
         self._file = file
         self._encoding = encoding
-        with self._text() as text:
-            top = list(islice(text, ROWS_SEARCHED))
-        if any("\0" in line for line in top):
-            raise self._wrong_encoding()
-        headers = {mark: find_header([_fields(line, mark) for line in top], expected) for mark in SEPARATORS}
+        top = self._top_lines()
+        rows = {mark: [_fields(line, mark) for line in top] for mark in SEPARATORS}
+        headers = {mark: find_header(rows[mark], expected) for mark in SEPARATORS}
         self._separator = max(headers, key=lambda mark: (headers[mark].matches, len(headers[mark].names)))
-        _, self.names, self._header_lines = headers[self._separator]
-        self._longest_line = max(map(len, top), default=0)
-        self._has_rows = len(top) > self._header_lines
-        cells = (cell for line in top[self._header_lines :] for cell in _fields(line, self._separator))
-        self.decimal_comma = writes_decimal_commas(cells, if_unknown=self._separator == ";")
+        header, cells = headers[self._separator], rows[self._separator]
+        self.names, self._header_lines = header.names, header.end
+        lacks_accented = any(not name.isascii() and not places_of([name], self.names) for name in expected)
+        if (lacks_accented or not header.matches) and UNDECODED.search("".join(top)):
+            raise self._wrong_encoding()
+        if (above := first_data_above(header, cells, expected)) is not None:
+            raise EvalcoreError(
+                f"Line {above + 1:,} of {file} looks like data, but lies above the header on line "
+                f"{header.start + 1:,}. Move the header to the top, or remove what is above it."
+            )
+        self._has_rows = len(top) > header.end
+        places = places_of(numeric, self.names)
+        numbers = (row[place] for row in cells[header.end :] for place in places if place < len(row))
+        self.decimal_comma = writes_decimal_commas(numbers, if_unknown=self._separator == ";")
 
     def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         if not self._has_rows:
             return
-        places = {name: self.names.index(name) for name, _ in columns}
-        batches = self._batches(size)
+        fields = {name: str(self.names.index(name)) for name, _ in columns}
+        batches, parsed, checked = self._batches(list(fields.values()), size), 0, 0
         # The next block is parsed while this one is worked on.
-        with closing(batches), ThreadPoolExecutor(1) as parser:
+        with closing(batches), closing(self._records()) as slow, ThreadPoolExecutor(1) as parser:
+            blanks = (record.is_blank for record in slow if record.width == len(self.names))
             coming = parser.submit(next, batches, None)
-            while (fields := coming.result()) is not None:
+            while (batch := coming.result()) is not None:
                 coming = parser.submit(next, batches, None)
                 try:
-                    frame = pl.DataFrame({name: _tidied(fields[places[name]], kind) for name, kind in columns})
-                    frame = _without_empty_rows(frame, fields)
+                    frame = pl.DataFrame({name: _tidied(batch[fields[name]], kind) for name, kind in columns})
                 except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):  # not UTF-8
                     raise self._wrong_encoding() from None
+                start, parsed = parsed, parsed + frame.height
+                if _has_empty_row(frame):  # it still counts if a column that is not in use holds something
+                    frame = frame.filter(~pl.Series(islice(blanks, start - checked, parsed - checked)))
+                    checked = parsed
                 yield frame
 
     def locate(self, row: int) -> str:
-        line, _ = next(islice(self._records(), row, None))
-        return f"line {line:,}"
+        record = next(islice((record for record in self._records() if not record.is_blank), row, None))
+        return f"line {record.line:,}"
 
-    def _batches(self, size: int) -> Generator[Any, None, None]:
-        spans_lines, waiting = False, []
+    def _top_lines(self) -> list[str]:
+        top: list[str] = []
+        with self._text() as text:
+            while len(top) < ROWS_SEARCHED and (line := rest_of_line(text, self._file)):
+                top.append(line.removeprefix("\ufeff"))
+                if sum(map(len, top[:-1])) > CHARACTERS_SEARCHED:
+                    break
+        return top
+
+    def _batches(self, fields: list[str], size: int) -> Generator[Any, None, None]:
+        rows, waiting = 0, []
         try:
-            with open_decompressed(self._file) as stream:
-                for batch in filter(len, self._reader(stream)):
-                    spans_lines |= any(b"\n" in field.buffers()[2].to_pybytes() for field in batch.columns)
+            with self._text(skip=self._header_lines) as text:
+                body = _Body(text, self._file)
+                for batch in filter(len, self._reader(body, fields)):
+                    rows += len(batch)
                     waiting.append(batch)
                     if sum(map(len, waiting)) >= size or sum(some.nbytes for some in waiting) > BYTES_PER_BLOCK:
                         yield pa.Table.from_batches(waiting)
                         waiting = []
-            if waiting:
-                yield pa.Table.from_batches(waiting)
-        except (pa.ArrowInvalid, UnicodeError) as error:
+        except pa.ArrowInvalid as error:
             self._check_every_record()
             raise EvalcoreError(f"Cannot read {self._file}: {first_line(error)}. Export it again.") from None
-        if spans_lines:  # a stray quote swallows rows in the same way
+        if body.has_quotes and body.lines > rows:  # a field spans lines, or a stray quote swallows rows
             self._check_every_record()
+        if waiting:
+            yield pa.Table.from_batches(waiting)
 
-    def _reader(self, stream: Any) -> Any:
-        names = [str(index) for index in range(len(self.names))]
+    def _reader(self, body: "_Body", fields: list[str]) -> Any:
         return arrow_csv.open_csv(
-            stream,
+            body,
             arrow_csv.ReadOptions(
-                column_names=names,
-                skip_rows=self._header_lines,
-                encoding=self._encoding,
-                block_size=max(BYTES_PER_BATCH, 100 * self._longest_line),
+                column_names=[str(index) for index in range(len(self.names))],
+                block_size=16 * MAX_LINE_LENGTH,  # only an upper bound, since `body` cuts the blocks
                 use_threads=False,
             ),
             arrow_csv.ParseOptions(
                 delimiter=self._separator,
                 newlines_in_values=True,
-                invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{SEPARATORS}') else "skip",
+                invalid_row_handler=self._verdict_on_misshapen,
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.binary()), null_values=[""], strings_can_be_null=True
+                include_columns=fields,
+                column_types=dict.fromkeys(fields, pa.binary()),
+                null_values=[""],
+                strings_can_be_null=True,
             ),
         )
 
-    def _records(self, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """The rows with their line numbers. It is slow, and serves only to explain an error."""
-        with self._text() as text:
-            reader = csv.reader(islice(text, self._header_lines, None), delimiter=self._separator, strict=strict)
-            line = self._header_lines + 1
-            try:
-                for fields in reader:
-                    if any(field.strip() for field in fields):
-                        yield line, fields
-                    line = self._header_lines + reader.line_num + 1
-            except csv.Error:
-                raise EvalcoreError(
-                    f"Line {line:,} of {self._file} opens a quote that is not closed properly. "
-                    "Put such a field in quotes as a whole, and write each quote inside it twice."
-                ) from None
+    def _verdict_on_misshapen(self, row: Any) -> str:
+        return "error" if row.text.replace('""', "").strip(f" \t{self._separator}") else "skip"
+
+    def _records(self) -> Generator[Record, None, None]:
+        with self._text(skip=self._header_lines) as text:
+            lines = iter(lambda: rest_of_line(text, self._file), "")
+            yield from records(lines, self._header_lines + 1, self._separator, self._file)
 
     def _check_every_record(self) -> None:
-        for line, fields in self._records(strict=True):
-            if len(fields) != len(self.names):
+        for line, width, is_blank in self._records():
+            if width != len(self.names) and not is_blank:
                 raise EvalcoreError(
-                    f"Line {line:,} of {self._file} has {len(fields)} fields, but the header has "
+                    f"Line {line:,} of {self._file} has {width} fields, but the header has "
                     f"{len(self.names)}. Mend or remove the line; a field that holds "
                     f"{self._separator!r} needs quotes."
                 )
 
     @contextmanager
-    def _text(self) -> Iterator[Iterator[str]]:
+    def _text(self, skip: int = 0) -> Iterator[IO[str]]:
+        # Bytes that are not UTF-8 are let through here, and refused only in the columns in use.
+        errors = "surrogateescape" if codecs.lookup(self._encoding).name == "utf-8" else "strict"
         try:
-            with open_decompressed(self._file) as stream:
-                lines = io.TextIOWrapper(stream, self._encoding, newline="")
-                yield (line.removeprefix("\ufeff") for line in lines)
+            with open_text(self._file, self._encoding, errors) as text:
+                for _ in range(skip):
+                    text.readline()
+                yield text
         except UnicodeError:
             raise self._wrong_encoding() from None
 
@@ -142,15 +162,31 @@ class DelimitedTable(Table):
         )
 
 
-@contextmanager
-def open_decompressed(file: DataFile) -> Iterator[Any]:
-    with closing(file.open()) as raw:
-        stream = pa.PythonFile(raw, mode="r")
-        yield pa.CompressedInputStream(stream, file.compression) if file.compression else stream
+class _Body(io.RawIOBase):
+    """The text below the header as UTF-8, in blocks of whole rows, since Arrow refuses a row that outgrows one."""
+
+    def __init__(self, text: IO[str], file: DataFile) -> None:
+        self._text, self._file = text, file
+        self.lines = 0
+        self.has_quotes = False
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        block = whole_lines(self._text, self._file)
+        if '"' in block:
+            self.has_quotes = True
+            quotes = block.count('"')
+            while quotes % 2 and len(block) < MAX_LINE_LENGTH and (more := whole_lines(self._text, self._file)):
+                block, quotes = block + more, quotes + more.count('"')
+        self.lines += block.count("\n") + (block.count("\r") - block.count("\r\n") if "\r" in block else 0)
+        self.lines += block[-1:] not in "\r\n"
+        return block.encode(errors="surrogateescape")
 
 
 def _fields(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
 def _tidied(field: Any, kind: Kind) -> pl.Series:
@@ -172,9 +208,8 @@ def _trimmed(text: pl.Series) -> pl.Series:
     return text.replace("", None) if (text.str.len_bytes() == 0).any() else text
 
 
-def _without_empty_rows(frame: pl.DataFrame, batch: Any) -> pl.DataFrame:
-    """Drop the rows that are empty in every field, also in those that are not in use."""
+def _has_empty_row(frame: pl.DataFrame) -> bool:
     if not any(column.null_count() for column in frame):
-        return frame
-    fields = pl.DataFrame(batch)
-    return frame.filter(fields.select(pl.any_horizontal(pl.all().cast(pl.String).str.strip_chars() != "")).to_series())
+        return False
+    empty = pl.all().cast(pl.String).str.strip_chars().fill_null("") == ""
+    return bool(frame.select(pl.all_horizontal(empty).any()).item())

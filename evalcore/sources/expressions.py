@@ -1,7 +1,7 @@
 """`where` and `derive`: the user's DuckDB expressions, each over a single row."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,7 +11,8 @@ import polars as pl
 
 from evalcore.engine import ArrowStream, open_duckdb, quote
 from evalcore.errors import EvalcoreError, first_line
-from evalcore.sources.text_types import Use
+from evalcore.sources.column_uses import Use, column_uses, peers
+from evalcore.sources.text_types import MixedColumn, concat_without_loss, rows_by_types, with_peers_as_text
 
 ROW = "__evalcore_row"
 # These read the clock, although they look like columns or DuckDB lists them as consistent.
@@ -28,25 +29,62 @@ class Expressions:
     timezone: str
     names: Mapping[str, Use]
     """What may be a column of the source. Some turn out to be a struct's field or a lambda's parameter."""
+    peers: Sequence[Sequence[str]]
     is_repeatable: bool
     """False if the same row may give another value in another run."""
 
-    def apply(self, connection: duckdb.DuckDBPyConnection, block: pl.DataFrame, place: object) -> pl.DataFrame:
-        """The derived columns of the rows that pass the filter. `block` numbers its rows in `ROW`."""
-        connection.register("block", ArrowStream(block))
-        query = "from block"
-        present = {name.lower() for name in block.columns}
+    def apply(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        operands: Mapping[str, pl.Series | MixedColumn],
+        height: int,
+        place: Callable[[int | None], str],
+    ) -> pl.DataFrame:
+        """The derived columns of the rows that pass the filter, with their indexes in `ROW`."""
+        typed = {ROW: pl.int_range(height, eager=True)}
+        typed |= {name: column for name, column in operands.items() if isinstance(column, pl.Series)}
+        mixed = {name: column for name, column in operands.items() if isinstance(column, MixedColumn)}
+        if not mixed:
+            return self._query(connection, typed, typed[ROW], place)
+        mixed, parts = with_peers_as_text(mixed, self.peers), []
+        for types, rows in rows_by_types([column.types for column in mixed.values()]):
+            block = typed | {name: mixed[name].values[key] for name, key in zip(mixed, types, strict=True)}
+            try:
+                parts.append(self._query(connection, block, rows, place))
+            except EvalcoreError:
+                nulls = {name: mixed[name].typed_nulls() for name in mixed if block[name].dtype == pl.Null}
+                if not nulls:
+                    raise
+                parts.append(self._query(connection, block | nulls, rows, place))
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip([ROW, *self.derive], zip(*parts, strict=True), strict=True)
+        return pl.DataFrame({name: concat_without_loss(column) for name, column in columns}).sort(ROW)
+
+    def _query(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        block: Mapping[str, pl.Series],
+        rows: pl.Series,
+        place: Callable[[int | None], str],
+    ) -> pl.DataFrame:
+        is_whole = len(rows) == len(block[ROW])
+        stored = {name: column for name, column in block.items() if column.dtype != pl.Null}
+        frame = pl.DataFrame(stored)
+        connection.register("block", ArrowStream(frame if is_whole else frame[rows]))
+        # DuckDB cannot take a column of Polars' type Null.
+        query = "select *" + "".join(f", null as {quote(name)}" for name in block if name not in stored) + " from block"
         for name, text in self.derive.items():
-            others = f"* exclude ({quote(name)})" if name.lower() in present else "*"
+            others = f"* exclude ({quote(name)})" if name.lower() in block else "*"
             query = f"select {others}, ({text}\n) as {quote(name)} from ({query})"
         outputs = ", ".join(map(quote, [ROW, *self.derive]))
         try:
             return pl.DataFrame(connection.sql(f"select {outputs} from ({query}) where ({self.where or True}\n)"))
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             raise EvalcoreError(
-                f"`where` or `derive` fails on {place}: {first_line(error)}. Each must be a DuckDB expression "
-                "over one row of that file. 'Text' takes single quotes, a \"column\" double ones, "
-                "and cast() changes a type."
+                f"`where` or `derive` fails on {place(None if is_whole else rows[0])}: {first_line(error)}. Each must "
+                "be a DuckDB expression over one row of that file. 'Text' takes single quotes and a \"column\" double "
+                "ones. cast(a as text) changes a type, and try_cast(a as double) makes a null of what is not a number."
             ) from None
 
     def connect(self) -> duckdb.DuckDBPyConnection:
@@ -60,13 +98,15 @@ def parse_expressions(where: str | None, derive: Mapping[str, str], timezone: st
     if not texts:
         return None
     with open_duckdb() as connection:
-        nodes = [node for key, text in texts.items() for node in _parse(connection, key, text)]
+        trees = {key.partition(".")[2]: _parse(connection, key, text) for key, text in texts.items()}
+    nodes = [node for tree in trees.values() for node in tree]
     names = {name for node in nodes for name in node.get("column_names", [])}
-    uses = dict.fromkeys(sorted(names), Use.UNKNOWN) | dict(use for node in nodes for use in _uses(node))
+    by_lower_case = column_uses(trees)
+    uses = {name: by_lower_case[name.lower()] for name in sorted(names)}
     calls = {node["function_name"].lower() for node in nodes if "function_name" in node}
     reads_clock = (calls | ({name.lower() for name in names} - {"age", "ago"})) & CLOCK_WORDS
     is_repeatable = not reads_clock and not calls & _unstable_functions()
-    return Expressions(where, derive, timezone, uses, is_repeatable)
+    return Expressions(where, derive, timezone, uses, peers(nodes), is_repeatable)
 
 
 def _parse(connection: duckdb.DuckDBPyConnection, key: str, text: str) -> list[dict[str, Any]]:
@@ -87,22 +127,6 @@ def _parse(connection: duckdb.DuckDBPyConnection, key: str, text: str) -> list[d
             "Compute it beforehand, or pass a DuckDB relation as the source."
         )
     return nodes
-
-
-def _uses(node: dict[str, Any]) -> Iterator[tuple[str, Use]]:
-    """What a node says of the columns directly below it: `zip = '10'` wants text, and `month > 9` a number."""
-    operands = [node[key] for key in ("left", "right", "input", "lower", "upper") if isinstance(node.get(key), dict)]
-    operands += [*node.get("children", []), *node.get("select_list", [])]
-    operands += [argument["expression"] for argument in node.get("arguments", [])]
-    constants = [operand["literal"]["kind"] for operand in operands if "literal" in operand]
-    is_ordering = any(word in str(node.get("type")) for word in ("THAN", "BETWEEN"))
-    if "select_list" in node or ("STRING" in constants and not is_ordering):
-        use = Use.AS_TEXT
-    elif set(constants) - {"STRING"} and (node.get("class") != "FUNCTION" or node["is_operator"]):
-        use = Use.AS_NUMBER
-    else:
-        return
-    yield from ((operand["column_names"][-1], use) for operand in operands if "column_names" in operand)
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:

@@ -1,22 +1,23 @@
 """A piece of a source as blocks of checked columns."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from evalcore.errors import BadValue, EvalcoreError, first_line
+from evalcore.sources.column_uses import Use
 from evalcore.sources.columns import Column, Kind, conform, find_column, matching_names
 from evalcore.sources.expressions import ROW, Expressions
 from evalcore.sources.files import DataFile
 from evalcore.sources.joined import JoinedColumn
 from evalcore.sources.tables import Table, scan_delta, scan_frame, scan_parquet
-from evalcore.sources.text_types import from_text, narrowest_type
+from evalcore.sources.text_types import MixedColumn, TextTable, typed_by_spelling
 
 ROWS_PER_BLOCK = 1 << 19
 VALUES_PER_BLOCK = 1 << 22
@@ -57,21 +58,26 @@ class Reading:
     sheet: str | None = None
     expressions: Expressions | None = None
 
-    def open(self, file: DataFile) -> Table:
-        expected = [*self.expected, *(self.expressions.names if self.expressions else ())]
+    def open(self, file: DataFile, columns: Sequence[Column] = ()) -> Table:
+        uses = self.expressions.names if self.expressions else {}
+        expected = [*self.expected, *uses]
+        # A slice such as "1,2" says nothing about the decimal mark.
+        words = {name for name, kind in columns if kind is Kind.KEY}
+        words |= {name for name, use in uses.items() if use not in (Use.AS_NUMBER, Use.UNKNOWN)} - {*self.expected}
+        numeric = [name for name in (*expected, *(name for name, _ in columns)) if name not in words]
         # Most runs need none of these readers, and their imports are slow.
         if file.format == "delimited":
             from evalcore.sources.delimited import DelimitedTable
 
-            return DelimitedTable(file, self.encoding, expected)
+            return DelimitedTable(file, self.encoding, expected, numeric)
         if file.format == "workbook":
             from evalcore.sources.workbook import SheetTable
 
-            return SheetTable(file, self.sheet, expected)
+            return SheetTable(file, self.sheet, expected, numeric)
         if file.format == "json_lines":
-            from evalcore.sources.json_lines import scan_json_lines
+            from evalcore.sources.json_lines import JsonTable
 
-            return scan_json_lines(file)
+            return JsonTable(file, expected)
         if file.format == "frame":
             return scan_frame(file.frame)
         return scan_delta(file) if file.format == "delta" else scan_parquet(file.location, *file.companions)
@@ -86,7 +92,7 @@ class Reading:
     def blocks(self, piece: Piece, columns: Mapping[str, Column]) -> Iterator[Block]:
         """Yield the rows of `piece`, with each of `columns` under its key's name."""
         with blaming(piece.file):
-            table = self.open(piece.file)
+            table = self.open(piece.file, list(columns.values()))
             if table.names and piece.joined:
                 attach = piece.joined.attacher(piece.file)
                 reader = _PieceReader(piece, table, piece.joined.with_keys(columns), self.expressions)
@@ -138,7 +144,10 @@ class _PieceReader:
                     values[name] = pl.repeat(self.partitions[name], frame.height, dtype=pl.String, eager=True)
                 kept = None
                 if self.expressions and connection:
-                    derived = self.expressions.apply(connection, self._operands(values), self.piece.file)
+                    operands = self._operands(values, self.expressions.names, first_row)
+                    derived = self.expressions.apply(
+                        connection, operands, frame.height, partial(self._rows_like, first_row)
+                    )
                     kept = derived[ROW]
                     values = {name: column.gather(kept) for name, column in values.items()} | {
                         column.name: column.alias("") for column in derived
@@ -159,41 +168,46 @@ class _PieceReader:
         needed = [Column(name, kind) for name, kind in kinds.items() if name not in self.partitions]
         return needed or [Column(self.table.names[0], Kind.RAW)]
 
-    @cached_property
-    def _operand_types(self) -> dict[str, pl.DataType]:
-        """Text must become numbers or dates before an expression sees it, and the whole file decides which."""
-        types = {}
-        for name, actual in self.operands.items():
-            blocks: Iterable[pl.Series] = [pl.Series([self.partitions.get(actual)], dtype=pl.String)]
-            if actual not in self.partitions:
-                if not self.table.is_text:
-                    continue
-                frames = self.table.blocks([Column(actual, Kind.RAW)], ROWS_PER_BLOCK, None)
-                blocks = (frame.to_series().alias("") for frame in frames)
-            assert self.expressions
-            types[actual] = narrowest_type(blocks, self.expressions.names[name], self.table.decimal_comma)
-        return types
-
-    def _operands(self, values: dict[str, pl.Series]) -> pl.DataFrame:
-        operands = {ROW: pl.int_range(len(next(iter(values.values()))), eager=True)}
+    def _operands(
+        self, values: dict[str, pl.Series], uses: Mapping[str, Use], first_row: int
+    ) -> dict[str, pl.Series | MixedColumn]:
+        operands: dict[str, pl.Series | MixedColumn] = {}
         for name, actual in self.operands.items():
             column = values[actual]
-            if actual in self._operand_types:
-                column = from_text(column, self._operand_types[actual], self.table.decimal_comma)
-            operands[name.lower()] = column.cast(pl.Float32) if column.dtype == pl.Float16 else column
-        return pl.DataFrame(operands)
+            with self._naming_bad_values(name, partial(self._locate, first_row, None)):
+                if actual in self.partitions:
+                    value = typed_by_spelling(column.head(1), uses[name], decimal_comma=False).unified()
+                    operands[name.lower()] = value.new_from_index(0, len(column))
+                elif isinstance(self.table, TextTable):
+                    operands[name.lower()] = self.table.for_expression(actual, column, uses[name])
+                else:
+                    operands[name.lower()] = column.cast(pl.Float32) if column.dtype == pl.Float16 else column
+        return operands
 
     def _locate(self, first_row: int, kept: pl.Series | None, row: int) -> str:
         return self.table.locate(first_row + (row if kept is None else kept[row]))
 
+    def _rows_like(self, first_row: int, row: int | None) -> str:
+        example = "" if row is None else f", in rows such as {self._locate(first_row, None, row)}"
+        return f"{self.piece.file}{example}"
+
     def _conformed(self, values: dict[str, pl.Series], column: Column, locate: Callable[[int], str]) -> pl.Series:
+        actual = self.actual[column.name]
+        stored = values[actual]
+        with self._naming_bad_values(column.name, locate):
+            if isinstance(self.table, TextTable) and actual not in self.derived and actual not in self.partitions:
+                stored = self.table.for_role(actual, stored, column.kind)
+            return conform(stored, column.kind, decimal_comma=self.table.decimal_comma)
+
+    @contextmanager
+    def _naming_bad_values(self, column: str, locate: Callable[[int], str]) -> Iterator[None]:
         try:
-            return conform(values[self.actual[column.name]], column.kind, decimal_comma=self.table.decimal_comma)
+            yield
         except BadValue as bad:
             place = repr(self.piece.file)
             if bad.row is not None:
                 place += f", {locate(bad.row)}"
-            raise EvalcoreError(f"In {place}, the column {column.name!r} {bad.problem}.") from None
+            raise EvalcoreError(f"In {place}, the column {column!r} {bad.problem}.") from None
 
 
 @contextmanager
