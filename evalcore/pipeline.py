@@ -14,6 +14,7 @@ from evalcore.findings import Findings
 from evalcore.layout import Layout
 from evalcore.results.comparisons import compare
 from evalcore.results.gates import judge_gates
+from evalcore.results.pictures import add_pictures
 from evalcore.results.result import Result
 from evalcore.results.store.writing import explaining_a_full_disk, locked, new_run_id, publish
 from evalcore.runner import Runner, ThreadRunner, worker_count
@@ -67,12 +68,7 @@ def _with_decisions(
 
 
 def _add_pictures(result: Result, folder: Path) -> None:
-    # Matplotlib is slow to import, and only a published run needs it.
-    from evalcore.results.plots import save_all
-    from evalcore.results.report import write_report
-
-    save_all(result, folder / "plots")
-    write_report(result, folder)
+    add_pictures(result, folder)
 
 
 def _run_row(spec: Spec, findings: Findings, started: datetime, passed: bool) -> pl.DataFrame:

@@ -1,9 +1,14 @@
 import io
+import os
+import resource
 import shutil
+from datetime import date, datetime
 
+import matplotlib
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from playwright.sync_api import sync_playwright
 
 import evalcore
@@ -94,3 +99,88 @@ def test_the_report_stays_small_with_ten_thousand_slices(tmp_path):
 def test_the_summary_shows_a_target_of_zero():
     frame = pl.DataFrame({"y": [0, 1], "s": [0.1, 0.9]})
     assert "fpr 0.0 " in repr(evalcore.evaluate(frame, label="y", models={"m": "s"}, operating_points={"fpr": 0}))
+
+
+PAIR = pl.DataFrame({"y": [0, 1], "s": [0.1, 0.9]})
+
+
+def assert_is_whole(result):
+    assert (result.path / "report.html").exists() and not (result.path / "errors.txt").exists()
+
+
+@pytest.mark.parametrize(("label", "prediction"), [(0, 0), (1, 0), ("cat", "cat")])
+def test_one_class_alone_gets_its_report(tmp_path, label, prediction):
+    frame = pl.DataFrame({"y": [label] * 3, "p": prediction, "g": list("aab")})
+    result = evalcore.evaluate(frame, label="y", models={"m": {"prediction": "p"}}, by="g", output=tmp_path)
+    assert_is_whole(result)
+    assert result.overall("metrics").filter(metric="accuracy")["value"].item() == (label == prediction)
+
+
+@pytest.mark.parametrize(
+    ("odd", "period"), [(date.max, "day"), (date.min, "day"), (date.max, "hour"), (date.min, "month")]
+)
+def test_a_date_that_stands_for_unknown_is_in_the_tables_but_off_the_plot(tmp_path, odd, period):
+    frame = pl.concat(PAIR.with_columns(t=day) for day in (date(2026, 1, 1), date(2026, 3, 1), odd))
+    keys = {"time": "t", "period": period, "windows": [2], "gates": {"metric": "roc_auc", "min": 0.9}}
+    result = evalcore.evaluate(frame, label="y", models={"m": "s"}, output=tmp_path, **keys)
+    assert_is_whole(result)
+    assert result.passed and odd.year in result.metrics["period"].dt.year()
+    axes = result.plots["over_time"].axes[0]
+    assert axes.get_title("left").endswith("not shown: 1)") and np.nansum(axes.lines[0].get_ydata()) == 2
+
+
+def test_a_long_gap_in_time_is_a_short_break_in_the_line():
+    hours = [datetime(1970, 1, 1), datetime(2026, 1, 1, 0), datetime(2026, 1, 1, 1)]
+    frame = pl.concat(PAIR.with_columns(t=hour) for hour in hours)
+    plots = evalcore.evaluate(frame, label="y", models={"m": "s"}, time="t", period="hour").plots
+    np.testing.assert_equal(plots["over_time"].axes[0].lines[0].get_ydata(), [1, np.nan, np.nan, 1, 1])
+
+
+def test_a_failed_plot_costs_nothing_else(tmp_path, caplog):
+    with matplotlib.rc_context({"legend.numpoints": 0}):  # which no legend can be drawn with
+        result = evalcore.evaluate(PAIR, label="y", models={"m": "s"}, output=tmp_path)
+    assert evalcore.connect(tmp_path).sql("select value from metrics where metric = 'roc_auc'").fetchall() == [(1,)]
+    assert {file.stem for file in result.path.rglob("*.png")} == {"confusion_matrix", "confusion_matrix_normalized"}
+    for text in (caplog.text, (result.path / "report.html").read_text(), (result.path / "errors.txt").read_text()):
+        assert "Could not make the plot roc: " in text
+    assert "errors.txt" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("package", "lost", "kept"), [("matplotlib", "the plots", "report.html"), ("jinja2", "the report", "plots")]
+)
+def test_a_broken_library_does_not_cost_the_tables(tmp_path, cli, package, lost, kept):
+    (tmp_path / f"{package}.py").write_text("raise ImportError('a broken install')")
+    PAIR.write_csv(tmp_path / "log.csv")
+    done = cli("evaluate", "log.csv", "--label", "y", "--score", "s", "--output", "out", cwd=tmp_path)
+    assert done.returncode == 0 and f"Could not make {lost}: ImportError: a broken install" in done.stderr
+    [run] = tmp_path.glob("out/*/runs/*")
+    assert (run / kept).exists() and "Traceback" in (run / "errors.txt").read_text()
+    assert evalcore.connect(tmp_path / "out").sql("select rows_used from runs").fetchall() == [(2,)]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
+def test_a_disk_that_fills_at_the_report_is_still_a_full_disk(tmp_path, cli):
+    PAIR.write_csv(tmp_path / "log.csv")
+    arguments = ["evaluate", tmp_path / "log.csv", "--label", "y", "--score", "s", "--output", tmp_path / "out"]
+    done = cli(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000)))
+    assert done.returncode == 3 and "The disk is full" in done.stderr and not list(tmp_path.glob("out/*/runs/*"))
+
+
+@pytest.mark.parametrize("classes", [["a", "b", "c"], ["W" * 30, "M" * 30, "a"], [str(n) for n in range(100)]])
+def test_labels_stay_inside_the_picture_and_clear_of_the_legend(classes):
+    for name, figure in multiclass(classes).plots.items():
+        FigureCanvasAgg(figure).draw()
+        plot = figure.axes[0].get_tightbbox(for_layout_only=True)
+        right = min([figure.bbox.x1, *(legend.get_window_extent().x0 for legend in figure.legends)])
+        assert 0 <= plot.x0 < plot.x1 <= right and 0 <= plot.y0 < plot.y1 <= figure.bbox.y1, name
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_japanese_slice_finds_a_font():
+    if not installed_cjk_fonts():
+        pytest.skip("no Japanese font is installed")
+    frame = pl.DataFrame({"y": 1, "p": [0] * 50 + [1] * 50, "g": ["東京"] * 50 + ["Oslo"] * 50})
+    figure = evalcore.evaluate(frame, label="y", models={"m": {"prediction": "p"}}, by="g").plots["worst_slices"]
+    figure.savefig(io.BytesIO())
+    assert figure.axes[0].get_yticklabels()[0].get_text() == "g = 東京"

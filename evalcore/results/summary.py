@@ -16,6 +16,8 @@ HEADLINES = {
     "detection": ["ap", "ap_50", "ap_75", "ar_100", "precision", "recall", "f1"],
 }
 MOST_ROWS_SHOWN = 12
+ERRORS_FILE = "errors.txt"
+"""In a run's folder, if a plot or the report failed."""
 
 
 class Summary(NamedTuple):
@@ -166,7 +168,10 @@ def printable(text: str) -> str:
 
 
 def _notes(summary: Summary, path: Path | None) -> list[str]:
-    return [*summary.notes, f"Results: {path}"] if path else summary.notes
+    if not path:
+        return summary.notes
+    failed = [f"A plot or the report could not be made; see {ERRORS_FILE}."] if (path / ERRORS_FILE).exists() else []
+    return [*summary.notes, *failed, f"Results: {path}"]
 
 
 def summary_text(tables: Tables, path: Path | None) -> str:

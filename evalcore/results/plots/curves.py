@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from matplotlib.figure import Figure
 
+from evalcore.results.plots.margins import FitMargins
 from evalcore.results.plots.style import FAINT, line_style, shortened
 
 MOST_NAMED_CLASSES = 12
@@ -150,7 +151,7 @@ def _draw(chart: Chart, title: str, lines: list[Line]) -> Figure | None:
         shortened(line.name) + ("" if line.value is None else f" ({chart.metric_label} {line.value:.3f})")
         for line in lines
     ]
-    figure = Figure(figsize=(5.6 + 0.08 * max(map(len, labels)), max(4.7, 0.22 * len(lines))))
+    figure = Figure(figsize=(5.6 + 0.08 * max(map(len, labels)), max(4.7, 0.22 * len(lines))), layout=FitMargins())
     axes = figure.subplots()
     handles = []
     for line in lines:

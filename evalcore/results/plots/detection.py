@@ -6,6 +6,7 @@ import polars as pl
 from matplotlib.figure import Figure
 
 from evalcore.results.plots.curves import Line, named_classes
+from evalcore.results.plots.margins import FitMargins
 from evalcore.results.plots.style import line_style, shortened
 
 TITLE = "F1 against confidence at IoU 0.5"
@@ -45,7 +46,8 @@ def _draw(title: str, lines: list[Line], peaks: pl.DataFrame) -> Figure:
     """`peaks` has the best point of each of the first lines."""
     labels = [line.name for line in lines]
     # With width to spare, the height sets the square's size and the y label keeps its margin.
-    figure = Figure(figsize=(5.7 + 0.08 * max(map(len, [*labels, LEGEND_TITLE])), max(4.7, 0.22 * len(labels))))
+    width = 5.7 + 0.08 * max(map(len, [*labels, LEGEND_TITLE]))
+    figure = Figure(figsize=(width, max(4.7, 0.22 * len(labels))), layout=FitMargins())
     axes = figure.subplots()
     handles = []
     for line in lines:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
+from evalcore.results.plots.margins import FitMargins
 from evalcore.results.plots.style import shortened
 from evalcore.tables import BACKGROUND
 
@@ -45,14 +46,15 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
     is_annotated = len(classes) <= MOST_ANNOTATED
     grid_side = max(3.2, len(classes) * (0.5 if is_annotated else 0.135))
     side = grid_side + 0.07 * longest
-    figure = Figure(figsize=(side + 1.7, side + 0.7), layout="compressed")
-    axes = figure.subplots()
+    figure = Figure(figsize=(side + 1.7, side + 0.7), layout=FitMargins())
+    # The colour bar's distance grows with the axes, so the margins are measured with them at their largest.
+    axes = figure.add_axes((0, 0, 1, 1))
     # A square root keeps the few errors visible beside a heavy diagonal.
     norm = PowerNorm(0.5, 0, 1 if normalized else matrix.max() or 1)
-    image = axes.imshow(matrix, cmap="Blues", norm=norm, interpolation="nearest")
+    image = axes.imshow(matrix, cmap="Blues", norm=norm, interpolation="nearest", interpolation_stage="rgba")
     is_weighted = (confusion["weight"] != confusion["count"]).any()
     unit = "Share of the true class" if normalized else "Weight" if is_weighted else "Count"
-    figure.colorbar(image, shrink=0.7, aspect=25, label=unit).outline.set_visible(False)
+    figure.colorbar(image, axes.inset_axes((1.05, 0.15, 0.028, 0.7)), label=unit).outline.set_visible(False)
     size = 10 if is_annotated else 7
     slant: dict[str, Any] = {
         "rotation": 45 if is_annotated else 90,

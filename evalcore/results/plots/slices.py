@@ -3,7 +3,8 @@
 import polars as pl
 from matplotlib.figure import Figure
 
-from evalcore.results.plots.style import line_style, shortened
+from evalcore.results.plots.margins import FitMargins
+from evalcore.results.plots.style import fonts_for, line_style, shortened
 from evalcore.slices import describe_slice
 
 MOST_SLICES = 20
@@ -13,7 +14,7 @@ def draw_worst_slices(worst: pl.DataFrame, models: list[str]) -> Figure | None:
     if worst.is_empty():
         return None
     shown = worst.head(MOST_SLICES)
-    figure = Figure(figsize=(8.5, 1.5 + 0.3 * shown.height))
+    figure = Figure(figsize=(8.5, 1.5 + 0.3 * shown.height), layout=FitMargins())
     axes = figure.subplots()
     legend = {}
     for place, row in enumerate(shown.iter_rows(named=True)):
@@ -23,7 +24,7 @@ def draw_worst_slices(worst: pl.DataFrame, models: list[str]) -> Figure | None:
         [dot] = axes.plot(-row["shortfall"], place, "o", color=colour)
         legend[f"{shortened(row['model'])} ({row['metric']} {row['overall']:.3f})"] = dot
     names = [shortened(describe_slice(*keys), 40) for keys in shown.select("slice_by", "slice").iter_rows()]
-    axes.set_yticks(range(shown.height), names)
+    axes.set_yticks(range(shown.height), names, family=fonts_for(names))
     axes.axvline(0, color="black", linewidth=0.9)
     axes.set(xlabel="Difference from the model's overall result", ylim=(shown.height - 0.4, -0.6))
     axes.set_title(

@@ -1,7 +1,7 @@
 """The look that all figures share."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -12,6 +12,7 @@ from matplotlib import font_manager
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B4C9A", "#8C6D31")
 DASHES = ("-", "--", "-.", ":")
+DPI = 200
 FAINT = "#BBBBBB"
 CJK_FONTS = (
     *("Noto Sans CJK JP", "Noto Sans JP", "IPAexGothic", "IPAGothic", "IPAPGothic", "TakaoGothic", "VL Gothic"),
@@ -30,18 +31,23 @@ def installed_cjk_fonts() -> list[str]:
     return [name for name in CJK_FONTS if name in installed]
 
 
+def fonts_for(names: Iterable[str]) -> list[str]:
+    """Each further font slows every label, and so does the search for them."""
+    return ["DejaVu Sans", *([] if all(map(str.isascii, names)) else installed_cjk_fonts())]
+
+
 @contextmanager
-def house_style() -> Iterator[None]:
+def house_style(names: Iterable[str]) -> Iterator[None]:
     settings: dict[Any, Any] = {
-        "font.family": ["DejaVu Sans", *installed_cjk_fonts()],
+        "font.family": fonts_for(names),
         "font.size": 10,
         "text.parse_math": False,  # a class may be called "$5 to $10"
         "text.usetex": False,
-        "figure.constrained_layout.use": True,
-        "savefig.dpi": 200,
+        "savefig.dpi": DPI,
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.titlesize": 11,
+        "axes.titley": 1.0,  # spares the search for a free place
         "grid.color": "#EBEBEB",
         "legend.fontsize": 9,
         "legend.frameon": False,

@@ -11,9 +11,17 @@ from evalcore.periods import LENGTHS
 from evalcore.results.plots.style import DASHES, FAINT, line_style, shortened
 from evalcore.tables import Tables, headline_rows
 
+NAMES = {"roc_auc": "ROC AUC", "accuracy": "Accuracy"}
+FIRST_YEAR, LAST_YEAR = 1700, 2200
+"""Dates such as 9999-12-31 stand for "unknown", and would squeeze the real ones into a point."""
+
 
 def draw_over_time(tables: Tables) -> Figure | None:
-    rows = tables.scan("metrics").filter(pl.col("period").is_not_null(), slice_by="all").collect()
+    is_shown = pl.col("period").is_not_null() & pl.col("metric").is_in(list(NAMES))
+    rows = tables.scan("metrics").filter(is_shown, slice_by="all").collect()
+    is_on_axis = pl.col("period").dt.year().is_between(FIRST_YEAR, LAST_YEAR)
+    left_out = rows.filter(~is_on_axis, periods=1)["period"].n_unique()
+    rows = rows.filter(is_on_axis)
     if rows.is_empty():
         return None
     rows = headline_rows(rows, tables.run["task"]).sort("periods", "period", maintain_order=True)
@@ -22,9 +30,8 @@ def draw_over_time(tables: Tables) -> Figure | None:
     if rows.is_empty():
         return None
     unit = json.loads(tables.run["spec"])["period"]
-    # A period without data is a gap in the lines.
-    every = rows.select(period=pl.datetime_range(pl.min("period"), pl.max("period"), LENGTHS[unit], time_unit="us"))
-    figure = Figure(figsize=(9, 4.8))
+    every = _with_gaps(rows["period"].unique(), LENGTHS[unit]).to_frame()
+    figure = Figure(figsize=(9, 4.8), layout="constrained")
     axes, volume = figure.subplots(2, sharex=True, height_ratios=[4, 1])
     handles, labels = [], []
     for number, ((model,), of_model) in enumerate(rows.group_by("model", maintain_order=True)):
@@ -43,9 +50,16 @@ def draw_over_time(tables: Tables) -> Figure | None:
     volume.set(ylabel="Rows", ylim=(0, None))
     volume.yaxis.set_major_formatter(EngFormatter(sep=""))
     volume.xaxis.set_major_formatter(dates.ConciseDateFormatter(volume.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-    name = {"roc_auc": "ROC AUC", "accuracy": "Accuracy"}[metric]
+    name = NAMES[metric]
     axes.set_ylabel(name)
-    axes.set_title(f"{name} over time", loc="left")
+    note = f" (periods outside {FIRST_YEAR} to {LAST_YEAR} not shown: {left_out:,})" if left_out else ""
+    axes.set_title(f"{name} over time{note}", loc="left")
     axes.grid()
     figure.legend(handles, labels, loc="outside right center")
     return figure
+
+
+def _with_gaps(periods: pl.Series, length: str) -> pl.Series:
+    """Add the empty periods next to those with data, at which the lines break."""
+    around = pl.concat([periods.dt.offset_by(f"-{length}"), periods, periods.dt.offset_by(length)])
+    return around.unique().sort()[1:-1]

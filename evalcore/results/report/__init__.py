@@ -12,8 +12,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from evalcore.layout import file_name
 from evalcore.metric_names import OF_THE_WHOLE_MATRIX
+from evalcore.results.overview import Overview
 from evalcore.results.summary import HEADLINES, metric_columns, summarise
-from evalcore.results.weak_spots import confused_pairs, worst_slices
+from evalcore.results.weak_spots import confused_pairs
 from evalcore.slices import describe_slice
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
@@ -22,9 +23,9 @@ MOST_MODELS_PICTURED = 6
 OVERVIEW_PLOTS_ELSEWHERE = ("over_time", "worst_slices")
 
 
-def write_report(tables: Tables, folder: Path) -> None:
+def write_report(overview: Overview, folder: Path, failures: list[str]) -> None:
     """Write `report.html` into a run's folder, with the plots that are already there."""
-    page = _environment().get_template("report.html").render(_contents(tables, folder / "plots"))
+    page = _environment().get_template("report.html").render(_contents(overview, folder / "plots"), failures=failures)
     (folder / "report.html").write_text(page, encoding="utf-8")
 
 
@@ -56,14 +57,14 @@ def _formatter(style: str) -> Callable[[float | None], str]:
     return lambda value: "–" if value is None else format(value, style)
 
 
-def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
-    run = tables.run
+def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
+    run, tables = overview.run, overview.tables
     task, main = run["task"], pl.col("metric").is_in(HEADLINES[run["task"]])
     summary = summarise(tables)
     models = [row[0] for row in summary.rows]
-    overall = tables.overall("metrics")
+    overall = overview.overall("metrics")
     gates = tables.scan("gates").drop_nulls("passed").collect().sort("passed", maintain_order=True)
-    comparisons = headline_rows(tables.overall("comparisons").filter(main), task).drop_nulls("difference")
+    comparisons = headline_rows(overview.overall("comparisons").filter(main), task).drop_nulls("difference")
     by_slice = tables.scan("metrics").filter(main, pl.col("period").is_null(), pl.col("slice_by") != "all").collect()
     by_class = overall.filter(main).drop_nulls("class") if task != "binary" else overall.clear()
     left_out = tables.scan("left_out").group_by("reason").agg(pl.col("rows").sum()).sort("reason").collect()
@@ -75,11 +76,11 @@ def _contents(tables: Tables, plots: Path) -> dict[str, Any]:
         "failed_gates": gates.height - gates["passed"].sum(),
         "intervals": {(row["model"], row["metric"]): row for row in headline_rows(overall, task).to_dicts()},
         "comparisons": _cut(comparisons),
-        "operating_points": _cut(tables.overall("operating_points")),
+        "operating_points": _cut(overview.overall("operating_points")),
         "class_metrics": (class_metrics := [name for name in summary.header[1:] if name not in OF_THE_WHOLE_MATRIX]),
-        "classes": _classes(_wide(by_class, ["class"], class_metrics), class_metrics[0]),
-        "slices": _slices(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:]), tables),
-        "confused_pairs": _cut(confused_pairs(tables).sort("weight", descending=True, maintain_order=True), 10),
+        "classes": _classes(_wide(by_class, ["class"], class_metrics), class_metrics),
+        "slices": _slices(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:]), overview),
+        "confused_pairs": _confused_pairs(tables) if by_class.height else None,
         "left_out": [(rows, LEFT_OUT_REASONS[reason]) for reason, rows in left_out.iter_rows()],
         "overview": _pictures(plots),
         "pictures": {model: _pictures(plots / file_name(model)) for model in models[:MOST_MODELS_PICTURED]},
@@ -93,18 +94,23 @@ def _wide(metrics: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFr
     return wide.sort(pl.int_range(pl.len()).min().over(keys), maintain_order=True)
 
 
-def _classes(rows: pl.DataFrame, metric: str) -> dict[str, Any]:
-    if rows.height <= MOST_ROWS:
+def _classes(rows: pl.DataFrame, metrics: list[str]) -> dict[str, Any]:
+    if rows.height <= MOST_ROWS or not metrics:
         return _cut(rows)
+    metric = metrics[0]
     worst_first = rows.sort(pl.min(metric).over("class"), nulls_last=True, maintain_order=True)
     return _cut(worst_first, shown=f"the classes with the lowest {metric}")
 
 
-def _slices(rows: pl.DataFrame, tables: Tables) -> dict[str, Any]:
+def _confused_pairs(tables: Tables) -> dict[str, Any]:
+    return _cut(confused_pairs(tables).sort("weight", descending=True, maintain_order=True), 10)
+
+
+def _slices(rows: pl.DataFrame, overview: Overview) -> dict[str, Any]:
     if rows.height <= MOST_ROWS:
         return _cut(rows)
     keys = ["slice_by", "slice"]
-    weak = worst_slices(tables).select(keys).unique(maintain_order=True).with_row_index("rank")
+    weak = overview.worst_slices.select(keys).unique(maintain_order=True).with_row_index("rank")
     ranked = rows.join(weak, keys, "left", nulls_equal=True, maintain_order="left")
     ranked = ranked.sort("rank", -pl.col("support"), nulls_last=True, maintain_order=True)
     return _cut(ranked, shown="any slices that are clearly worse, and then the largest")

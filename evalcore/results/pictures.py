@@ -1,0 +1,58 @@
+"""Adding the plots and the report to a run's folder. If one fails, the rest and the tables are still published."""
+
+import gc
+import logging
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from evalcore.errors import first_line, without_credentials
+from evalcore.results.overview import Overview
+from evalcore.results.store.writing import DISK_IS_FULL
+from evalcore.results.summary import ERRORS_FILE, printable
+from evalcore.tables import Tables
+
+
+def add_pictures(tables: Tables, folder: Path) -> None:
+    overview, failures = Overview(tables), list[str]()
+    attempt = partial(_noting_failure, failures, folder)
+    with _without_garbage_collection():
+        # Matplotlib and Jinja are slow to import, and only a published run needs them.
+        with attempt("the plots"):
+            from evalcore.results.plots import save_all
+
+            save_all(overview, folder / "plots", attempt)
+        with attempt("the report"):
+            from evalcore.results.report import write_report
+
+            write_report(overview, folder, failures)
+
+
+@contextmanager
+def _noting_failure(failures: list[str], folder: Path, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, pl.exceptions.PanicException) as error:
+        if isinstance(error, OSError | pl.exceptions.PolarsError) and DISK_IS_FULL.search(str(error)):
+            raise
+        message = printable(without_credentials(f"Could not make {what}: {type(error).__name__}: {first_line(error)}."))
+        failures.append(message)
+        logging.getLogger("evalcore").warning("%s The tables are not affected.", message)
+        with (folder / ERRORS_FILE).open("a", encoding="utf-8", errors="replace") as file:
+            file.write(f"{message}\n{without_credentials(traceback.format_exc())}\n")
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Importing and drawing make many small objects, and searching them all again and again is slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
