@@ -26,7 +26,7 @@ def slices(result):
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
 def test_text_in_one_row_does_not_make_text_of_the_numbers(evaluate, suffix):
-    assert slices(evaluate([(10, 9), (9, 10), ("x", "y"), (10.5, 9)], suffix, where="a > b")) == ["0", "3"]
+    assert slices(evaluate([(10, 9), (9, 10), ("x", "y"), ("10.5", "9")], suffix, where="a > b")) == ["0", "3"]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])

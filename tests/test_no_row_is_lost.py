@@ -134,6 +134,11 @@ def test_a_line_beyond_the_limit_is_refused(evaluate, name, start, long_row):
     assert evaluate(start + long_row.format("x" * 15_000_000), name).run["rows_read"] in (61, 5)
 
 
+def test_empty_rows_far_apart_take_no_others_with_them(evaluate):
+    result = evaluate("y,s,t\n" + ("1,0.9,a\n0,0.1,a\n" * 400_000 + ',,\n\n,,"two\nlines"\n , ,\n') * 2)
+    assert (result.run["rows_used"], result.run["rows_no_label"]) == (1_600_000, 2)
+
+
 def test_a_row_of_punctuation_is_not_empty(evaluate):
     result = evaluate('y,p\n",",","\n,\n;,|\n"",""\n', models={"m": {"prediction": "p"}})
     assert cells(result) == {(",", ","): 1, (";", "|"): 1}
@@ -216,6 +221,11 @@ def test_a_bad_array_is_refused(evaluate, content, message):
         evaluate(content, "log.json")
 
 
+def test_rows_without_keys_are_no_empty_file(evaluate):
+    with pytest.raises(EvalcoreError, match="no column"):
+        evaluate("{}\n{}\n", "log.jsonl")
+
+
 @pytest.mark.parametrize("score", ["nan", "inf", "-inf"])
 def test_pythons_nan_is_an_invalid_score(evaluate, score):
     content = json_lines([*ROWS, {"y": 1, "s": float(score)}, {"y": float("nan"), "s": 0.5}])
@@ -240,7 +250,7 @@ def test_deep_json_is_refused_only_where_it_is_used(evaluate, depth):
 
 
 def test_json_lists_objects_and_escapes(evaluate):
-    rows = [{"y": 0, "p": [1, 0], "a/b": 'x"é', "m": {}}, {"y": 1, "p": [0.25, 0.75], "a/b": "z", "m": {"k": 2}}]
+    rows = [{"y": 0, "p": [1, 0], "a/b": 'x"é', "m": {}}, {"y": 1, "p": [0.25, 0.75], "a/b": " z ", "m": {"k": 2}}]
     keys = {"models": {"m": {"scores": "p"}}, "classes": [0, 1], "by": ["a/b", "k"], "derive": {"k": "m.k"}}
     result = evaluate(json_lines(rows), "log.jsonl", **keys)
     assert cells(result) == {("0", "0"): 1, ("1", "1"): 1}

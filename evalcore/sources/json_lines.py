@@ -16,7 +16,7 @@ from evalcore.sources import json_rows
 from evalcore.sources.column_uses import Use
 from evalcore.sources.columns import Column, Kind
 from evalcore.sources.files import DataFile
-from evalcore.sources.text_types import MixedColumn, TextTable, Type
+from evalcore.sources.text_types import MixedColumn, TextTable, Type, typed_by_spelling
 
 MAX_DEPTH = 100
 MAX_FIELDS = 1_000
@@ -55,7 +55,8 @@ class JsonTable(TextTable):
             raise BadValue(
                 is_nested.arg_true()[0], f"holds a list or an object. {hint} one value a row from it with `derive`"
             )
-        return self.for_expression(name, text, Use.UNKNOWN).unified()
+        values = self.for_expression(name, text, Use.UNKNOWN).unified()
+        return values.str.strip_chars() if kind is Kind.KEY and values.dtype == pl.String else values
 
     def for_expression(self, name: str, text: pl.Series, use: Use) -> MixedColumn:
         if use is Use.TESTED_FOR_NULL:
@@ -70,8 +71,8 @@ class JsonTable(TextTable):
             words = self._query("select value ->> '$' from batch", text.to_frame("value")).to_series()
         elif text.str.starts_with('"').any():
             words = text.str.strip_chars('"')
-        if use is Use.AS_TEXT:
-            return MixedColumn.of(words, {})
+        if use in (Use.AS_TEXT, Use.AS_NUMBER, Use.AS_TIME):  # some writers put every value in quotes
+            return typed_by_spelling(words, use, decimal_comma=False)
         floats = text.cast(pl.Float64, strict=False)
         readings: dict[int, pl.Series] = {
             Type.INTEGER: text.cast(pl.Int64, strict=False),
@@ -103,7 +104,8 @@ class JsonTable(TextTable):
                 f"{self._place(number).capitalize()} of {self._file} is not a row: "
                 f"{json_rows.why_not_a_row(batch.filter(number=number)['row'][0])}. {json_rows.SHAPE}"
             )
-        return shapes["keys"].explode().drop_nulls().unique(maintain_order=True).to_list()
+        # With no name at all, rows of {} would pass for an empty file.
+        return shapes["keys"].explode().drop_nulls().unique(maintain_order=True).to_list() or [""]
 
     def _extracted(self, batch: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
         pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
