@@ -33,9 +33,10 @@ def period_at(moment: datetime, period: str, zone: str) -> datetime:
 
 
 def extremes(times: pl.Series) -> pl.Series:
-    """The earliest and the latest. They stay in a series, since Python's dates have a narrower range."""
+    """The earliest and the latest, without a zone. They stay in a series, as Python's dates have a narrower range."""
     values = times.to_physical()
-    return pl.Series([values.min(), values.max()], dtype=values.dtype).cast(times.dtype)
+    dtype = pl.Datetime(times.dtype.time_unit) if isinstance(times.dtype, pl.Datetime) else times.dtype
+    return pl.Series([values.min(), values.max()], dtype=values.dtype).cast(dtype)
 
 
 def on_wall_clock(times: pl.Series, zone: str) -> pl.Series:

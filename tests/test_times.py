@@ -32,6 +32,18 @@ def test_dates_that_only_one_reading_fits(tmp_path, spelling):
     assert rows_by_period(tmp_path) == dict.fromkeys(MARCH, 1)
 
 
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("log.jsonl", lambda frame, path: frame.to_pandas().to_json(path, orient="records", lines=True)),
+        ("log.xlsx", pl.DataFrame.write_excel),
+    ],
+)
+def test_such_dates_in_other_formats(tmp_path, name, write):
+    write(log([day.strftime("%d/%m/%Y") for day in MARCH]), tmp_path / name)
+    assert rows_by_period(tmp_path) == dict.fromkeys(MARCH, 1)
+
+
 def test_a_late_or_filtered_date_decides_for_the_whole_file(tmp_path):
     log(["01/03/2026"] * 600_000 + ["14/03/2026"]).write_parquet(tmp_path / "log.parquet")
     assert rows_by_period(tmp_path) == {MARCH[0]: 600_000, MARCH[-1]: 1}

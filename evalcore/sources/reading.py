@@ -16,7 +16,8 @@ from evalcore.sources.columns import Column, Kind, conform, find_column, matchin
 from evalcore.sources.expressions import ROW, Expressions
 from evalcore.sources.files import DataFile
 from evalcore.sources.joined import JoinedColumn
-from evalcore.sources.tables import Table, scan_delta, scan_frame, scan_parquet
+from evalcore.sources.parquet import scan_parquet
+from evalcore.sources.tables import Table, scan_delta, scan_frame
 from evalcore.sources.text_types import MixedColumn, TextTable, typed_by_spelling
 
 ROWS_PER_BLOCK = 1 << 19

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import Any
 
 import polars as pl
 
 from evalcore.errors import EvalcoreError
+from evalcore.sources.column_uses import Use
 from evalcore.sources.columns import Column, Kind, matching_names
-from evalcore.sources.files import DataFile, find_files
+from evalcore.sources.files import DataFile, search
 from evalcore.sources.reading import Piece, Reading, blaming
 from evalcore.sources.tables import Table
+from evalcore.sources.text_types import TextTable
 from evalcore.sources.times import TEXT_TYPES, YEAR_LAST, DateOrder, find_date_order
 
 ROWS_PER_PIECE = 1 << 24
@@ -26,7 +28,7 @@ ROWS_OF_DATES = 1 << 16
 
 class Source:
     def __init__(self, locations: list[Any], reading: Reading) -> None:
-        self.files = find_files(locations)
+        self.files, self.files_skipped = search(locations)
         self.reading = reading
         self.largest = max(self.files, key=lambda file: file.size)
 
@@ -113,12 +115,16 @@ class Source:
 
 def _text_of(table: Table, column: str) -> Iterator[pl.Series]:
     """The blocks of a column, if it holds text."""
-    for name in matching_names(column, table.names)[:1]:
-        if table.may_hold_text(name):
-            blocks = (
-                frame.to_series().alias("") for frame in table.blocks([Column(name, Kind.RAW)], ROWS_OF_DATES, None)
-            )
-            yield from (text.cast(pl.String) for text in takewhile(lambda block: block.dtype in TEXT_TYPES, blocks))
+    names = matching_names(column, table.names)
+    if not names or not table.may_hold_text(names[0]):
+        return
+    for frame in table.blocks([Column(names[0], Kind.RAW)], ROWS_OF_DATES, None):
+        values = frame.to_series().alias("")
+        if isinstance(table, TextTable):
+            values = table.for_expression(names[0], values, Use.AS_TEXT).unified()
+        if values.dtype not in TEXT_TYPES:
+            return
+        yield values.cast(pl.String)
 
 
 def bundle_tiny_files(pieces: Sequence[Piece]) -> Iterator[tuple[Piece | None, list[Piece]]]:

@@ -14,6 +14,9 @@ from evalcore.sources.files import DataFile
 
 # Otherwise one column in a zone such as +05:30, even an unused one, makes a whole file unreadable.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+# The same goes for an INTERVAL column.
+os.environ.setdefault("POLARS_IMPORT_INTERVAL_AS_STRUCT", "1")
+pl.Config.reload_env_vars()
 
 
 class Table(ABC):
@@ -99,10 +102,6 @@ def _converted(column: Any) -> pl.Series:
         return pl.Series(pl.from_pandas(column))
     except (TypeError, ValueError):  # objects of several types, such as 1 and "1"
         return pl.Series(pl.from_pandas(column.astype("string")))
-
-
-def scan_parquet(*locations: str) -> Table:
-    return ScannedTable(pl.scan_parquet(list(locations), glob=False, hive_partitioning=False), knows_length=True)
 
 
 def scan_delta(file: DataFile) -> Table:

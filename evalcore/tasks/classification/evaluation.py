@@ -59,7 +59,7 @@ def evaluate_classifiers(spec: ClassificationSpec, runner: Runner, cache: Path |
         passes=gatherer.passes,
         paired_tests=paired,
         cache_entries=[*gatherer.entries_used, *label_files],
-        counts=label_counts,
+        counts={**label_counts, "files_skipped": source.files_skipped},
     )
 
 

@@ -1,0 +1,149 @@
+"""Parquet files. Polars reads them, unless one has a column of a type that only pyarrow knows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import polars as pl
+
+from evalcore.errors import EvalcoreError
+from evalcore.sources.columns import Column
+from evalcore.sources.files import first_bytes
+from evalcore.sources.formats import PARQUET_SIGNATURE
+from evalcore.sources.other_formats import refuse_by_content
+from evalcore.sources.tables import ScannedTable, Table
+
+INSTANT = pl.Datetime("us", "UTC")
+INTERVAL = pl.Struct({"months": pl.Int32, "days": pl.Int32, "nanoseconds": pl.Duration("ns")})
+
+
+def scan_parquet(*locations: str) -> Table:
+    """Several files are read as one, which fails unless their columns agree."""
+    try:
+        return ParquetTable(locations)
+    except pl.exceptions.ComputeError as error:
+        if len(locations) == 1 and "LogicalType" in str(error):  # such as VARIANT and GEOMETRY
+            return ArrowParquetTable(locations[0])
+        _refuse_other_content(locations[0])
+        raise
+
+
+class ParquetTable(ScannedTable):
+    def __init__(self, locations: Sequence[str]) -> None:
+        self._locations = list(locations)
+        super().__init__(self._scan_with(), knows_length=True)
+
+    def _scan_with(self, **options: Any) -> pl.LazyFrame:
+        return pl.scan_parquet(self._locations, glob=False, hive_partitioning=False, **options)
+
+    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+        types = {name: self._schema[name] for name, _ in columns}
+        for name, dtype in types.items():
+            if dtype == INTERVAL:
+                raise EvalcoreError(
+                    f"The column {name!r} of {self._locations[0]} is an INTERVAL, which cannot be used. "
+                    "Store it as a number, as DuckDB's epoch() gives it."
+                )
+        # Polars does not tell INT96 from a time without a zone, so the footers are read if there is one.
+        unzoned = [name for name, dtype in types.items() if _with_times(dtype, _in_utc) != dtype]
+        instants = self._int96_among(unzoned) if unzoned else frozenset()
+        if not instants:
+            yield from super().blocks(columns, size, rows)
+            return
+        # Nanoseconds end in the year 2262, and warehouses write 9999 for "never".
+        schema = dict(self._schema) | {name: _with_times(types[name], _in_microseconds) for name in instants}
+        scan = self._scan_with(schema=schema, cast_options=pl.ScanCastOptions(datetime_cast="nanosecond-downcast"))
+        for frame in ScannedTable(scan, knows_length=True).blocks(columns, size, rows):
+            yield _as_instants(frame, instants)
+
+    def _int96_among(self, names: Sequence[str]) -> frozenset[str]:
+        answers = set()
+        for location in self._locations:
+            with _opened(location) as file:
+                answers.add(_int96_among(file, names))
+        if len(answers) > 1:
+            raise EvalcoreError(f"{self._locations[0]} stores its times in another way than the files read with it.")
+        return answers.pop()
+
+
+class ArrowParquetTable(Table):
+    def __init__(self, location: str) -> None:
+        self._location = location
+        with _opened(location) as file:
+            self.names = file.schema_arrow.names
+            self._group_sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+
+    def count_rows(self) -> int:
+        return int(sum(self._group_sizes))
+
+    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+        names = [name for name, _ in columns]
+        rows = rows or range(self.count_rows())
+        start = 0
+        with _opened(self._location) as file:
+            instants = _int96_among(file, names)
+            for group, length in enumerate(self._group_sizes):
+                if start + length <= rows.start:
+                    start += length
+                    continue
+                for batch in file.iter_batches(size, row_groups=[group], columns=names):
+                    wanted = batch.select(names)[max(0, rows.start - start) : rows.stop - start]
+                    if len(wanted):
+                        yield _as_instants(pl.DataFrame(wanted), instants)
+                    start += len(batch)
+                    if start >= rows.stop:
+                        return
+
+
+@contextmanager
+def _opened(location: str) -> Iterator[Any]:
+    # These imports are slow, and most runs need neither.
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from evalcore.sources.remote_file import RemoteFile
+
+    try:
+        with closing(RemoteFile(location) if "://" in location else pa.OSFile(location)) as stream:
+            yield pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+    except pa.ArrowException as error:
+        raise pl.exceptions.ComputeError(str(error)) from None
+
+
+def _int96_among(file: Any, names: Sequence[str]) -> frozenset[str]:
+    """The columns that hold INT96 times, at any depth. Spark, Hive and Impala write them, and they are in UTC."""
+    paths = [f"{leaf.path}." for leaf in file.schema if leaf.physical_type == "INT96"]
+    return frozenset(name for name in names if any(path.startswith(f"{name}.") for path in paths))
+
+
+def _as_instants(frame: pl.DataFrame, names: frozenset[str]) -> pl.DataFrame:
+    return pl.DataFrame(
+        [column.cast(_with_times(column.dtype, _in_utc)) if column.name in names else column for column in frame]
+    )
+
+
+def _in_utc(dtype: pl.Datetime) -> pl.Datetime:
+    return dtype if dtype.time_zone else INSTANT
+
+
+def _in_microseconds(dtype: pl.Datetime) -> pl.Datetime:
+    return pl.Datetime("us", dtype.time_zone) if dtype.time_unit == "ns" else dtype
+
+
+def _with_times(dtype: Any, change: Callable[[pl.Datetime], pl.Datetime]) -> Any:
+    """`dtype`, with `change` made to each time in it."""
+    if isinstance(dtype, pl.Struct):
+        return pl.Struct({field.name: _with_times(field.dtype, change) for field in dtype.fields})
+    if isinstance(dtype, pl.List):
+        return pl.List(_with_times(dtype.inner, change))
+    return change(dtype) if isinstance(dtype, pl.Datetime) else dtype
+
+
+def _refuse_other_content(location: str) -> None:
+    start = first_bytes(location)
+    refuse_by_content(location, start)
+    if b"\n" in start and b"\0" not in start and not start.startswith(PARQUET_SIGNATURE):
+        raise EvalcoreError(
+            f"Cannot read {location}: it is text, not Parquet. If it holds rows, give it the suffix .csv or .jsonl. "
+            "If not, move it, or start its name with an underscore."
+        ) from None
