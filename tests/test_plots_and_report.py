@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import resource
 import shutil
 from datetime import date, datetime
@@ -184,3 +185,12 @@ def test_a_japanese_slice_finds_a_font():
     figure = evalcore.evaluate(frame, label="y", models={"m": {"prediction": "p"}}, by="g").plots["worst_slices"]
     figure.savefig(io.BytesIO())
     assert figure.axes[0].get_yticklabels()[0].get_text() == "g = 東京"
+
+
+def test_the_report_puts_a_slice_s_models_together_and_counts_unmatched_labels(tmp_path):
+    log = pl.DataFrame({"id": [1, 2, 3, 4], "s": [0.1, 0.9, 0.2, 0.8], "g": list("aabb")})
+    labels = {"source": pl.DataFrame({"id": [1, 2, 3, 4, 5], "y": [0, 1, 0, 1, 1]}), "on": "id"}
+    result = evalcore.evaluate(log, label="y", labels=labels, models={"m": "s", "n": "s"}, by="g", output=tmp_path)
+    page = (result.path / "report.html").read_text()
+    assert re.findall(r"<td>g = (.)</td><td>(.)</td>", page) == [("a", "m"), ("a", "n"), ("b", "m"), ("b", "n")]
+    assert all("matched no prediction: 1 of 5." in text for text in (page, repr(result)))

@@ -73,6 +73,13 @@ def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
     return notes
 
 
+def unused_input(run: dict[str, Any]) -> list[str]:
+    notes = [f"Files skipped, as they hold no data: {run['files_skipped']:,}."] if run["files_skipped"] else []
+    if run["labels_unmatched"]:
+        notes.append(f"Labels that matched no prediction: {run['labels_unmatched']:,} of {run['labels_read']:,}.")
+    return notes
+
+
 def _about_run(tables: Tables) -> list[str]:
     run, notes = tables.run, []
     left_out = [f"{run[f'rows_{key}']:,} {why}" for key, why in LEFT_OUT_REASONS.items() if run[f"rows_{key}"]]
@@ -80,6 +87,7 @@ def _about_run(tables: Tables) -> list[str]:
         notes.append(f"Rows left out: {', '.join(left_out)}.")
     if run["files_reused"]:
         notes.append(f"Files: {run['files_read']:,} read, {run['files_reused']:,} reused.")
+    notes += unused_input(run)
     gates = tables.scan("gates").drop_nulls("passed").collect()
     failed = gates.filter(~pl.col("passed"))
     if gates.height:

@@ -39,12 +39,14 @@ def save_all(overview: Overview, folder: Path, attempt: Callable[[str], Abstract
     """`attempt` decides what becomes of one figure's failure."""
     saving, unfreed = {}, 0
     # One picture is compressed while the next is drawn.
-    with house_style(_names(overview)), ThreadPoolExecutor(1) as encoder:
+    with house_style(_names(overview)), ThreadPoolExecutor(1) as helper:
+        if overview.has_slices:
+            helper.submit(lambda: overview.worst_slices)  # ready for the last figure, which reports any failure
         for name, draw in _figures(overview):
             with attempt(f"the plot {name}"):
                 if figure := draw():
                     picture = _rendered(figure)
-                    saving[name] = encoder.submit(_save, picture, folder / f"{name}.png")
+                    saving[name] = helper.submit(_save, picture, folder / f"{name}.png")
                     unfreed += picture.width * picture.height
             if unfreed > MAX_UNFREED_PIXELS:  # a figure refers to itself, so only the collector frees it
                 gc.collect()
@@ -82,8 +84,6 @@ def _figures(overview: Overview) -> Iterator[tuple[str, Callable[[], Figure | No
     for chart in charts:
         yield chart.name, partial(curves.draw_models, chart, points(chart.table), metrics, task)
     yield "over_time", partial(draw_over_time, overview.tables)
-    if overview.has_slices:
-        yield "worst_slices", lambda: draw_worst_slices(overview.worst_slices, models)
     if task == "detection":
         best = overview.overall("operating_points")
         yield "f1_confidence", partial(draw_f1_of_models, points("curves"), best)
@@ -98,3 +98,5 @@ def _figures(overview: Overview) -> Iterator[tuple[str, Callable[[], Figure | No
         for chart in charts if task != "binary" else ():
             own = points(chart.table).filter(is_model), metrics.filter(is_model)
             yield f"{folder}/{chart.name}", partial(curves.draw_classes, chart, *own)
+    if overview.has_slices:
+        yield "worst_slices", lambda: draw_worst_slices(overview.worst_slices, models)

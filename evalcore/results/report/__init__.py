@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from evalcore.layout import file_name
 from evalcore.metric_names import OF_THE_WHOLE_MATRIX
 from evalcore.results.overview import Overview
-from evalcore.results.summary import HEADLINES, metric_columns, summarise
+from evalcore.results.summary import HEADLINES, metric_columns, summarise, unused_input
 from evalcore.results.weak_spots import confused_pairs
 from evalcore.slices import describe_slice
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
@@ -82,6 +82,7 @@ def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
         "slices": _slices(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:]), overview),
         "confused_pairs": _confused_pairs(tables) if by_class.height else None,
         "left_out": [(rows, LEFT_OUT_REASONS[reason]) for reason, rows in left_out.iter_rows()],
+        "unused_input": unused_input(run),
         "overview": _pictures(plots),
         "pictures": {model: _pictures(plots / file_name(model)) for model in models[:MOST_MODELS_PICTURED]},
         "elsewhere": OVERVIEW_PLOTS_ELSEWHERE,
@@ -91,7 +92,7 @@ def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
 def _wide(metrics: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFrame:
     """A row for each model and key, with a column for each metric."""
     wide = metrics.group_by(*keys, "model", maintain_order=True).agg(pl.col("support").max(), *metric_columns(names))
-    return wide.sort(pl.int_range(pl.len()).min().over(keys), maintain_order=True)
+    return wide.with_row_index().sort(pl.min("index").over(keys), maintain_order=True)
 
 
 def _classes(rows: pl.DataFrame, metrics: list[str]) -> dict[str, Any]:
