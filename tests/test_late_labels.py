@@ -146,6 +146,14 @@ def test_uuids_of_parquet_arrow_and_pandas_match(tmp_path):
         assert_all_match(evaluate(tmp_path / "log.parquet", labels))
 
 
+def test_long_ids_keep_their_digits_in_text_files(tmp_path):
+    rows = pl.DataFrame({"id": [2**62, 2**62 + 1, 2**53 + 1], "s": [0.1, 0.2, 0.9], "y": [0, 1, 1]})
+    rows.write_csv(tmp_path / "labels.csv")
+    rows.write_ndjson(tmp_path / "labels.jsonl")
+    for path in tmp_path.iterdir():
+        assert_all_match(evaluate(rows.drop("y"), path))
+
+
 def test_times_around_a_change_of_the_clock_stay_apart():
     skipped = [datetime(2026, 3, 29, hour, 30) for hour in (1, 2, 3)]
     doubled = [datetime(2026, 10, 25, hour, 30, tzinfo=UTC) for hour in (0, 1, 2)]
@@ -224,6 +232,7 @@ def test_a_blank_click_log_is_refused_and_one_without_clicks_is_not(tmp_path, na
         evaluate(predictions, tmp_path, CLICKS)
     (tmp_path / name).unlink()
     (tmp_path / "2.csv").write_text("id\n")
+    (tmp_path / "4.json").write_text("[]")
     write(tmp_path / "3.parquet", id=pl.Series([], dtype=pl.Int64))
     result = evaluate(predictions, tmp_path, CLICKS)
     assert (value(result, "accuracy"), result.run["labels_read"]) == ((0.5, 0) if is_alone else (1, 1))
@@ -255,9 +264,11 @@ def join_files(tmp_path):
 def test_a_key_that_repeats_one_of_an_earlier_night_is_refused_until_it_is_mended(night, tmp_path):
     night()
     write(tmp_path / "labels" / "3.parquet", id=["2b", "0a"], y=[1, 1])
+    files = len(join_files(tmp_path))
     for _ in range(2):
         with pytest.raises(EvalcoreError, match=r"'0a' in 2 rows, in \S+0.parquet and \S+3.parquet"):
             night()
+    assert len(join_files(tmp_path)) <= files + 1  # refused runs do not pile up their keys
     (tmp_path / "labels" / "0.parquet").unlink()
     assert label_counts(night()) == (4, 4, 0, 0)
 

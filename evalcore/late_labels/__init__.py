@@ -53,6 +53,7 @@ def attach_labels(
     readings = [replace(side.reading, expected=()) for side in (predictions, labels)]
     folder = index_folder(cache or scratch, readings, table.on, spec.timezone, spec.label, missing)
     before = Index.load(folder)
+    before.remove_unlisted()  # what a run left that was refused or killed
     index = read_keys(predictions, labels, before, runner, worker_count(spec))
     if missing is not None:
         checks.refuse_blank_files(index, labels)

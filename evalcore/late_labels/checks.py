@@ -16,7 +16,7 @@ EXAMPLES = 3
 
 def refuse_blank_files(index: Index, labels: Side) -> None:
     for piece, entry in zip(labels.pieces, index.labels, strict=True):
-        if not entry.has_columns:
+        if entry.is_blank:
             raise EvalcoreError(
                 f"The label file {piece.file} is blank, as after a failed export, and its rows would all get the "
                 "label in `labels.missing`. Export it again. If it truly has no rows, replace it with a CSV that has "

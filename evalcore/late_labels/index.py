@@ -29,7 +29,8 @@ class Entry:
     rows: int
     filtered: int
     """The further rows that `where` took out."""
-    has_columns: bool
+    is_blank: bool
+    """Not even a header shows that it is meant to have no rows."""
     numeric: list[str]
     padded: list[str]
     """These two are as in `KeyEncoder`."""
@@ -65,11 +66,13 @@ class Index:
         return cls(folder, *([Entry(**fields) for fields in side] for side in sides))
 
     def save(self) -> None:
-        """Also removes the files that it no longer lists."""
         sides = [list(map(vars, side)) for side in (self.predictions, self.labels)]
         unfinished = self.path.with_suffix(".part")
         unfinished.write_bytes(gzip.compress(json.dumps(sides).encode(), 1))
         unfinished.replace(self.path)
+        self.remove_unlisted()
+
+    def remove_unlisted(self) -> None:
         for path in set(self.folder.iterdir()) - set(self.files()):
             path.unlink(missing_ok=True)
 

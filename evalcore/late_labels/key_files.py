@@ -12,7 +12,7 @@ from evalcore.errors import OutsideFault
 from evalcore.labels import label_text
 from evalcore.late_labels.index import Entry, Index, is_whole, write_file
 from evalcore.runner import Runner
-from evalcore.sources import Column, Kind, Piece, Reading, pack_chunks
+from evalcore.sources import Column, DataFile, Kind, Piece, Reading, pack_chunks
 from evalcore.sources.joined import key_columns, key_values
 from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder
 
@@ -99,10 +99,16 @@ def _copy_piece(job: KeysJob, piece: Piece) -> Entry:
         name,
         rows,
         filtered,
-        has_columns=bool(rows or filtered or side.reading.names(piece.file)),
+        is_blank=not (rows or filtered) and _is_blank(piece.file, side.reading),
         numeric=sorted(encoder.numeric),
         padded=sorted(encoder.padded),
     )
+
+
+def _is_blank(file: DataFile, reading: Reading) -> bool:
+    from evalcore.sources.json_rows import is_array  # slow to import
+
+    return not reading.names(file) and not (file.format == "json_lines" and is_array(file))
 
 
 def _labels(frame: pl.DataFrame) -> pl.Series:
