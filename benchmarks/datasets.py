@@ -4,13 +4,14 @@ import sys
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
 from harness import DATA
 
 MILLION = 1_000_000
+FIRST_DAY = date(2026, 1, 1)
 Maker = Callable[[np.random.Generator, int, int], pl.DataFrame]
 
 
@@ -42,6 +43,8 @@ def shapes(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
             "narrow": 1000 + 0.003 * z,
             "w": random.exponential(1, rows).astype(np.float32),
             "segment": (10_000 * random.random(rows) ** 2).astype(np.int32),
+            "batch": ((np.arange(rows) + number * rows) * 360 // (50 * MILLION)).astype(np.int32),
+            "user": random.integers(0, 200_000, rows, np.int32),
             "day": pl.Series((np.arange(rows) + number * rows) * 365 // (50 * MILLION) + 20_089, dtype=pl.Int32).cast(
                 pl.Date
             ),
@@ -70,7 +73,27 @@ def ten_models(random: np.random.Generator, rows: int, number: int) -> pl.DataFr
 
 
 def daily(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
-    return clicks(random, rows, number).with_columns(day=date.fromordinal(date(2026, 1, 1).toordinal() + number))
+    return clicks(random, rows, number).with_columns(day=FIRST_DAY + timedelta(number))
+
+
+def nights(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
+    """One day of a log: 8% positives, two float32 models and 10 countries."""
+    y = random.random(rows, np.float32) < 0.08
+    a, b = (logistic(random.standard_normal(rows, np.float32) + np.float32(gain) * y - 2.6) for gain in (1.2, 1.0))
+    country = pl.Series([f"country {n}" for n in range(10)]).gather(random.integers(0, 10, rows))
+    return pl.DataFrame({"y": y, "a": a, "b": b, "country": country}).with_columns(day=FIRST_DAY + timedelta(number))
+
+
+def hours(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
+    """30 days of a thin log, by the hour, in 5 countries."""
+    hour = pl.Series(np.sort(random.integers(0, 730, rows)) + 730 * number)
+    served = pl.lit(FIRST_DAY).cast(pl.Datetime("us")) + pl.duration(hours=hour)
+    return clicks(random, rows, number).with_columns(served=served, country=random.integers(0, 5, rows))
+
+
+def stores(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
+    """One day of a log with 1,000 slices."""
+    return nights(random, rows, number).with_columns(store=random.integers(0, 1_000, rows)).drop("country")
 
 
 def classes(count: int) -> Maker:
@@ -100,6 +123,9 @@ DATASETS: dict[str, tuple[Maker, int, int]] = {
     "small_files": (clicks, 5_000, 2_000),
     "twenty_million": (clicks, 2, 10 * MILLION),
     "daily": (daily, 101, 3 * MILLION),
+    "nights": (nights, 365, 300_000),
+    "hours": (hours, 12, 170_000),
+    "stores": (stores, 360, 30_000),
 }
 CONVERSIONS = {"one_file": ("clicks", "parquet"), "csv": ("twenty_million", "csv"), "long_csv": ("clicks", "csv")}
 

@@ -45,7 +45,7 @@ def write_demo(output: Path) -> Path:
                 day = date(2026, 3, 1) + timedelta(number)
                 _one_day(number).with_columns(day=day).write_parquet(folder / "log" / f"{day}.parquet")
             spec.write_text(SPEC)
-    except OSError as error:
+    except (OSError, pl.exceptions.PolarsError) as error:
         raise OutsideFault(f"Cannot write to {output}: {error}. Choose another --output.") from None
     return spec
 

@@ -1,6 +1,7 @@
 """DuckDB connections, and running the queries of `sql/` by name."""
 
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -9,6 +10,8 @@ from typing import Any
 
 import duckdb
 import polars as pl
+
+_OPENING = threading.Lock()
 
 
 @cache
@@ -21,6 +24,11 @@ def read_sql_folder(folder: str) -> str:
     """All the files of a folder as one script. A macro must follow those it calls, so names set the order."""
     names = sorted(file.name for file in files("evalcore.sql").joinpath(folder).iterdir())
     return "\n".join(read_sql(f"{folder}/{name[:-4]}") for name in names if name.endswith(".sql"))
+
+
+def read_formulas() -> str:
+    """The macros that the pipeline and analysts share."""
+    return "\n".join([read_sql_folder("formulas"), read_sql("metrics/ranking")])
 
 
 def quote(name: str) -> str:
@@ -50,10 +58,6 @@ class Engine:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
 
-    def fork(self) -> "Engine":
-        """An engine for another thread, with the same macros and tables of its own."""
-        return Engine(self.connection.cursor())
-
     def register(self, **frames: pl.DataFrame) -> None:
         for name, frame in frames.items():
             self.connection.register(name, ArrowStream(frame.rechunk()))
@@ -80,15 +84,31 @@ class Engine:
 
 @contextmanager
 def open_engine(threads: int | None = None, memory_limit: int | None = None) -> Iterator[Engine]:
+    """A database for queries that may be larger than memory."""
     limits = {"threads": threads, "memory_limit": memory_limit and f"{memory_limit // 2}B"}
     with (
         tempfile.TemporaryDirectory(prefix="evalcore-") as spill,
         open_duckdb(temp_directory=spill, **{key: value for key, value in limits.items() if value}) as db,
     ):
-        # DuckDB takes a registered frame for a tiny one, and would join it row by row.
-        db.execute("set global asof_loop_join_threshold = 0")
-        db.execute(read_sql_folder("formulas"))
         yield Engine(db)
+
+
+@contextmanager
+def shared_engine() -> Iterator[Engine]:
+    """For small queries that use the macros of `sql/formulas`. They run on the caller's thread, and on no other."""
+    with _OPENING:
+        cursor = _shared_database().cursor()
+    with cursor:
+        yield Engine(cursor)
+
+
+@cache
+def _shared_database() -> duckdb.DuckDBPyConnection:
+    database = open_duckdb(threads=1, temp_directory="")
+    # DuckDB takes a registered frame for a tiny one, and would join it row by row.
+    database.execute("set global asof_loop_join_threshold = 0")
+    database.execute(read_formulas())
+    return database
 
 
 @contextmanager

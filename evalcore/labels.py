@@ -7,6 +7,7 @@ import polars as pl
 from evalcore.errors import EvalcoreError, listing
 from evalcore.spelling import plain_whole_numbers, plain_words, value_text
 
+MAX_CLASSES = 50_000
 BOOLEAN_SYNONYMS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 
 

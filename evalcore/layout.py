@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LOCK_FILE = ".evalcore-lock"
-RESULT_FOLDERS = ("runs", "bulk")
+RESULT_FOLDERS = ("runs", "bulk", "periods")
 RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
 """A folder of any other name, such as a copy of a run, is the user's: it is neither read nor removed."""
 
@@ -32,6 +32,10 @@ class Layout:
     @property
     def bulk(self) -> Path:
         return self.root / "bulk"
+
+    @property
+    def periods(self) -> Path:
+        return self.root / "periods"
 
     @property
     def cache(self) -> Path:

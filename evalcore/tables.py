@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BACKGROUND = "(background)"
 
 _TIME: Any = pl.Datetime("us")
@@ -60,11 +60,9 @@ SCHEMAS = {
     ),
     "tallies": _keyed(
         **{"class": pl.String},
-        **_counts("bin", "sub_bin"),
         **_floats("score_min", "score_max"),
         **_counts("positives", "negatives"),
         **_floats("positive_weight", "negative_weight", "positive_weight_squares", "negative_weight_squares"),
-        **_floats("positive_margin", "negative_margin"),
     ),
     "operating_points": _keyed(
         **{"class": pl.String},
@@ -119,12 +117,22 @@ SCHEMAS = {
 }
 
 
+BY_PERIOD = ("metrics", "confusion", "curves", "calibration", "tallies", "operating_points", "comparisons")
+"""The tables that have rows for each period too."""
+
+BIN_COLUMNS = [name for name in SCHEMAS["tallies"] if name.startswith(("score_", "positive", "negative"))]
+STORED_SCHEMAS = SCHEMAS | {
+    # A row for each series is far smaller and quicker to write than one for each bin.
+    "tallies": pl.Schema(SCHEMAS["tallies"] | {name: pl.List(SCHEMAS["tallies"][name]) for name in BIN_COLUMNS})
+}
+
+
 def conformed(table: str, rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Exactly the table's columns, with null for those that `rows` has no use for."""
+    """Exactly the columns that the table is stored with, with null for those that `rows` has no use for."""
     present = rows.collect_schema()
     return rows.select(
         (pl.col(name) if name in present else pl.lit(None)).cast(dtype).alias(name)
-        for name, dtype in SCHEMAS[table].items()
+        for name, dtype in STORED_SCHEMAS[table].items()
     )
 
 
@@ -137,21 +145,50 @@ def headline_rows(rows: pl.DataFrame, task: str) -> pl.DataFrame:
     return candidates.filter(is_whole | ~is_whole.any().over("metric"))
 
 
-class Tables:
-    """The tables of one run, each as a list of parts that can be read one at a time."""
+Parts = Mapping[str, Sequence[pl.LazyFrame]]
 
-    def __init__(self, parts: Mapping[str, Sequence[pl.LazyFrame]]) -> None:
-        self.parts = parts
+
+class Tables:
+    """The tables of one run, each in parts that can be read one at a time."""
+
+    def __init__(self, all_time: Parts, new_periods: Parts, earlier_periods: Parts, run_id: str) -> None:
+        """`all_time` also has the tables that are not by period. An earlier run stored the `earlier_periods`."""
+        self._all_time, self._new_periods, self._earlier_periods = all_time, new_periods, earlier_periods
+        self._run_id = run_id
 
     def scan(self, table: str) -> pl.LazyFrame:
         """Any result table, by its name."""
-        return pl.concat(self.parts[table], parallel=False)
+        earlier = (part.with_columns(run_id=pl.lit(self._run_id)) for part in self._earlier_periods.get(table, ()))
+        rows = _joined(table, [*self._all_time.get(table, ()), *earlier, *self._new_periods.get(table, ())])
+        return _one_row_a_bin(rows) if table == "tallies" else rows
+
+    def all_time(self, table: str) -> pl.LazyFrame:
+        """A table without its rows by period, as it is stored."""
+        return _joined(table, self._all_time.get(table, ()))
+
+    def new_periods(self, table: str) -> pl.LazyFrame:
+        """The rows of the periods that this run computed, as they are stored."""
+        return _joined(table, self._new_periods.get(table, ()))
 
     def overall(self, table: str) -> pl.DataFrame:
         """A table's rows for the whole input over all time."""
-        return self.scan(table).filter(pl.col("period").is_null(), slice_by="all").collect()
+        return self.all_time(table).filter(slice_by="all").collect()
 
     @cached_property
     def run(self) -> dict[str, Any]:
         """The one row of `runs`."""
         return self.scan("runs").collect().row(0, named=True)
+
+
+def _joined(table: str, parts: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    return pl.concat(parts, parallel=False) if parts else pl.LazyFrame(schema=STORED_SCHEMAS[table])
+
+
+def _one_row_a_bin(tallies: pl.LazyFrame) -> pl.LazyFrame:
+    """Without weights, their lists are null, and each row weighs 1."""
+    weights = (
+        pl.coalesce(name, pl.col(f"{name.partition('_')[0]}s").cast(pl.List(pl.Float64)))
+        for name in BIN_COLUMNS
+        if "weight" in name
+    )
+    return tallies.with_columns(weights).explode(BIN_COLUMNS)

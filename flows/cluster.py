@@ -1,4 +1,4 @@
-"""Running an evaluation's chunks as Prefect tasks on a Dask cluster."""
+"""Running an evaluation's jobs as Prefect tasks on a Dask cluster."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +16,9 @@ from prefect.logging import get_run_logger
 from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner
 
+from evalcore.aggregate.runner import Job, Outcome, in_order
 from evalcore.errors import EvalcoreError, OutsideFault, first_line, listing
 from evalcore.flows.tasks import submitter
-from evalcore.runner import Job, Outcome, in_order
 
 OUR_VERSION = version("evalcore")
 FEWEST_TASKS_AHEAD = 256
@@ -28,7 +28,7 @@ SECONDS_WITHOUT_WORKERS = 600.0
 
 
 class Cluster:
-    """Connects at the first job, so that a run that the cache answers needs no cluster."""
+    """Connects at the first job."""
 
     shares_memory = False
 

@@ -1,6 +1,8 @@
 """The flow that runs a spec file."""
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,14 @@ from prefect.logging import get_run_logger
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
+from evalcore.aggregate.runner import Runner
 from evalcore.errors import EvalcoreError, GateFailed
 from evalcore.flows.logs import errors_fit_for_logs
 from evalcore.flows.runner import open_runner
 from evalcore.flows.server import check_configured_server
+from evalcore.flows.tasks import run_stage
 from evalcore.layout import file_name
-from evalcore.pipeline import run_evaluation
+from evalcore.pipeline import Run, start_run
 from evalcore.results.result import Result
 from evalcore.results.store.writing import AlreadyRunning
 from evalcore.results.summary import summary_markdown
@@ -44,14 +48,26 @@ def evaluate_spec(spec_file: str, skip_if_running: bool = False) -> State[Any]:
 
 
 def _evaluate(spec: Spec, skip_if_running: bool) -> Result:
-    with open_runner(spec) as runner:
+    with open_runner(spec) as runner, _turn_to_run(spec, runner, skip_if_running) as run:
+        run_stage(run.plan)
+        run_stage(run.aggregate)  # with a task for each chunk of new files
+        run_stage(run.merge)  # with one for each branch of the tree
+        run_stage(run.compute)  # with one for each share of the series
+        run_stage(run.judge)
+        return run_stage(run.publish)
+
+
+@contextmanager
+def _turn_to_run(spec: Spec, runner: Runner, skip_if_running: bool) -> Iterator[Run]:
+    with ExitStack() as stack:
         try:
-            return run_evaluation(spec, runner, wait=False)
+            run = stack.enter_context(start_run(spec, runner, wait=False))
         except AlreadyRunning:
             if skip_if_running:
                 raise
-        get_run_logger().info("Waiting for the run of this evaluation that is under way.")
-        return run_evaluation(spec, runner)
+            get_run_logger().info("Waiting for the run of this evaluation that is under way.")
+            run = stack.enter_context(start_run(spec, runner))
+        yield run
 
 
 def _artifact_key(spec: Spec) -> str:

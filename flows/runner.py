@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager
 
 from prefect.settings import get_current_settings
 
+from evalcore.aggregate.runner import Runner, worker_count
 from evalcore.errors import EvalcoreError, import_extra
 from evalcore.flows.threads import open_threads
 from evalcore.layout import file_name
-from evalcore.runner import Runner, worker_count
 from evalcore.spec import Spec
 
 SCHEDULER_ADDRESS = re.compile(r"((tcp|tls|ucx|ws|wss)://)?[^@/?\s]+:\d{1,5}")

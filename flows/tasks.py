@@ -1,4 +1,4 @@
-"""The one Prefect task, which does any step's work on a chunk."""
+"""The two Prefect tasks: a stage of the pipeline, and one of the jobs that a stage hands out."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,9 +9,9 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectWrappedFuture
 from prefect.task_runners import TaskRunner
 
+from evalcore.aggregate.runner import Job, Outcome
 from evalcore.errors import EvalcoreError, OutsideFault
 from evalcore.flows.logs import errors_fit_for_logs
-from evalcore.runner import Job, Outcome
 
 RETRY_DELAYS = [1.0, 5.0, 20.0]
 
@@ -29,14 +29,20 @@ def _is_worth_retrying(_task: Any, _run: Any, state: State[Any]) -> bool:
     cache_policy=NO_CACHE,
     persist_result=False,
 )
-def work_on_chunk(work: Callable[[], Any]) -> Any:
+def _job(work: Callable[[], Any]) -> Any:
     with errors_fit_for_logs():
         return work()
+
+
+def run_stage(stage: Callable[[], Outcome]) -> Outcome:
+    """It is not retried, since its jobs are."""
+    outcome: Outcome = _job.with_options(name=stage.__name__, retries=0)(stage)
+    return outcome
 
 
 def submitter(
     tasks: TaskRunner[Any], step: Callable[[Job], Outcome]
 ) -> Callable[[Job], PrefectWrappedFuture[Outcome, Any]]:
-    named = work_on_chunk.with_options(name=step.__name__.strip("_").replace("_", "-"))
+    named = _job.with_options(name=step.__name__.strip("_").replace("_", "-"))
     # Inside a partial, the job is not searched through for futures.
     return lambda job: tasks.submit(named, {"work": partial(step, job)})

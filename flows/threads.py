@@ -1,4 +1,4 @@
-"""Running an evaluation's chunks as Prefect tasks in this process."""
+"""Running an evaluation's jobs as Prefect tasks in this process."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -7,12 +7,12 @@ from typing import Any
 
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
+from evalcore.aggregate.runner import Job, Outcome, in_order
 from evalcore.flows.tasks import submitter
-from evalcore.runner import Job, Outcome, in_order
 
 
 class TaskThreads:
-    shares_memory = False
+    shares_memory = True
 
     def __init__(self, tasks: TaskRunner[Any], workers: int) -> None:
         self._tasks, self._workers = tasks, workers

@@ -11,15 +11,26 @@ import httpx
 import polars as pl
 from polars.testing import assert_frame_equal
 
-import evalcore
+from evalcore.pipeline import run_evaluation
+from evalcore.sizes import Sizes
+from evalcore.spec import ClassificationSpec, parse_spec
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
 
 
+BINNED = Sizes(exact_scores=0, short_series_rows=0)
+"""Every series is binned, however short."""
+
+
+def evaluate(source, *, sizes=None, **keys):
+    """`evalcore.evaluate`, on sizes that let a small input take the paths of a large one."""
+    return run_evaluation(parse_spec(ClassificationSpec, {"source": source, **keys}), sizes)
+
+
 def binary(y, s, **keys):
     columns = keys.pop("columns", {})
-    return evalcore.evaluate(pl.DataFrame({"y": y, "s": s, **columns}), label="y", models={"m": "s"}, **keys)
+    return evaluate(pl.DataFrame({"y": y, "s": s, **columns}), label="y", models={"m": "s"}, **keys)
 
 
 def row(result, metric, table="metrics", **keys):

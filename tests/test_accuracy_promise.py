@@ -4,6 +4,8 @@ import numpy as np
 import oracles
 import polars as pl
 import pytest
+from evalcore.tasks.classification.bin_pile import BinPile
+from evalcore.tasks.classification.bins import Bins
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_same_results, binary, row
@@ -11,8 +13,6 @@ from support import assert_same_results, binary, row
 import evalcore
 from evalcore import spill
 from evalcore.tasks.classification import batch, refinement, sorted_runs
-from evalcore.tasks.classification.bin_pile import BinPile
-from evalcore.tasks.classification.bins import Bins
 
 BINNED = 1_050_000
 

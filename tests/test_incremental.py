@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from evalcore.tasks.classification.cache import Share, open_entry
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_same_results
@@ -15,7 +16,6 @@ from support import assert_same_results
 import evalcore
 from evalcore.results.store.pruning import prune
 from evalcore.tasks.classification import gathering, jobs, refinement
-from evalcore.tasks.classification.cache import Share, open_entry
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 KEYS = {"label": "y", "models": {"m": "s"}}

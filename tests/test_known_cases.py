@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
+from evalcore.tasks.classification.jobs import TallyJob
 from pytest import approx
 from support import binary, cells, row, value
 
 import evalcore
-from evalcore.tasks.classification.jobs import TallyJob
 
 
 def hard(y, predicted, **keys):

@@ -4,6 +4,7 @@ import numpy as np
 import oracles
 import polars as pl
 import pytest
+from evalcore.tasks.classification.ordering import in_rank_order
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
@@ -13,7 +14,6 @@ import evalcore
 from evalcore import spill
 from evalcore.sources import reading
 from evalcore.tasks.classification import batch, evaluation, portions, raw_scores, refinement
-from evalcore.tasks.classification.ordering import in_rank_order
 
 ROWS = 12_000
 BINARY = {"label": "y", "models": {"m": "s"}, "by": "g"}

@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from evalcore.aggregate.runner import Runner, worker_count
 from evalcore.engine import open_engine
 from evalcore.labels import label_texts
 from evalcore.late_labels import checks
 from evalcore.late_labels.index import Index, index_folder
 from evalcore.late_labels.join import Join
 from evalcore.late_labels.key_files import Side, read_keys
-from evalcore.runner import Runner, worker_count
 from evalcore.sources import Piece, Reading, Source
 from evalcore.sources.expressions import parse_expressions
 from evalcore.sources.joined import JoinedColumn

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import polars as pl
 
+from evalcore.aggregate.runner import Runner
 from evalcore.errors import OutsideFault
 from evalcore.labels import label_text
 from evalcore.late_labels.index import Entry, Index, is_whole, write_file
-from evalcore.runner import Runner
 from evalcore.sources import Column, DataFile, Kind, Piece, Reading, pack_chunks
 from evalcore.sources.joined import key_columns, key_values
 from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder

@@ -10,7 +10,9 @@ from pathlib import Path
 import polars as pl
 
 from evalcore.errors import EvalcoreError, first_line
-from evalcore.tables import conformed
+from evalcore.layout import Layout
+from evalcore.results.store.periods import periods_of, scan_periods
+from evalcore.tables import BY_PERIOD, conformed
 
 HISTORY = pl.Schema(
     {
@@ -28,7 +30,9 @@ HISTORY = pl.Schema(
 def earlier_table(run: Path, table: str) -> Iterator[pl.LazyFrame]:
     """A table of a published run, with today's columns. Gates read earlier runs through this function alone."""
     try:
-        yield conformed(table, pl.scan_parquet(run / f"{table}.parquet", glob=False, hive_partitioning=False))
+        parts = [pl.scan_parquet(run / f"{table}.parquet", glob=False, hive_partitioning=False)]
+        parts += scan_periods(Layout(run.parents[1]), periods_of(run), table) if table in BY_PERIOD else []
+        yield pl.concat(conformed(table, part) for part in parts)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise EvalcoreError(
             f"Cannot read the `{table}` table of the run {run}: {first_line(error)}. Restore or remove that folder."

@@ -1,5 +1,6 @@
 """What an evaluation returns."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +24,8 @@ class Result(Tables):
     path: Path | None = None
     """The run's folder, if it was published."""
 
+    before_tallies: Callable[[], None] | None = None
+
     metrics = _table("metrics")
     confusion = _table("confusion")
     curves = _table("curves")
@@ -32,6 +35,12 @@ class Result(Tables):
     gates = _table("gates")
     left_out = _table("left_out")
     runs = _table("runs")
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        if table == "tallies" and self.before_tallies:
+            self.before_tallies()
+            self.before_tallies = None
+        return super().scan(table)
 
     @property
     def tallies(self) -> pl.LazyFrame:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from evalcore.slices import describe_slice
+from evalcore.aggregate.slices import describe_slice
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
 HEADLINES = {

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from evalcore.engine import open_engine
+from evalcore.engine import shared_engine
 from evalcore.tables import Tables
 
 
@@ -15,13 +15,12 @@ def confused_pairs(tables: Tables) -> pl.DataFrame:
 
 
 def _view(tables: Tables, name: str) -> pl.DataFrame:
-    all_time = pl.col("period").is_null()
-    with open_engine() as engine:
+    with shared_engine() as engine:
         engine.register(
             runs=tables.scan("runs").collect(),
-            metrics=tables.scan("metrics").filter(all_time, pl.col("metric").is_in(["roc_auc", "accuracy"])).collect(),
-            curves=tables.scan("curves").filter(all_time, pl.col("threshold").is_infinite()).collect(),
-            confusion=tables.scan("confusion").filter(all_time).collect(),
+            metrics=tables.all_time("metrics").filter(pl.col("metric").is_in(["roc_auc", "accuracy"])).collect(),
+            curves=tables.all_time("curves").filter(pl.col("threshold").is_infinite()).collect(),
+            confusion=tables.all_time("confusion").collect(),
         )
         engine.execute("analysis/3_weak_spots")
         return pl.DataFrame(engine.connection.view(name))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from evalcore.errors import BadValue, EvalcoreError, first_line
+from evalcore.sizes import Sizes
 from evalcore.sources.column_uses import Use
 from evalcore.sources.columns import Column, Kind, conform, find_column, matching_names
 from evalcore.sources.expressions import ROW, Expressions
@@ -20,7 +21,6 @@ from evalcore.sources.parquet import scan_parquet
 from evalcore.sources.tables import Table, scan_delta, scan_frame
 from evalcore.sources.text_types import MixedColumn, TextTable, typed_by_spelling
 
-ROWS_PER_BLOCK = 1 << 19
 VALUES_PER_BLOCK = 1 << 22
 
 
@@ -58,6 +58,7 @@ class Reading:
     encoding: str = "utf-8"
     sheet: str | None = None
     expressions: Expressions | None = None
+    rows_per_batch: int = Sizes.rows_per_batch
 
     def open(self, file: DataFile, columns: Sequence[Column] = ()) -> Table:
         uses = self.expressions.names if self.expressions else {}
@@ -97,9 +98,9 @@ class Reading:
             if table.names and piece.joined:
                 attach = piece.joined.attacher(piece.file)
                 reader = _PieceReader(piece, table, piece.joined.with_keys(columns), self.expressions)
-                yield from (block._replace(frame=attach(block.frame)) for block in reader.blocks())
+                yield from (block._replace(frame=attach(block.frame)) for block in reader.blocks(self.rows_per_batch))
             elif table.names:
-                yield from _PieceReader(piece, table, columns, self.expressions).blocks()
+                yield from _PieceReader(piece, table, columns, self.expressions).blocks(self.rows_per_batch)
         if piece.rows and piece.file.has_changed():  # its other pieces may be of the old content
             raise EvalcoreError(f"{piece.file} changed while it was being read. Run again once it is complete.")
 
@@ -131,10 +132,10 @@ class _PieceReader:
             for name, _ in columns.values()
         }
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self, max_rows: int) -> Iterator[Block]:
         needed = self._stored_columns()
         width = sum(100 if kind is Kind.VECTOR else 1 for _, kind in needed)
-        size = min(ROWS_PER_BLOCK, VALUES_PER_BLOCK // width)
+        size = min(max_rows, VALUES_PER_BLOCK // width)
         first_row = self.piece.rows.start if self.piece.rows else 0
         with ExitStack() as stack:
             connection = stack.enter_context(self.expressions.connect()) if self.expressions else None

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from evalcore.errors import EvalcoreError
+from evalcore.sizes import Sizes
 from evalcore.sources.column_uses import Use
 from evalcore.sources.columns import Column, Kind, matching_names
 from evalcore.sources.files import DataFile, search
@@ -17,11 +18,9 @@ from evalcore.sources.tables import Table
 from evalcore.sources.text_types import TextTable
 from evalcore.sources.times import TEXT_TYPES, YEAR_LAST, DateOrder, find_date_order
 
-ROWS_PER_PIECE = 1 << 24
 BYTES_PER_CHUNK = 64 << 20
 BYTES_ALWAYS_WHOLE = 1 << 20
 BYTES_BUNDLED = 1 << 18
-FILES_PER_CHUNK = 500
 BYTES_PER_TEXT_ROW = 20
 ROWS_OF_DATES = 1 << 16
 
@@ -96,8 +95,7 @@ class Source:
             count = self.reading.open(file).count_rows()
         return Piece(file, range(count)[rows] if count else None)
 
-    def pieces(self, most_rows: int | None = None) -> list[Piece]:
-        most_rows = most_rows or ROWS_PER_PIECE
+    def pieces(self, most_rows: int = Sizes.rows_per_partition) -> list[Piece]:
         pieces = []
         is_dense = (self.estimate_rows() or 0) > sum(file.size for file in self.files)
         for file in self.files:
@@ -141,14 +139,14 @@ def bundle_tiny_files(pieces: Sequence[Piece]) -> Iterator[tuple[Piece | None, l
         yield Piece(replace(members[0].file, companions=others)) if others else None, members
 
 
-def pack_chunks(pieces: Sequence[Piece], workers: int) -> list[list[Piece]]:
+def pack_chunks(pieces: Sequence[Piece], workers: int, max_files: int = Sizes.files_per_task) -> list[list[Piece]]:
     """Group small files, so that each task has enough to do and every worker has some."""
     most_bytes = min(BYTES_PER_CHUNK, max(BYTES_ALWAYS_WHOLE, sum(p.file.size for p in pieces) // workers))
     chunks: list[list[Piece]] = []
     filled = most_bytes
     for piece in pieces:
         size = piece.file.size if piece.rows is None and piece.file.size else most_bytes
-        if filled + size > most_bytes or len(chunks[-1]) == FILES_PER_CHUNK:
+        if filled + size > most_bytes or len(chunks[-1]) == max_files:
             chunks.append([])
             filled = 0
         chunks[-1].append(piece)

@@ -20,8 +20,6 @@ pl.Config.reload_env_vars()
 
 
 class Table(ABC):
-    is_text = False
-    """Whether every column arrives as text, because the format has no types."""
     decimal_comma = False
     part = ""
     """Which part of the file this is, for messages."""

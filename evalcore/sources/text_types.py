@@ -67,8 +67,6 @@ class MixedColumn(NamedTuple):
 class TextTable(Table):
     """A format that has no type for a column. `blocks` gives text, which these methods interpret."""
 
-    is_text = True
-
     def for_role(self, name: str, text: pl.Series, kind: Kind) -> pl.Series:
         if kind is Kind.KEY and (errors := text.is_in(SHEET_ERRORS)).any():
             row = errors.arg_true()[0]

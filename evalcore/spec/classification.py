@@ -1,13 +1,12 @@
 """The keys of a classifier's evaluation."""
 
 import math
-from statistics import NormalDist
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalcore.errors import listing
-from evalcore.metric_names import CLASSIFICATION_METRICS, NEEDS_PROBABILITIES, NEEDS_THRESHOLD, OF_THE_WHOLE_MATRIX
+from evalcore.metrics import CLASSIFICATION_METRICS, METRICS, Needs, names_of
 from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, Locations, Name, Number, Section, as_list, plain
 from evalcore.spec.gates import Gate
@@ -118,17 +117,18 @@ class ClassificationSpec(Spec):
     @model_validator(mode="after")
     def _gates_are_on_rows_that_exist(self) -> Self:
         for gate in self.gates:
-            if gate.metric not in CLASSIFICATION_METRICS:
+            metric = METRICS[gate.metric]
+            if metric not in CLASSIFICATION_METRICS:
                 raise ValueError(
                     f"a gate is on {gate.metric!r}, which is a detector's metric. Choose one of a "
-                    f"classifier's: {listing(CLASSIFICATION_METRICS, 20)}."
+                    f"classifier's: {listing(names_of(CLASSIFICATION_METRICS), 20)}."
                 )
-            if gate.metric in OF_THE_WHOLE_MATRIX and (gate.class_ or gate.average):
+            if metric.needs is Needs.MATRIX and (gate.class_ or gate.average):
                 raise ValueError(f"{gate.metric!r} is of the whole matrix, so its gate takes no `class` or `average`.")
             if gate.average and self.is_binary:
                 raise ValueError("a binary task has no averages over classes. Remove the gate's `average`.")
-            if (gate.metric, gate.average) == ("roc_auc_ovo", "micro"):
-                raise ValueError("'roc_auc_ovo' has no micro average. Give its gate 'macro' or 'weighted'.")
+            if gate.average and gate.average not in metric.averages:
+                raise ValueError(f"{metric.name!r} has no micro average. Give its gate 'macro' or 'weighted'.")
             gate.refuse_other_class([self.positive] if self.positive else self.classes)
             self._refuse_models_without_scores(gate)
         return self
@@ -136,12 +136,16 @@ class ClassificationSpec(Spec):
     def _refuse_models_without_scores(self, gate: Gate) -> None:
         for name, model in self.models.items():
             is_used = gate.model in (None, name) or (gate.against == "baseline" and name == self.baseline)
-            if is_used and gate.metric not in NEEDS_THRESHOLD and not (model.score or model.scores):
+            if (
+                is_used
+                and METRICS[gate.metric].needs in (Needs.RANKING, Needs.PROBABILITIES)
+                and not (model.score or model.scores)
+            ):
                 raise ValueError(
                     f"a gate on {gate.metric!r} needs scores, and the model {name!r} has none. Judge only models "
                     "that have them, with the gate's `model`, or choose a metric such as 'f1'."
                 )
-            if is_used and gate.metric in NEEDS_PROBABILITIES and model.scale == "raw":
+            if is_used and METRICS[gate.metric].needs is Needs.PROBABILITIES and model.scale == "raw":
                 raise ValueError(
                     f"a gate on {gate.metric!r} needs probabilities, and the model {name!r} has raw scores. Judge only "
                     "the other models, with the gate's `model`, or choose a metric such as 'roc_auc'."
@@ -163,18 +167,12 @@ class ClassificationSpec(Spec):
         return sorted({1, *self.windows}) if self.time else []
 
     @property
+    def period_unit(self) -> str:
+        return self.period
+
+    @property
     def is_paired(self) -> bool:
         return bool(self.baseline and self.paired_tests and len(self.models) > 1)
-
-    @property
-    def binning_tolerance(self) -> float:
-        """Exact mode makes the usual tallies too, for its curves and to plan its sort."""
-        return self.tolerance or DEFAULT_TOLERANCE
-
-    @property
-    def z(self) -> float:
-        """How many standard errors an interval reaches to either side."""
-        return NormalDist().inv_cdf((1 + self.level) / 2)
 
     def threshold_of(self, model: Model) -> float | None:
         return self.threshold if model.threshold is None else model.threshold

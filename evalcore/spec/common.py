@@ -49,7 +49,7 @@ class Spec(Section):
     @classmethod
     def _timezone_exists(cls, name: str) -> str:
         try:
-            ZoneInfo(name)
+            ZoneInfo(name if name != "localtime" else "")  # the machine's own zone must play no part
         except (KeyError, ValueError, OSError):
             raise ValueError(f"{name!r} is unknown. Give a name such as 'Asia/Tokyo' or 'UTC'.") from None
         return name
@@ -103,6 +103,10 @@ class Spec(Section):
     def period_lengths(self) -> list[int]:
         """1 and the windows' lengths, if results are reported by period."""
         return []
+
+    @property
+    def period_unit(self) -> str:
+        return "day"
 
     @property
     def slice_columns(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalcore.errors import listing
-from evalcore.metric_names import COCO_METRICS, DETECTION_METRICS
+from evalcore.metrics import DETECTION_METRICS, METRICS, names_of
 from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, LocalPath, Locations, Name, Number, Section, plain
 
@@ -74,12 +74,12 @@ class DetectionSpec(BoxLayout, Spec):
     @model_validator(mode="after")
     def _gates_are_on_rows_that_exist(self) -> Self:
         for gate in self.gates:
-            if gate.metric not in DETECTION_METRICS:
+            if METRICS[gate.metric] not in DETECTION_METRICS:
                 raise ValueError(
                     f"a gate is on {gate.metric!r}, which is a classifier's metric. Choose one of a "
-                    f"detector's: {listing(DETECTION_METRICS, 20)}."
+                    f"detector's: {listing(names_of(DETECTION_METRICS), 20)}."
                 )
-            if gate.metric in COCO_METRICS and gate.average == "micro":
+            if gate.average and gate.average not in METRICS[gate.metric].averages:
                 raise ValueError(f"{gate.metric!r} has no micro average. Give its gate 'macro' or 'weighted'.")
             gate.refuse_other_class(self.classes)
         return self

@@ -7,7 +7,7 @@ from unicodedata import normalize
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
 from evalcore.errors import listing, suggestion
-from evalcore.metric_names import CLASSIFICATION_METRICS, DETECTION_METRICS
+from evalcore.metrics import METRICS
 from evalcore.spec.fields import Label, Name, Names, Number, Section, as_list
 
 
@@ -29,7 +29,7 @@ class Gate(Section):
 
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
-        known = dict.fromkeys(CLASSIFICATION_METRICS + DETECTION_METRICS)
+        known = list(METRICS)
         if self.metric not in known:
             hint = suggestion(self.metric, known) or f" The metrics are {listing(known, 40)}."
             raise ValueError(f"unknown metric {self.metric!r}.{hint}")

@@ -9,21 +9,30 @@ with checked as (
             then error('The selection counts rows twice, under different slicings. Filter on one slice_by.')
         when count(distinct period is null) > 1
             then error('The selection counts rows twice, by period and for all time. Filter on period.')
-        when count(distinct (period, slice, class, bin, sub_bin)) < count(*)
+        when count(distinct (period, slice, class, score_min)) < count(*)
             then error('The selection holds the same tally row twice. Remove the join or union that repeats it.')
         else true
     end as is_sound
     from query_table(selection)
 ),
 
-merged_selection as (
-    select
-        class as series,
-        min(score_min) as score_min,
-        max(score_max) as score_max,
-        sum(columns('^(positive|negative)'))
+ranges as (
+    select class as series, score_min, max(score_max) as score_max, sum(columns('^(positive|negative)(s|_weight.*)$'))
     from query_table(selection)
-    group by class, bin, sub_bin
+    group by class, score_min
+),
+
+-- A small slice has wider bins than a large one. Ranges that overlap become one bin.
+marked_ranges as (
+    select *, coalesce(score_min > max(score_max) over lower_ranges, true) as starts_bin
+    from ranges
+    window lower_ranges as (partition by series order by score_min rows between unbounded preceding and 1 preceding)
+),
+
+merged_selection as (
+    select series, min(score_min) as score_min, max(score_max) as score_max, sum(columns('^(positive|negative)'))
+    from (select *, sum(starts_bin::int) over (partition by series order by score_min) as bin from marked_ranges)
+    group by series, bin
 ),
 
 running_selection as (

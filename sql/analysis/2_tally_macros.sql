@@ -1,16 +1,16 @@
 -- A row is a class, with its ranking metrics over the selection.
 create or replace macro tally_auc(selection) as table
-with selected as (from selected_bins(selection))
+with selected as (from selected_bins(selection)), measured as (from ranking_metrics('selected'))
 select
     series as class,
-    auc as roc_auc,
-    auc_bound as error_bound,
-    auc_standard_error as standard_error,
+    roc_auc,
+    roc_auc_bound as error_bound,
+    standard_error,
     average_precision,
     average_precision_bound,
     positive_rows as positives,
     negative_rows as negatives
-from ranking_summary('selected')
+from with_standard_error('measured')
 order by class;
 
 -- A row is a point of a class's ROC and precision-recall curves over the selection.

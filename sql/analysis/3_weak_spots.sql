@@ -1,6 +1,6 @@
 -- A row is a slice that does worse than the whole input by more than chance explains, over all time.
 -- A binary model with scores is judged by its AUC, and any other classifier by its accuracy.
-create or replace view worst_slices as
+create or replace temp view worst_slices as
 
 with judged as (
     select metrics.*, level
@@ -84,7 +84,7 @@ where p_value < 1 - level and at_best < overall
 order by evaluation, shortfall desc, model, slice_by, slice;
 
 -- A row is a true class with a class that it was taken for, over the whole input.
-create or replace view confused_pairs as
+create or replace temp view confused_pairs as
 select
     evaluation, run_id, model, actual, predicted, count, weight,
     weight / sum(weight) over (partition by evaluation, model, actual) as share_of_actual

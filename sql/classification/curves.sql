@@ -13,7 +13,8 @@ with marked as (
 
 kept as (
     from marked
-    where points <= $longest_whole or moves_roc or moves_precision or is_last
+    where is_whole or moves_roc or moves_precision or is_last
 )
 
 from curve_points('kept')
+where $has_origin or threshold < 'infinity'

@@ -1,2 +1,2 @@
 -- A row is a series, with its ranking metrics.
-from ranking_summary('ranked')
+from ranking_metrics('ranked')

@@ -1,13 +1,22 @@
--- A row is a series whose bounds are outside the accuracy promise.
+-- A row is a series whose error bounds are outside the accuracy promise, with the factor by which they are.
+with allowed as (
+    select
+        *,
+        -- The standard error of binned scores is within twice the bound of the true one,
+        -- so a twelfth of it is at most a tenth of the true one.
+        if($is_overall, $tolerance, greatest($tolerance, standard_error / 12)) as auc_allowed,
+        if($is_overall, 10 * $tolerance, 'infinity'::double) as others_allowed
+    from summary
+)
+
 select
     series,
     ks,
-    -- The standard error of binned scores is within twice the bound of the true one,
-    -- so a twelfth of it is at most a tenth of the true one.
-    if($overall, $tolerance, greatest($tolerance, auc_standard_error / 12)) as auc_allowed,
-    auc_bound > auc_allowed as auc_is_wide,
-    $overall and average_precision_bound > 10 * $tolerance as ap_is_wide,
-    $overall and ks_bound > 10 * $tolerance as ks_is_wide,
-    $overall and greatest(log_loss_bound, brier_bound) > 10 * $tolerance as loss_is_wide
-from summary
-where auc_is_wide or ap_is_wide or ks_is_wide or loss_is_wide
+    auc_allowed,
+    others_allowed,
+    greatest(
+        roc_auc_bound / auc_allowed,
+        greatest(average_precision_bound, ks_bound, log_loss_bound, brier_bound) / others_allowed
+    ) as excess
+from allowed
+where excess > 1

@@ -1,6 +1,6 @@
 -- A row is the threshold with the highest F1 for one class or, where the class is null, with the highest mean F1.
 with scored as (
-    select *, share(2 * tp, 2 * tp + fp + fn) as value from curves
+    select *, safe_divide(2 * tp, 2 * tp + fp + fn) as value from curves
 ),
 
 -- Every class has a point at each step of the grid.
@@ -21,8 +21,8 @@ select
     tp,
     fp,
     fn,
-    share(tp, tp + fn) as tpr,
-    share(tp, tp + fp) as precision
+    safe_divide(tp, tp + fn) as tpr,
+    safe_divide(tp, tp + fp) as precision
 from (from scored union all by name from means) as points
 qualify row_number() over (partition by class order by points.value desc, points.threshold desc) = 1
 order by class

@@ -31,14 +31,14 @@ counts_and_totals as (
 ),
 
 matrix_metrics as (
-    select view, class, name, boxes as support, 'precision' as metric, share(correct, detections) as value,
+    select view, class, name, boxes as support, 'precision' as metric, safe_divide(correct, detections) as value,
         'no detection scores above `confidence`' as if_undefined
     from counts_and_totals
     union all
-    select view, class, name, boxes, 'recall', share(correct, boxes), 'there are no true boxes'
+    select view, class, name, boxes, 'recall', safe_divide(correct, boxes), 'there are no true boxes'
     from counts_and_totals
     union all
-    select view, class, name, boxes, 'f1', share(2 * correct, boxes + detections),
+    select view, class, name, boxes, 'f1', safe_divide(2 * correct, boxes + detections),
         'there are no true boxes, and no detection scores above `confidence`'
     from counts_and_totals
 ),

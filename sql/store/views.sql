@@ -20,39 +20,128 @@ set variable evalcore_latest_runs = (
     )
 );
 
-create or replace macro stored_table(runs, area, name) as table
-from read_parquet(
-    list_transform(
-        getvariable(runs),
-        lambda run: regexp_replace(run, '/runs/([^/]*)$', '/' || area || '/\1/' || name || '.parquet')
-    ),
-    hive_partitioning = false,
-    union_by_name = true
+create or replace macro run_files(runs, area, name) as
+    list_transform(runs, lambda run: regexp_replace(run, '/runs/([^/]*)$', '/' || area || '/\1/' || name || '.parquet'));
+
+create or replace macro stored(files) as table from read_parquet(files, hive_partitioning = false);
+
+-- These tables have gained columns since format version 1.
+create or replace macro stored_by_name(files) as table
+from read_parquet(files, hive_partitioning = false, union_by_name = true);
+
+create or replace macro existing(pattern) as (
+    select coalesce(list(without_wildcards(replace(file, '\', '/')) order by file), [])
+    from glob(without_wildcards(coalesce(getvariable('evalcore_folder'), '.')) || pattern)
 );
 
-create or replace view metrics_history as from stored_table('evalcore_runs', 'runs', 'metrics');
-create or replace view confusion_history as from stored_table('evalcore_runs', 'runs', 'confusion');
-create or replace view curves_history as from stored_table('evalcore_runs', 'runs', 'curves');
-create or replace view calibration_history as from stored_table('evalcore_runs', 'runs', 'calibration');
-create or replace view operating_points_history as from stored_table('evalcore_runs', 'runs', 'operating_points');
-create or replace view comparisons_history as from stored_table('evalcore_runs', 'runs', 'comparisons');
-create or replace view gates_history as from stored_table('evalcore_runs', 'runs', 'gates');
-create or replace view left_out_history as from stored_table('evalcore_runs', 'runs', 'left_out');
-create or replace view runs_history as from stored_table('evalcore_runs', 'runs', 'runs');
+-- A period's rows are stored once, by the run that computed them. Each run lists where those of its periods are.
+set variable evalcore_lists = list_intersect(
+    existing('/*/runs/*/periods.parquet'), run_files(getvariable('evalcore_runs'), 'runs', 'periods')
+);
+set variable evalcore_latest_lists = list_intersect(
+    getvariable('evalcore_lists'), run_files(getvariable('evalcore_latest_runs'), 'runs', 'periods')
+);
+set variable evalcore_period_runs = list_transform(
+    existing('/*/periods/*/metrics.parquet'), lambda file: regexp_replace(file, '/periods/([^/]*)/[^/]*$', '/runs/\1')
+);
+set variable evalcore_latest_period_runs = (
+    select list(run order by run)
+    from unnest(getvariable('evalcore_period_runs')) as runs (run)
+    where regexp_extract(run, '[^/]*$') in (
+        from query(if(
+            len(getvariable('evalcore_latest_lists')) > 0,
+            'select computed_in from stored(getvariable(''evalcore_latest_lists''))',
+            'select null::text'
+        ))
+    )
+);
 
-create or replace view metrics as from stored_table('evalcore_latest_runs', 'runs', 'metrics');
-create or replace view confusion as from stored_table('evalcore_latest_runs', 'runs', 'confusion');
-create or replace view calibration as from stored_table('evalcore_latest_runs', 'runs', 'calibration');
-create or replace view operating_points as from stored_table('evalcore_latest_runs', 'runs', 'operating_points');
-create or replace view comparisons as from stored_table('evalcore_latest_runs', 'runs', 'comparisons');
-create or replace view gates as from stored_table('evalcore_latest_runs', 'runs', 'gates');
-create or replace view left_out as from stored_table('evalcore_latest_runs', 'runs', 'left_out');
-create or replace view runs as from stored_table('evalcore_latest_runs', 'runs', 'runs');
+create or replace macro period_rows(lists, period_runs, name) as table
+select rows.* replace (listed.run_id as run_id)
+from stored(run_files(getvariable(period_runs), 'periods', name)) as rows
+join stored(getvariable(lists)) as listed on listed.computed_in = rows.run_id and listed.period = rows.period;
 
--- The bulky tables have no history.
-create or replace view tallies as from stored_table('evalcore_latest_runs', 'bulk', 'tallies');
-create or replace view matches as from stored_table('evalcore_latest_runs', 'bulk', 'matches');
-create or replace view curves as
-from stored_table('evalcore_latest_runs', 'runs', 'curves')
-union all
-from stored_table('evalcore_latest_runs', 'bulk', 'curves_by_period');
+-- DuckDB cannot read an empty list of files, so the query names only the kinds that there are.
+create or replace macro with_periods(runs, lists, period_runs, name) as table
+from query(concat_ws(
+    ' union all ',
+    format('from stored(run_files(getvariable(''{}''), ''runs'', ''{}''))', runs, name),
+    if(len(getvariable(lists)) > 0, format('from period_rows(''{}'', ''{}'', ''{}'')', lists, period_runs, name), null)
+));
+
+create or replace macro every_run(name) as table
+from with_periods('evalcore_runs', 'evalcore_lists', 'evalcore_period_runs', name);
+
+create or replace macro latest_runs(name) as table
+from with_periods('evalcore_latest_runs', 'evalcore_latest_lists', 'evalcore_latest_period_runs', name);
+
+create or replace view metrics as from latest_runs('metrics');
+create or replace view metrics_history as from every_run('metrics');
+create or replace view confusion as from latest_runs('confusion');
+create or replace view confusion_history as from every_run('confusion');
+create or replace view calibration as from latest_runs('calibration');
+create or replace view calibration_history as from every_run('calibration');
+create or replace view operating_points as from latest_runs('operating_points');
+create or replace view operating_points_history as from every_run('operating_points');
+create or replace view comparisons as from latest_runs('comparisons');
+create or replace view comparisons_history as from every_run('comparisons');
+
+create or replace view left_out as from stored(run_files(getvariable('evalcore_latest_runs'), 'runs', 'left_out'));
+create or replace view left_out_history as from stored(run_files(getvariable('evalcore_runs'), 'runs', 'left_out'));
+create or replace view gates as from stored_by_name(run_files(getvariable('evalcore_latest_runs'), 'runs', 'gates'));
+create or replace view gates_history as from stored_by_name(run_files(getvariable('evalcore_runs'), 'runs', 'gates'));
+create or replace view runs as from stored_by_name(run_files(getvariable('evalcore_latest_runs'), 'runs', 'runs'));
+create or replace view runs_history as from stored_by_name(run_files(getvariable('evalcore_runs'), 'runs', 'runs'));
+
+-- The bulky tables have no history. Format version 1 has its tallies a bin to a row, and its curves by period apart.
+set variable evalcore_version_1_files = existing('/*/bulk/*/curves_by_period.parquet');
+set variable evalcore_version_1_runs = list_filter(
+    getvariable('evalcore_latest_runs'),
+    lambda run: list_contains(getvariable('evalcore_version_1_files'), run_files([run], 'bulk', 'curves_by_period')[1])
+);
+set variable evalcore_later_runs = list_filter(
+    getvariable('evalcore_latest_runs'), lambda run: not list_contains(getvariable('evalcore_version_1_runs'), run)
+);
+
+create or replace macro bulk(runs, name) as table from stored(run_files(getvariable(runs), 'bulk', name));
+
+-- A stored row is a series, with a list for each column of its bins. Without weights, those lists are null.
+create or replace macro unnested_tallies(lists) as table
+select
+    * exclude (slice_values) replace (
+        coalesce(positive_weight, positives) as positive_weight,
+        coalesce(negative_weight, negatives) as negative_weight,
+        coalesce(positive_weight_squares, positives) as positive_weight_squares,
+        coalesce(negative_weight_squares, negatives) as negative_weight_squares
+    ),
+    slice_values
+from (
+    select
+        evaluation, run_id, model, period, periods, slice_by, slice, class,
+        unnest(columns('^(score_|positive|negative)')), slice_values
+    from query(lists)
+);
+
+create or replace view matches as from bulk('evalcore_latest_runs', 'matches');
+create or replace view curves_history as from stored(run_files(getvariable('evalcore_runs'), 'runs', 'curves'));
+create or replace view curves as from query(concat_ws(
+    ' union all ',
+    $$from latest_runs('curves')$$,
+    if(len(getvariable('evalcore_version_1_runs')) > 0, $$from bulk('evalcore_version_1_runs', 'curves_by_period')$$, null)
+));
+create or replace view tallies as from query(concat_ws(
+    ' union all by name ',
+    if(
+        len(getvariable('evalcore_later_runs')) > 0,
+        $$from unnested_tallies('from bulk(''evalcore_later_runs'', ''tallies'')')$$,
+        null
+    ),
+    if(
+        len(getvariable('evalcore_latest_lists')) > 0,
+        $$from unnested_tallies(
+            'from period_rows(''evalcore_latest_lists'', ''evalcore_latest_period_runs'', ''tallies'')'
+        )$$,
+        null
+    ),
+    if(len(getvariable('evalcore_version_1_runs')) > 0, $$from bulk('evalcore_version_1_runs', 'tallies')$$, null)
+));

@@ -3,9 +3,9 @@
 import polars as pl
 from matplotlib.figure import Figure
 
+from evalcore.aggregate.slices import describe_slice
 from evalcore.results.plots.margins import FitMargins
 from evalcore.results.plots.style import fonts_for, line_style, shortened
-from evalcore.slices import describe_slice
 
 MOST_SLICES = 20
 

@@ -10,12 +10,12 @@ from typing import Any
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from evalcore.aggregate.slices import describe_slice
 from evalcore.layout import file_name
-from evalcore.metric_names import OF_THE_WHOLE_MATRIX
+from evalcore.metrics import METRICS
 from evalcore.results.overview import Overview
 from evalcore.results.summary import HEADLINES, metric_columns, summarise, unused_input
 from evalcore.results.weak_spots import confused_pairs
-from evalcore.slices import describe_slice
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
 MOST_ROWS = 40
@@ -77,7 +77,7 @@ def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
         "intervals": {(row["model"], row["metric"]): row for row in headline_rows(overall, task).to_dicts()},
         "comparisons": _cut(comparisons),
         "operating_points": _cut(overview.overall("operating_points")),
-        "class_metrics": (class_metrics := [name for name in summary.header[1:] if name not in OF_THE_WHOLE_MATRIX]),
+        "class_metrics": (class_metrics := [name for name in summary.header[1:] if METRICS[name].averages]),
         "classes": _classes(_wide(by_class, ["class"], class_metrics), class_metrics),
         "slices": _slices(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:]), overview),
         "confused_pairs": _confused_pairs(tables) if by_class.height else None,

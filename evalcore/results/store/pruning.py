@@ -9,8 +9,9 @@ from typing import NamedTuple
 from filelock import FileLock
 
 from evalcore.errors import EvalcoreError
-from evalcore.layout import LOCK_FILE, Layout
+from evalcore.layout import LOCK_FILE, RUN_ID, Layout
 from evalcore.results.references import runs_with_references
+from evalcore.results.store.periods import periods_of
 from evalcore.results.store.reading import no_results
 from evalcore.results.store.writing import RUN_TIME
 
@@ -68,5 +69,9 @@ def _remove(layout: Layout, runs: list[Path], entries: list[Path]) -> None:
         # Out of sight first, so that no query finds part of it.
         shutil.rmtree(run.rename(layout.staging))
         shutil.rmtree(layout.bulk / run.name, ignore_errors=True)
+    in_use = {run_id for run in layout.run_folders() for run_id in periods_of(run)["computed_in"].unique()}
+    for folder in layout.periods.glob("*"):
+        if RUN_ID.fullmatch(folder.name) and folder.name not in in_use:
+            shutil.rmtree(folder.rename(layout.staging))
     for entry in entries:
         entry.unlink()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 
-from evalcore.engine import open_duckdb, read_sql_folder
+from evalcore.engine import open_duckdb, read_formulas, read_sql_folder
 from evalcore.errors import EvalcoreError, first_line
 from evalcore.layout import Layout
 from evalcore.tables import FORMAT_VERSION
@@ -13,7 +13,7 @@ from evalcore.tables import FORMAT_VERSION
 
 def views_script() -> str:
     """Defines every view and macro. A copy lies in each output folder, for other DuckDB clients."""
-    return "\n".join(map(read_sql_folder, ["store", "formulas", "analysis"]))
+    return "\n".join([read_sql_folder("store"), read_formulas(), read_sql_folder("analysis")])
 
 
 def no_results(output: object) -> EvalcoreError:

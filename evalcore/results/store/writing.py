@@ -6,6 +6,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -16,8 +17,9 @@ from filelock import FileLock, Timeout
 
 from evalcore.errors import EvalcoreError, OutsideFault, first_line
 from evalcore.layout import RUN_ID, Layout, file_name
+from evalcore.results.store.periods import LIST_FILE, periods_of
 from evalcore.results.store.reading import refuse_backslash, views_script
-from evalcore.tables import Tables
+from evalcore.tables import BY_PERIOD, SCHEMAS, Tables
 
 BULKY_TABLES = ("tallies", "matches")
 BULK_KEPT = 2
@@ -76,42 +78,59 @@ def explaining_a_full_disk(output: Path | None) -> Iterator[None]:
         ) from None
 
 
-def publish(layout: Layout, tables: Tables, add_files: Callable[[Path], None], cache_entries: Sequence[Path]) -> Path:
+def publish(
+    layout: Layout,
+    tables: Tables,
+    periods: pl.DataFrame,
+    add_files: Callable[[Path], None],
+    cache_files: Sequence[Path],
+) -> Path:
+    """`periods` lists the run's periods, with the run that each was `computed_in`."""
     run_id: str = tables.run["run_id"]
-    run, bulk = layout.staging / "run", layout.staging / "bulk"
+    folders = {"bulk": layout.bulk, "runs": layout.runs}  # the run's own comes last, and makes it appear
+    if run_id in periods["computed_in"]:
+        folders = {"periods": layout.periods} | folders
     try:
-        for folder in (run, bulk, layout.runs, layout.bulk):
-            folder.mkdir(parents=True, exist_ok=True)
-        _write_tables(tables, run, bulk)
-        add_files(run)
+        for name, parent in folders.items():
+            (layout.staging / name).mkdir(parents=True)
+            parent.mkdir(exist_ok=True)
+        with ThreadPoolExecutor(1) as writer:  # Polars writes while Python draws
+            written = writer.submit(_write_tables, tables, periods, layout.staging)
+            add_files(layout.staging / "runs")
+            written.result()
         views, in_use = layout.staging / "views", layout.staging / "in_use"
         views.write_text(views_script(), encoding="utf-8")
-        in_use.write_text("\n".join(entry.name for entry in cache_entries))
+        in_use.write_text("\n".join(file.name for file in cache_files))
         _flush(*layout.staging.rglob("*"))
         views.replace(layout.root.parent / "evalcore.sql")
-        bulk.rename(layout.bulk / run_id)
-        run.rename(layout.runs / run_id)
+        for name, parent in folders.items():
+            (layout.staging / name).rename(parent / run_id)
+            _flush(parent)
         in_use.replace(layout.cache_in_use)
-        _flush(layout.bulk, layout.runs)
     finally:
         shutil.rmtree(layout.staging, ignore_errors=True)
-    kept = {folder.name for folder in layout.run_folders()[-BULK_KEPT:]}
-    for folder in layout.bulk.iterdir():
-        if RUN_ID.fullmatch(folder.name) and folder.name not in kept:
-            shutil.rmtree(folder, ignore_errors=True)
+    _remove_old_bulk(layout)
     return (layout.runs / run_id).resolve()
 
 
-def _write_tables(tables: Tables, run: Path, bulk: Path) -> None:
-    for name in tables.parts:
-        rows = tables.scan(name)
-        if name == "curves":
-            rows.filter(pl.col("period").is_not_null()).sink_parquet(bulk / "curves_by_period.parquet")
-            rows = rows.filter(pl.col("period").is_null())
-        if name in BULKY_TABLES:
-            rows.sink_parquet(bulk / f"{name}.parquet", compression="snappy")
-        else:
-            rows.sink_parquet(run / f"{name}.parquet")
+def _write_tables(tables: Tables, periods: pl.DataFrame, staging: Path) -> None:
+    for name in SCHEMAS:
+        tables.all_time(name).sink_parquet(staging / ("bulk" if name in BULKY_TABLES else "runs") / f"{name}.parquet")
+    for name in BY_PERIOD if (staging / "periods").exists() else ():
+        tables.new_periods(name).sink_parquet(staging / "periods" / f"{name}.parquet")
+    if periods.height:
+        periods.write_parquet(staging / "runs" / LIST_FILE)
+
+
+def _remove_old_bulk(layout: Layout) -> None:
+    latest = layout.run_folders()[-BULK_KEPT:]
+    kept = {layout.bulk / run.name for run in latest}
+    kept |= {layout.periods / run_id for run in latest for run_id in periods_of(run)["computed_in"].unique()}
+    for folder in {*layout.bulk.iterdir(), *layout.periods.glob("*")} - kept:
+        for name in BULKY_TABLES if RUN_ID.fullmatch(folder.name) else ():
+            (folder / f"{name}.parquet").unlink(missing_ok=True)
+        if RUN_ID.fullmatch(folder.name) and not any(folder.iterdir()):
+            folder.rmdir()
 
 
 def _flush(*paths: Path) -> None:

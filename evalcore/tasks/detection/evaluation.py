@@ -13,9 +13,9 @@ from pathlib import Path
 
 import polars as pl
 
+from evalcore.aggregate.runner import Runner
 from evalcore.engine import open_engine
 from evalcore.findings import Findings
-from evalcore.runner import Runner
 from evalcore.spec import DetectionSpec
 from evalcore.spill import Shelf
 from evalcore.tasks.detection.curves import score_grid

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from evalcore.aggregate.slices import MOST_SLICES, name_slices, refuse_too_many, slice_keys
 from evalcore.errors import EvalcoreError, first_line, listing
-from evalcore.slices import MOST_SLICES, name_slices, refuse_too_many, slice_keys
 from evalcore.sources import Column, Kind, Source
 from evalcore.sources.columns import find_column, matching_names
 from evalcore.sources.expressions import parse_expressions

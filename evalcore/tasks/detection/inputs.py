@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from evalcore.aggregate.runner import worker_count
 from evalcore.errors import EvalcoreError, without_credentials
-from evalcore.runner import worker_count
 from evalcore.sources import DataFile
 from evalcore.sources.expressions import parse_expressions
 from evalcore.sources.files import find_files

@@ -1,0 +1,160 @@
+"""Grouping and summing NumPy arrays by small integer keys, which is several times quicker than a hash group-by."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Columns = dict[str, Array]
+
+MAX_KEYS_SEARCHED = 8
+"""Up to here, looking for each key in turn is quicker than sorting."""
+MAX_KEYS_PER_ROW = 3
+"""Up to here, an array with a place for every possible key is quicker than sorting."""
+
+
+def as_columns(frame: pl.DataFrame) -> Columns:
+    return {column.name: column.to_numpy() for column in frame}
+
+
+def length(columns: Columns) -> int:
+    return int(next(iter(columns.values())).shape[-1])
+
+
+def take(columns: Columns, rows: Array | slice) -> Columns:
+    if isinstance(rows, slice):
+        return {name: values[..., rows] for name, values in columns.items()}
+    return {name: values.take(rows, axis=-1) for name, values in columns.items()}
+
+
+def concatenate(parts: Sequence[Columns]) -> Columns:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
+
+
+def narrowest(highest: int) -> np.dtype[Any]:
+    """The smallest unsigned type that holds this number."""
+    return np.min_scalar_type(highest)
+
+
+def run_starts(*keys: Array) -> Array:
+    """Where each run of rows with equal keys starts."""
+    differs = np.ones(len(keys[0]), np.bool_)
+    np.not_equal(keys[0][1:], keys[0][:-1], out=differs[1:])
+    for key in keys[1:]:
+        differs[1:] |= key[1:] != key[:-1]
+    return np.flatnonzero(differs)
+
+
+def offsets_of(sizes: Array) -> Array:
+    """Where each of some runs starts when they are laid end to end, and where the last one ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def positions(starts: Array, sizes: Array) -> Array:
+    """The positions that these runs cover, one run after the other."""
+    covered = np.repeat(starts - offsets_of(sizes)[:-1], sizes)
+    covered += np.arange(len(covered))
+    return covered
+
+
+def even_slices(sizes: Array, limit: float) -> list[slice]:
+    """Consecutive items whose sizes add up to at most `limit`. A larger item stands alone."""
+    offsets, cuts = offsets_of(sizes), [0]
+    while cuts[-1] < len(sizes):
+        cuts.append(max(int(np.searchsorted(offsets, offsets[cuts[-1]] + int(limit), "right")) - 1, cuts[-1] + 1))
+    return [slice(start, stop) for start, stop in pairwise(cuts)]
+
+
+def sort_order(keys: Array) -> Array:
+    """The stable `argsort` of non-negative keys. Sorting key and row number as one integer is much quicker."""
+    highest, row_bits = int(keys.max(initial=0)), (len(keys) - 1).bit_length()
+    if highest < MAX_KEYS_SEARCHED:
+        return np.concatenate([np.flatnonzero(keys == key) for key in range(highest + 1)])
+    bits = highest.bit_length() + row_bits
+    if bits > 64:
+        return np.argsort(keys, kind="stable")
+    packed = np.left_shift(keys, row_bits, dtype=np.uint32 if bits <= 32 else np.uint64, casting="unsafe")
+    packed |= np.arange(len(keys), dtype=packed.dtype)
+    packed.sort()
+    packed &= (1 << row_bits) - 1
+    return packed.view(np.intp) if packed.itemsize == 8 else packed.astype(np.intp)
+
+
+def sum_by(keys: Columns, amounts: Columns) -> Columns:
+    """A row for each distinct combination of `keys`, in their order, with the sums of `amounts`.
+
+    It always has a `count`: the number of rows, unless that is one of the amounts. A key that is the same for all
+    rows may be given once.
+    """
+    if not (rows := max(map(len, keys.values()))):
+        return keys | {"count": np.zeros(0, np.int64)} | amounts
+    lows = {name: int(key.min()) for name, key in keys.items()}
+    spans = {name: int(key.max()) - lows[name] + 1 for name, key in keys.items()}
+    packed = _packed(keys, lows, spans, rows)
+    is_dense = math.prod(spans.values()) <= MAX_KEYS_PER_ROW * len(packed)
+    distinct, sums = _sum_dense(packed, amounts) if is_dense else _sum_sorted(packed, amounts)
+    found = {}
+    for name in reversed(keys):
+        rest = distinct // spans[name]
+        found[name] = (distinct - rest * spans[name]).astype(np.int32) + lows[name]
+        distinct = rest
+    return {name: found[name] for name in keys} | sums
+
+
+def sum_all_by(keys: Sequence[str], parts: Iterable[Columns], rows_waiting: int) -> Columns | None:
+    """`sum_by` for rows that come in parts. Their other columns are the amounts."""
+
+    def summed(rows: Columns) -> Columns:
+        return sum_by({key: rows[key] for key in keys}, {name: rows[name] for name in rows if name not in keys})
+
+    sums: list[Columns] = []
+    for part in parts:
+        sums.append(summed(part))
+        if sum(map(length, sums[1:])) > max(rows_waiting, length(sums[0])):
+            sums = [summed(concatenate(sums))]
+    return summed(concatenate(sums)) if len(sums) > 1 else next(iter(sums), None)
+
+
+def _packed(keys: Columns, lows: dict[str, int], spans: dict[str, int], rows: int) -> Array:
+    """The keys as the digits of one number."""
+    dtype = np.uint32 if math.prod(spans.values()) < 1 << 32 else np.uint64
+    first, *others = [name for name in keys if spans[name] > 1] or [next(iter(keys))]
+    packed: Array = np.broadcast_to(keys[first], rows).astype(dtype)
+    lowest = lows[first]
+    for name in others:
+        packed *= dtype(spans[name])
+        np.add(packed, keys[name], out=packed, dtype=dtype, casting="unsafe")
+        lowest = lowest * spans[name] + lows[name]
+    packed -= dtype(lowest % (np.iinfo(dtype).max + 1))  # any overflow above is undone here
+    return packed
+
+
+def _sum_dense(packed: Array, amounts: Columns) -> tuple[Array, Columns]:
+    places = packed.astype(np.intp)
+    counts = np.bincount(places, amounts.get("count"))
+    found = np.flatnonzero(counts > 0)
+    sums = {name: np.bincount(places, values).take(found) for name, values in amounts.items() if name != "count"}
+    return found.astype(packed.dtype), {"count": counts.take(found).astype(np.int64, copy=False), **sums}
+
+
+def _sum_sorted(packed: Array, amounts: Columns) -> tuple[Array, Columns]:
+    if amounts:
+        order = sort_order(packed)
+        packed, amounts = packed.take(order), take(amounts, order)
+    else:
+        packed.sort()
+    starts = run_starts(packed)
+    sums = {
+        name: np.add.reduceat(values, starts, dtype=np.int64 if name == "count" else np.float64)
+        for name, values in amounts.items()
+    }
+    return packed.take(starts), sums if "count" in sums else {"count": np.diff(starts, append=len(packed)), **sums}

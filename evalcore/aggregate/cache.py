@@ -1,0 +1,112 @@
+"""States on disk, which let a later run skip the files that have not changed.
+
+A state is a zip file, so each of its members has a checksum. A small JSON record says what some states hold.
+It is written after them, so a run that is killed leaves no record of unfinished work.
+"""
+
+import hashlib
+import io
+import json
+import uuid
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.arrays import Array
+from evalcore.aggregate.scratch import Scratch
+from evalcore.aggregate.shuffle import Shuffled
+from evalcore.aggregate.state import State
+
+CACHE_VERSION = 3
+"""Raise this when the content or meaning of a state changes. Older ones are then made again."""
+
+
+class DamagedState(Exception):
+    """Its argument is the state's file."""
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr((CACHE_VERSION, *parts)).encode()).hexdigest()[:32]
+
+
+def new_name(suffix: str) -> str:
+    return f"{uuid.uuid4().hex}.{suffix}"
+
+
+def save_record(path: Path, record: dict[str, Any]) -> None:
+    unfinished = path.with_suffix(".part")
+    unfinished.write_text(json.dumps(record))
+    unfinished.replace(path)
+
+
+def load_records(folder: Path, suffix: str) -> Iterator[dict[str, Any]]:
+    """The newest first. What a damaged record described is made again."""
+    for path in sorted(folder.glob(f"*.{suffix}"), key=lambda path: path.stat().st_mtime_ns, reverse=True):
+        try:
+            yield json.loads(path.read_bytes())
+        except ValueError:
+            continue
+
+
+def save_state(state: State, path: Path) -> None:
+    frames = {
+        "cells": state.cells,
+        **{f"counts/{name}": frame for name, frame in state.counts.items()},
+        **{f"notes/{name}": frame for name, frame in state.notes.items()},
+    }
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, frame in frames.items():
+            archive.writestr(name, _encoded(frame.read()))
+        for name, shuffled in state.shuffled.items():
+            for column, values in {"offsets": shuffled.offsets, **shuffled.columns}.items():
+                _write_array(archive, f"shuffled/{name}/{column}", values.read())
+
+
+def load_state(path: Path, scratch: Scratch) -> State:
+    frames: dict[str, Any] = {"counts": {}, "notes": {}}
+    arrays: dict[str, dict[str, Any]] = {}
+    for (kind, *names), content in _members(path):
+        if kind == "shuffled":
+            arrays.setdefault(names[0], {})[names[1]] = scratch.put(_decoded_array(content, names[2]))
+        elif names:
+            frames[kind][names[0]] = scratch.put_frame(pl.read_ipc_stream(content))
+        else:
+            frames[kind] = scratch.put_frame(pl.read_ipc_stream(content))
+    shuffled = {name: Shuffled(columns.pop("offsets"), columns) for name, columns in arrays.items()}
+    return State(**frames, shuffled=shuffled)
+
+
+def _members(path: Path) -> Iterator[tuple[list[str], bytes]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                yield name.split("/"), archive.read(name)
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile):
+        raise DamagedState(path) from None
+
+
+def _encoded(frame: pl.DataFrame) -> memoryview:
+    frame.write_ipc_stream(encoded := io.BytesIO(), compression="zstd")
+    return encoded.getbuffer()
+
+
+def _write_array(archive: zipfile.ZipFile, name: str, values: Array) -> None:
+    """Scores hardly compress. Counts do, and so do the differences between sorted bin numbers."""
+    if values.dtype.kind == "f":
+        with archive.open(f"{name}/npy", "w", force_zip64=True) as member:
+            np.save(member, values)
+    elif values.dtype.kind == "i":
+        archive.writestr(f"{name}/differences", _encoded(pl.DataFrame([np.diff(values, prepend=values[:1] * 0)])))
+    else:
+        archive.writestr(f"{name}/values", _encoded(pl.DataFrame([values])))
+
+
+def _decoded_array(content: bytes, encoding: str) -> Array:
+    if encoding == "npy":
+        return np.asarray(np.load(io.BytesIO(content)))
+    values = pl.read_ipc_stream(content).to_series().to_numpy()
+    return values.cumsum(dtype=values.dtype) if encoding == "differences" else values

@@ -1,0 +1,197 @@
+"""Getting states for the whole input: from the cache where it has them, and by reading where it has not."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalcore.aggregate import cache, jobs
+from evalcore.aggregate.jobs import AggregateJob, Chunk, Entry, MergeJob, Total
+from evalcore.aggregate.limits import CellLimit
+from evalcore.aggregate.runner import ThreadRunner, worker_count
+from evalcore.aggregate.state import Selection
+from evalcore.aggregate.task import Task, Workspace
+from evalcore.sources import pack_chunks
+from evalcore.spec import Spec
+
+Part = tuple[Entry, list[int] | None]
+"""A state, and those of its partitions that count. None stands for all."""
+
+
+@dataclass
+class _Term:
+    """One term of the sum over all time: a state as it was read, or a total of several."""
+
+    covers: list[str]
+    level: int
+    parts: list[Part]
+
+    @property
+    def cells(self) -> int:
+        return sum(entry.cells for entry, _ in self.parts)
+
+
+class Collector:
+    def __init__(self, spec: Spec, task: Task, workspace: Workspace) -> None:
+        self._spec, self._task, self._workspace = spec, task, workspace
+        self._folder = workspace.cache / task.cache_key if workspace.cache and task.cache_key else None
+        self._chunks: list[tuple[Chunk, dict[int, int]]] = []
+        """Each with the run's number for those of its own partitions that count."""
+        self._totals: list[Total] = []
+        self._terms: list[_Term] = []
+        self.files_read: set[int] = set()
+        self.passes = 0
+        # Without a stamp, a partition must not be taken for the same one in another run.
+        self._fingerprints = [
+            partition.fingerprint if self._folder and partition.file.stamp else cache.digest(cache.new_name(""))
+            for partition in task.partitions
+        ]
+        if self._folder:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._find_cached(self._folder)
+
+    def aggregate(self) -> None:
+        """Read the partitions that no state covers."""
+        task, (runner, scratch, sizes, *_) = self._task, self._workspace
+        covered = {number for _, numbers in self._chunks for number in numbers.values()}
+        unread = [number for number in range(len(task.partitions)) if number not in covered]
+        partitions = [task.partitions[number] for number in unread]
+        self.files_read |= {id(partition.file) for partition in partitions}
+        self.passes += bool(unread)
+        chunks = pack_chunks(partitions, worker_count(self._spec), sizes.files_per_task)
+        work = [AggregateJob(chunk, task.aggregation, scratch, self._folder) for chunk in chunks]
+        numbers, limit = iter(unread), CellLimit(self._spec)
+        for chunk in runner.map(jobs.aggregate_chunk, work):
+            self._chunks.append((chunk, {own: next(numbers) for own in range(len(chunk.fingerprints))}))
+            limit.check(chunk.entries)
+        self._chunks.sort(key=lambda chunk: min(chunk[1].values()))
+
+    def merge(self) -> None:
+        """Add up the states as a tree, so that the work that follows does not grow with their number."""
+        leaves = [_Term([f"{entry.name} {wanted}"], 0, [(entry, wanted)]) for entry, wanted in self._parts()]
+        uncovered = {leaf.covers[0] for leaf in leaves}
+        for total in [total for total in self._totals if not uncovered.issuperset(total.covers)]:
+            self._remove(total)
+        self._terms = []
+        for total in sorted(self._totals, key=lambda total: -total.level):
+            if uncovered.issuperset(total.covers):
+                uncovered.difference_update(total.covers)
+                self._terms.append(_as_term(total))
+        self._terms += [leaf for leaf in leaves if leaf.covers[0] in uncovered]
+        while groups := list(self._groups_to_merge()):
+            merged = {id(term) for group in groups for term in group}
+            totals = list(self._workspace.runner.map(jobs.merge_chunks, list(map(self._merge_job, groups))))
+            self._totals += totals
+            self._terms = [*map(_as_term, totals), *(term for term in self._terms if id(term) not in merged)]
+
+    def over_all_time(self) -> list[Selection]:
+        return self._loaded([part for term in self._terms for part in term.parts])
+
+    def in_periods(self, periods: Collection[int]) -> list[Selection]:
+        return self._loaded([part for part in self._parts() if _has_any(*part, periods)])
+
+    def period_checksums(self) -> dict[int, int]:
+        """For each period, a number that changes whenever its rows may have."""
+        sources: defaultdict[int, set[int]] = defaultdict(set)
+        for chunk, numbers in self._chunks:
+            for entry in chunk.entries:
+                for own in numbers.keys() & entry.periods.keys():
+                    for period in entry.periods[own]:
+                        sources[period].add(numbers[own])
+        checksums = [int(fingerprint, 16) for fingerprint in self._fingerprints]
+        return {period: sum(checksums[number] for number in numbers) for period, numbers in sources.items()}
+
+    def forget_coarse(self, periods: Collection[int] | None) -> None:
+        """Have the partitions of these periods, or else all, read again if the task now aggregates more finely."""
+        before = sum(len(numbers) for _, numbers in self._chunks)
+        for chunk, numbers in self._chunks:
+            if chunk.resolution != self._task.aggregation.resolution:
+                for own in list(numbers):
+                    is_needed = periods is None or any(_has_any(entry, [own], periods) for entry in chunk.entries)
+                    if is_needed or not self._folder:  # only the cache keeps partitions apart
+                        del numbers[own]
+        self._chunks = [(chunk, numbers) for chunk, numbers in self._chunks if numbers]
+        assert sum(len(numbers) for _, numbers in self._chunks) < before, "another pass would be no finer"
+
+    def forget_damaged(self, name: str) -> None:
+        for described in self._in_use:
+            if any(entry.name == name for entry in described.entries):
+                self._remove(described)
+
+    @property
+    def cache_files(self) -> list[Path]:
+        return [file for described in self._in_use for file in self._files(described)]
+
+    @property
+    def _in_use(self) -> list[Chunk | Total]:
+        return [*self._totals, *(chunk for chunk, _ in self._chunks)]
+
+    def _find_cached(self, folder: Path) -> None:
+        unread = {fingerprint: number for number, fingerprint in enumerate(self._fingerprints)}
+        for chunk in jobs.cached_chunks(folder):
+            if numbers := {own: unread.pop(key) for own, key in enumerate(chunk.fingerprints) if key and key in unread}:
+                if not self._chunks:
+                    self._task.resume(chunk.resolution)
+                self._chunks.append((chunk, numbers))
+        self._totals = jobs.cached_totals(folder)
+
+    def _parts(self) -> Iterator[Part]:
+        for chunk, numbers in self._chunks:
+            for entry in chunk.entries:
+                if wanted := sorted(numbers.keys() & entry.periods.keys()):
+                    yield entry, None if len(wanted) == len(entry.periods) else wanted
+
+    def _groups_to_merge(self) -> Iterator[list[_Term]]:
+        sizes = self._workspace.sizes
+        is_nightly = bool(self._folder and self._spec.period_lengths)
+        for level in sorted({term.level for term in self._terms}):
+            group: list[_Term] = []
+            cells = rows = 0
+            for term in (term for term in self._terms if term.level == level and term.parts[0][0].is_mergeable):
+                group.append(term)
+                cells += term.cells
+                rows += sum(entry.rows for entry, _ in term.parts)
+                # The rows of small cells are kept as they are, so merging them would only copy them.
+                is_worthwhile = is_nightly or 2 * rows > cells * sizes.short_series_rows
+                is_full = len(group) >= sizes.states_per_merge and is_worthwhile
+                if is_full or (len(group) > 1 and cells >= sizes.cells_per_merge):
+                    yield group
+                    group, cells, rows = [], 0, 0
+
+    def _merge_job(self, terms: Sequence[_Term]) -> MergeJob:
+        return MergeJob(
+            self._loaded([part for term in terms for part in term.parts]),
+            [leaf for term in terms for leaf in term.covers],
+            terms[0].level + 1,
+            self._task.aggregation,
+            self._workspace.scratch,
+            self._folder,
+        )
+
+    def _loaded(self, parts: Sequence[Part]) -> list[Selection]:
+        def load(part: Part) -> Selection:
+            entry, wanted = part
+            if not entry.state:
+                assert self._folder
+                entry.state = cache.load_state(self._folder / entry.name, self._workspace.scratch)
+            return Selection(entry.state, wanted)
+
+        return list(ThreadRunner(worker_count(self._spec)).map(load, parts) if self._folder else map(load, parts))
+
+    def _files(self, described: Chunk | Total) -> list[Path]:
+        names = [described.name, *(entry.name for entry in described.entries)]
+        return [self._folder / name for name in names] if self._folder else []
+
+    def _remove(self, described: Chunk | Total) -> None:
+        self._totals = [total for total in self._totals if total is not described]
+        self._chunks = [(chunk, numbers) for chunk, numbers in self._chunks if chunk is not described]
+        for file in self._files(described):
+            file.unlink(missing_ok=True)
+
+
+def _as_term(total: Total) -> _Term:
+    return _Term(total.covers, total.level, [(entry, None) for entry in total.entries])
+
+
+def _has_any(entry: Entry, partitions: Collection[int] | None, periods: Collection[int]) -> bool:
+    return any(period in periods for own in partitions or entry.periods for period in entry.periods.get(own, ()))

@@ -1,0 +1,47 @@
+"""Which periods a run must compute, and in which rounds."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.cache import digest
+from evalcore.periods import period_number
+from evalcore.spec import Spec
+
+
+class Round(NamedTuple):
+    periods: pl.Series
+    """The periods to compute."""
+    needs: set[int]
+    """These and the earlier periods in their windows, in microseconds since 1970."""
+
+
+class Periods:
+    """The periods that have rows."""
+
+    def __init__(self, checksums: Mapping[int, int], spec: Spec, settings: object) -> None:
+        self._starts = sorted(checksums)
+        starts = pl.Series("period", self._starts, pl.Int64).cast(pl.Datetime("us"))
+        numbers = pl.select(period_number(pl.lit(starts), spec.period_unit)).to_series().to_numpy()
+        self._window_starts = np.searchsorted(numbers, numbers - max(spec.period_lengths, default=1), "right").tolist()
+        sums, shared = [0, *accumulate(checksums[start] for start in self._starts)], digest(settings)
+        # A sum does not say in which period each partition is, but a partition's rows cannot move while it is unchanged.
+        signatures = [
+            digest(shared, start, sums[last + 1] - sums[first])
+            for last, (start, first) in enumerate(zip(self._starts, self._window_starts, strict=True))
+        ]
+        self.signatures = pl.DataFrame([starts, pl.Series("signature", signatures, pl.String)])
+        """A `period`'s results stay as they are for as long as its `signature` does."""
+
+    def rounds(self, finished: pl.Series, size: int) -> Iterator[Round]:
+        """Up to `size` periods at a time, leaving out those whose signatures are `finished`."""
+        due = self.signatures.with_row_index().filter(~pl.col("signature").is_in(finished.implode()))
+        for some in due.iter_slices(size):
+            needs, reached = set(), 0
+            for last in some["index"]:
+                needs.update(self._starts[max(reached, self._window_starts[last]) : last + 1])
+                reached = last + 1
+            yield Round(some["period"], needs)

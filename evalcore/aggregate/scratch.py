@@ -1,0 +1,145 @@
+"""Where a run keeps the arrays and frames that pass from one step to the next."""
+
+import io
+import math
+import mmap
+import tempfile
+import threading
+import uuid
+import weakref
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.arrays import Array
+
+ALIGNMENT = 64
+
+
+class Scratch:
+    """The first `memory` bytes stay in memory. The rest go to a temporary file that no crash leaves behind.
+
+    With a `folder`, everything goes to files there, and a cluster's workers can share what is stored.
+    Threads may use it at the same time.
+    """
+
+    def __init__(self, memory: int, folder: Path | None = None) -> None:
+        self._room, self._folder = 0 if folder else memory, folder
+        self._file: _File | None = None
+        self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[type["Scratch"], tuple[int, Path | None]]:
+        return Scratch, (0, self._folder)  # each task on a worker writes a file of its own
+
+    def put(self, array: Array) -> "StoredArray":
+        if self._reserve(array.nbytes):
+            kept = StoredArray(array.dtype, array.shape, array if array.base is None else array.copy())
+            weakref.finalize(kept, self._reserve, -array.nbytes)
+            return kept
+        with self._lock:
+            file = self._file = self._file or _File(self._folder and self._folder / uuid.uuid4().hex)
+        return StoredArray(array.dtype, array.shape, file, file.append(np.ascontiguousarray(array)))
+
+    def put_frame(self, frame: pl.DataFrame) -> "StoredFrame":
+        size = int(frame.estimated_size())
+        if self._reserve(size):
+            kept = StoredFrame(frame.schema, frame)
+            weakref.finalize(kept, self._reserve, -size)
+            return kept
+        frame.write_ipc_stream(encoded := io.BytesIO(), compression="lz4")
+        return StoredFrame(frame.schema, self.put(np.frombuffer(encoded.getbuffer(), np.uint8)))
+
+    def _reserve(self, size: int) -> bool:
+        with self._lock:
+            fits = size <= self._room
+            self._room -= size * fits
+        return fits
+
+
+class _File:
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._size, self._lock = path, 0, threading.Lock()
+        self._unnamed = None if path else tempfile.TemporaryFile(prefix="evalcore-")  # noqa: SIM115
+        if self._unnamed:
+            weakref.finalize(self, self._unnamed.close)
+
+    def __reduce__(self) -> tuple[type["_File"], tuple[Path]]:
+        assert self._path, "only a named file can go to another process"
+        return _File, (self._path,)
+
+    def append(self, array: Array) -> int:
+        with self._lock, self._opened("ab") as file:
+            start = file.seek(self._size)
+            file.write(array.reshape(-1).view(np.uint8).data)
+            file.write(padding := bytes(-array.nbytes % ALIGNMENT))
+            file.flush()
+            self._size += array.nbytes + len(padding)
+        return start
+
+    def read(self, start: int, array: Array) -> Array:
+        with self._lock, self._opened("rb") as file:
+            file.seek(start)
+            if file.readinto(array.data) < array.nbytes:  # type: ignore[attr-defined]
+                raise OSError(f"The scratch file {self._path} was cut short")
+        return array
+
+    def map(self, start: int, size: int) -> memoryview:
+        skipped = start % mmap.ALLOCATIONGRANULARITY
+        with self._opened("rb") as file:
+            mapped = mmap.mmap(file.fileno(), skipped + size, access=mmap.ACCESS_READ, offset=start - skipped)
+        return memoryview(mapped)[skipped:]
+
+    def _opened(self, mode: str) -> AbstractContextManager[IO[bytes]]:
+        if self._path:
+            return self._path.open(mode)
+        assert self._unnamed
+        return nullcontext(self._unnamed)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredArray:
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    _content: Array | _File
+    _start: int = 0
+
+    def read(self, rows: slice | Array = slice(None), lines: slice = slice(None)) -> Array:
+        """Some `rows` along the last axis and, of a matrix, only some `lines`. The result is not to be changed."""
+        if isinstance(self._content, _File) and isinstance(rows, slice) and len(self.shape) == 1 and not rows.step:
+            first, last, _ = rows.indices(self.shape[0])
+            return self._content.read(self._start + first * self.dtype.itemsize, np.empty(last - first, self.dtype))
+        whole = self._whole()[lines] if len(self.shape) > 1 else self._whole()
+        if not isinstance(rows, slice):
+            return whole.take(rows, axis=-1)
+        # A copy lets the map go, with its file descriptor and the pages that were read.
+        return whole[..., rows].copy() if isinstance(self._content, _File) else whole[..., rows]
+
+    def search(self, values: Array) -> Array:
+        """Where each of these would go in the array, which is sorted."""
+        return np.searchsorted(self._whole(), values)
+
+    def _whole(self) -> Array:
+        if not isinstance(self._content, _File):
+            return self._content
+        size = math.prod(self.shape) * self.dtype.itemsize
+        return np.frombuffer(self._content.map(self._start, size), self.dtype).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredFrame:
+    schema: pl.Schema
+    _content: pl.DataFrame | StoredArray
+
+    def read(self) -> pl.DataFrame:
+        if isinstance(self._content, pl.DataFrame):
+            return self._content
+        return pl.read_ipc_stream(self._content.read().tobytes())
+
+    def lazy(self) -> pl.LazyFrame:
+        if isinstance(self._content, pl.DataFrame):
+            return self._content.lazy()
+        return pl.defer(self.read, schema=self.schema)

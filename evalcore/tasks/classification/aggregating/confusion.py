@@ -1,0 +1,106 @@
+"""Counting what each model predicts in each cell."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.arrays import Array, Columns, sum_by
+from evalcore.aggregate.cells import number_values
+from evalcore.aggregate.slices import refuse_too_many
+from evalcore.aggregate.state import SUMS
+from evalcore.labels import MAX_CLASSES, label_text
+from evalcore.tasks.classification.aggregating.bins import cuts_reached
+from evalcore.tasks.classification.reading.classes import ABOVE, BELOW
+from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
+
+DEFAULT_THRESHOLD = 0.5
+MAX_SUM_ERROR = 0.05
+
+
+class Predictions(NamedTuple):
+    choices: Array
+    """For each row, a position in `labels`."""
+    labels: pl.Series
+
+
+def predict(model: ModelPlan, plan: Plan, rows: pl.DataFrame, scores: Array) -> Predictions:
+    if model.prediction:
+        choices, values = number_values(rows[model.prediction])
+        if len(values) > MAX_CLASSES:
+            refuse_too_many(rows[model.prediction], plan.columns[model.prediction].name, "classes", MAX_CLASSES)
+        return Predictions(choices, label_text(values))
+    if model.predicts_by_threshold:
+        # NumPy compares with a Python float in the array's own type, as a user's SQL does.
+        with np.errstate(over="ignore"):
+            is_above = scores[0] >= (DEFAULT_THRESHOLD if model.threshold is None else model.threshold)
+        return Predictions(is_above.view(np.uint8), pl.Series([BELOW, ABOVE]))
+    # The earliest of the highest scores. `argmax` is slow along this axis.
+    countdown = np.arange(len(scores), 0, -1, dtype=np.uint16)[:, None]
+    top = len(scores) - ((scores == scores.max(axis=0)) * countdown).max(axis=0)
+    return Predictions(top, pl.Series(plan.scored_classes))
+
+
+class Counter:
+    """Makes a state's tables of counts. A Polars group-by would take ten times as long for each row."""
+
+    def __init__(self, cell_of_row: Array, cell_rows: Array, weights: Columns) -> None:
+        self._cell, self._cell_rows, self._weights = cell_of_row, cell_rows, weights
+
+    def confusion(self, predictions: Sequence[Predictions]) -> pl.DataFrame:
+        """By `model` and `predicted` label."""
+        return pl.concat(
+            _table(self._count_choices(own), model).with_columns(predicted=pl.lit(own.labels).gather("predicted"))
+            for model, own in enumerate(predictions)
+        )
+
+    def pairs(self, predictions: Sequence[Predictions], baseline: int) -> pl.DataFrame:
+        """By `model`, its `predicted` label, and the `baseline`'s on the same row."""
+        theirs = predictions[baseline]
+        return pl.concat(
+            _table(self._count(predicted=own.choices, baseline=theirs.choices), model).with_columns(
+                predicted=pl.lit(own.labels).gather("predicted"), baseline=pl.lit(theirs.labels).gather("baseline")
+            )
+            for model, own in enumerate(predictions)
+            if model != baseline
+        )
+
+    def at_thresholds(self, scores: dict[int, Array], thresholds: Sequence[float]) -> pl.DataFrame:
+        """By `model`, score `column`, and how many of the sorted thresholds are `reached` in the scores' own type."""
+        tables = []
+        for model, matrix in scores.items():
+            with np.errstate(over="ignore"):
+                cuts = np.array(thresholds).astype(matrix.dtype).tolist()
+            for column, line in enumerate(matrix):
+                counts = _table(self._count(reached=cuts_reached(line, cuts)), model)
+                tables.append(counts.with_columns(column=pl.lit(column, pl.Int32)))
+        return pl.concat(tables)
+
+    def unnormalized(self, scores: dict[int, Array]) -> pl.DataFrame:
+        """By `model`, the rows whose scores do not sum to 1, even allowing for two decimals."""
+        tables = []
+        for model, matrix in scores.items():
+            with np.errstate(over="ignore", invalid="ignore"):
+                is_off = np.abs(matrix.sum(axis=0) - 1) > min(0.005 * (len(matrix) + 1), MAX_SUM_ERROR)
+            tables.append(_table(sum_by({"cell": self._cell[is_off]}, {}), model))
+        return pl.concat(tables)
+
+    def _count(self, **keys: Array) -> Columns:
+        return sum_by({"cell": self._cell, **keys}, self._weights)
+
+    def _count_choices(self, predictions: Predictions) -> Columns:
+        if len(predictions.labels) > 2 or self._weights:
+            return self._count(predicted=predictions.choices)
+        # The second label is usually rare, and the first has the remaining rows.
+        chosen = self._cell.take(np.flatnonzero(predictions.choices != 0))
+        seconds = np.bincount(chosen, minlength=len(self._cell_rows))
+        counts = np.stack([self._cell_rows - seconds, seconds], axis=1)
+        cell, predicted = counts.nonzero()
+        return {"cell": cell, "predicted": predicted, "count": counts[cell, predicted]}
+
+
+def _table(counts: Columns, model: int) -> pl.DataFrame:
+    keys = {name: values.astype(np.int32) for name, values in counts.items() if name not in SUMS}
+    sums = {name: counts[name] for name in SUMS if name in counts}
+    return pl.DataFrame(keys | {"model": np.full(len(sums["count"]), model, np.int32)} | sums)

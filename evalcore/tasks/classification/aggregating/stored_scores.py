@@ -1,0 +1,134 @@
+"""How a state holds a model's scores, and reading them back.
+
+| shuffled rows | hold |
+|---|---|
+| rows | the rows of small cells as they are, with every model's scores |
+| bins | for the other cells, each column's histogram |
+| exact | the scores within those of its bins that are too crowded for counts alone |
+| buckets | for paired tests, a coarse histogram of each of `BUCKETS` random parts of the rows |
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from evalcore.aggregate.arrays import Columns, concatenate, length
+from evalcore.aggregate.scratch import Scratch
+from evalcore.aggregate.shuffle import Shuffled
+from evalcore.aggregate.state import SUMS, Members
+from evalcore.tasks.classification.aggregating.bins import Bins
+from evalcore.tasks.classification.aggregating.resolution import NeedsResolution, Resolution
+from evalcore.tasks.classification.reading.plan import ModelPlan
+
+ROWS = "rows"
+BUCKETS = 32
+Kind = Literal["bins", "buckets", "exact"]
+
+
+def scores_name(model: int) -> str:
+    return f"scores {model}"
+
+
+def stored_name(kind: Kind, model: int, bits: int = 0) -> str:
+    return f"{kind} {model} {bits}"
+
+
+def store_columns(by_column: Sequence[Columns], cell_count: int, scratch: Scratch) -> Shuffled:
+    """Each score column's rows have a `cell`. Their key counts the cells of one column after another."""
+    keys = np.concatenate([rows["cell"] + number * cell_count for number, rows in enumerate(by_column)])
+    rows = concatenate([{name: rows[name] for name in rows if name != "cell"} for rows in by_column])
+    rows["count"] = rows["count"].astype(np.min_scalar_type(rows["count"].max(initial=0)))
+    return Shuffled.store(keys, len(by_column) * cell_count, rows, scratch)
+
+
+@dataclass(frozen=True)
+class StoredScores:
+    """Some of one model's score columns in some cells.
+
+    They are read in parts of about `part_size` rows. Each row has the roles of its cell and, if there are several
+    columns, the position of its `column` among them.
+    """
+
+    members: Members
+    number: int
+    model: ModelPlan
+    columns: range
+    part_size: int
+
+    def rows(self, *extra: str) -> Iterator[Columns]:
+        """Of the small cells: each `score`, with its row's `weight` if there are weights."""
+        return self._joined(self._rows(extra))
+
+    def histogram(self, bits: int, kind: Kind = "bins") -> Iterator[Columns]:
+        """Of all the cells: a `bin` and any of `SUMS`. Bins repeat, and without a `count` each stands for one row."""
+        bins = Bins.of(self.model, bits)
+        for rows in self.rows(*["bucket"] * (kind == "buckets")):
+            rows["bin"] = bins.number(rows.pop("score"))
+            yield with_squares(rows)
+        yield from self._joined(self._bins(bins, kind))
+
+    def exact(self) -> Iterator[Columns]:
+        """Of the large cells: each `score` that was kept, with its `SUMS`."""
+        return self._joined(rows for _, rows in self._stored("exact"))
+
+    def finest_bits(self, kind: Kind) -> int | None:
+        """The finest histogram that all the states can give. None if they have only rows."""
+        prefix = stored_name(kind, self.number)[:-1]
+        names = (name for shuffled in self.members.shuffled.values() for name in shuffled if name.startswith(prefix))
+        return min((int(name.removeprefix(prefix)) for name in names), default=None)
+
+    def _rows(self, extra: Sequence[str]) -> Iterator[Columns]:
+        name, lines = scores_name(self.number), slice(self.columns.start, self.columns.stop)
+        for shuffled, cells, roles in self.members.by_state:
+            if ROWS not in shuffled:
+                continue
+            sizes, stored = shuffled[ROWS].read(cells, [name, "weight", *extra], lines)
+            scores = stored.pop(name)
+            rows = stored | {role: np.repeat(values, sizes) for role, values in roles.items()}
+            if (count := len(self.columns)) > 1:
+                rows = {key: np.tile(values, count) for key, values in rows.items()}
+                rows["column"] = np.repeat(np.arange(count, dtype=np.int16), scores.shape[1])
+            yield rows | {"score": scores.reshape(-1)}
+
+    def _bins(self, bins: Bins, kind: Kind) -> Iterator[Columns]:
+        for bits, rows in self._stored(kind):
+            if bits < bins.bits and length(rows):
+                raise NeedsResolution(
+                    Resolution(bits=bins.bits) if kind == "bins" else Resolution(bucket_bits=bins.bits)
+                )
+            rows["bin"] = bins.from_finer(Bins.of(self.model, bits), rows["bin"])
+            yield rows
+
+    def _stored(self, kind: Kind) -> Iterator[tuple[int, Columns]]:
+        prefix, count = stored_name(kind, self.number)[:-1], len(self.columns)
+        for shuffled, cells, roles in self.members.by_state:
+            for name in (name for name in shuffled if name.startswith(prefix)):
+                cell_count = (shuffled[name].offsets.shape[0] - 1) // len(self.model.scores)
+                keys = (np.array(self.columns)[:, None] * cell_count + cells).ravel()
+                sizes, rows = shuffled[name].read(keys, ["bin", "bucket", "score", *SUMS])
+                rows |= {role: np.repeat(np.tile(values, count), sizes) for role, values in roles.items()}
+                if count > 1:
+                    rows["column"] = np.repeat(np.arange(count, dtype=np.int16), sizes.reshape(count, -1).sum(axis=1))
+                yield int(name.removeprefix(prefix)), rows
+
+    def _joined(self, parts: Iterable[Columns]) -> Iterator[Columns]:
+        waiting: list[Columns] = []
+        rows = 0
+        for part in filter(length, parts):
+            waiting.append(part)
+            if (rows := rows + length(part)) >= self.part_size:
+                yield concatenate(waiting)
+                waiting, rows = [], 0
+        if waiting:
+            yield concatenate(waiting)
+
+
+def with_squares(rows: Columns) -> Columns:
+    return rows | {"weight_squares": np.square(rows["weight"])} if "weight" in rows else rows
+
+
+def with_sums(rows: Columns) -> Columns:
+    """Single rows, in the form of those that stand for several."""
+    return rows if "count" in rows else with_squares(rows) | {"count": np.ones(length(rows), np.uint8)}

@@ -1,0 +1,256 @@
+"""All the result tables of some views."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.arrays import Array, Columns, run_starts, take
+from evalcore.aggregate.runner import ThreadRunner, worker_count
+from evalcore.aggregate.state import SUMS
+from evalcore.aggregate.task import Workspace
+from evalcore.aggregate.views import WHOLE_INPUT, Views
+from evalcore.errors import EvalcoreError
+from evalcore.metrics.comparisons import compare
+from evalcore.spec import ClassificationSpec
+from evalcore.tasks.classification.availability import ScoreRange, are_probabilities, unavailable_metrics
+from evalcore.tasks.classification.reading.classes import Classes
+from evalcore.tasks.classification.reading.plan import Plan
+from evalcore.tasks.classification.scoring.jobs import score_series
+from evalcore.tasks.classification.scoring.operating_points import points_at_thresholds
+from evalcore.tasks.classification.scoring.paired import paired_standard_errors
+from evalcore.tasks.classification.scoring.series import MICRO, Scoring, SeriesSet
+from evalcore.tasks.classification.tables import (
+    METRIC,
+    NO_SERIES,
+    ModelCounts,
+    accuracy_tests,
+    macro_curves,
+    metrics_of,
+)
+
+MAX_CLASS_WEIGHT = 1e100
+"""Formulas multiply sums of weights, and the products must stay within float64."""
+CURVE_POINTS_IN_ALL = 200_000
+PERIODS_EXPECTED = 365
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+
+@dataclass(frozen=True)
+class WholeInput:
+    """What follows from all the rows together."""
+
+    classes: Classes
+    ranges: list[ScoreRange]
+    is_small: bool
+
+    def curve_resolution(self, views: int, is_overall: bool = False) -> int:
+        """The more curves there are, the fewer points each keeps."""
+        return min(max(CURVE_POINTS_IN_ALL // (views * self.classes.scored), 25), 500 if is_overall else 100)
+
+    def period_curve_resolutions(self, views: Views) -> tuple[int, int]:
+        """For the whole input and for slices. A large log is taken to grow, so that finished periods keep theirs."""
+        periods = views.period_count if self.is_small else PERIODS_EXPECTED
+        return self.curve_resolution(periods), self.curve_resolution(periods * max(1, len(views.slices) - 1))
+
+
+class Computation:
+    def __init__(
+        self, spec: ClassificationSpec, plan: Plan, whole: WholeInput, views: Views, workspace: Workspace
+    ) -> None:
+        self._spec, self._plan, self._whole, self._views, self._workspace = spec, plan, whole, views, workspace
+        self._classes = classes = whole.classes
+        self._actual = views.cells.frame.select(classes.number(pl.col("label"))).to_series().to_numpy()
+        self._unavailable = [
+            unavailable_metrics(model, scores, with_figures=views.is_all_time)
+            for model, scores in zip(plan.models, whole.ranges, strict=True)
+        ]
+        self._ranked = [number for number, reasons in enumerate(self._unavailable) if "roc_auc" not in reasons]
+
+    def tables(self, with_tallies: bool) -> Iterator[tuple[str, pl.LazyFrame]]:
+        scorings = {number: self._scoring(number, with_tallies) for number in self._ranked}
+        sets = [series for scoring in scorings.values() for series in self._series_sets(scoring)]
+        parts: defaultdict[tuple[str, int], list[pl.LazyFrame]] = defaultdict(list)
+        for scored in score_series(sets, self._workspace):
+            for table, rows in scored.tables:
+                parts[table, scored.model].append(rows.lazy())
+        series = {number: pl.concat(parts["series", number]).collect() for number in self._ranked}
+        tests = self._paired_tests(sets, scorings, series)
+        yield from self._metrics_and_comparisons(
+            {number: self._numbered(rows) for number, rows in series.items()}, tests
+        )
+
+        for number, reasons in enumerate(self._unavailable):
+            if "accuracy" not in reasons:
+                yield "confusion", self._named(self._stored(self._confusion.filter(model=number)), number)
+        for number in self._ranked:
+            for table in ("curves", "calibration", "tallies"):
+                yield from ((table, self._named(self._numbered(rows), number)) for rows in parts[table, number])
+            if points := [*map(self._numbered, parts["operating_points", number]), *self._fixed_thresholds(number)]:
+                ordered = pl.concat(points, how="diagonal").sort("view", "class", "request").collect()
+                yield "operating_points", self._named(self._stored(ordered), number)
+            if self._classes.positive is None:
+                curves = self._numbered(pl.concat(parts["curves", number])).filter(pl.col("class") != MICRO)
+                yield from (("curves", self._named(self._stored(rows), number)) for rows in self._macro_curves(curves))
+
+    @cached_property
+    def _confusion(self) -> pl.DataFrame:
+        counts = self._views.counts("confusion", actual=self._actual)
+        counts = counts.with_columns(self._classes.number(pl.col("predicted")))
+        keys = ["model", "view", "actual", "predicted"]
+        return counts.group_by(keys).agg(pl.col(SUMS).sum()).sort(keys)
+
+    @cached_property
+    def _view_columns(self) -> Columns:
+        views = self._views
+        sizes = self._confusion.filter(model=0).group_by("view", "actual").agg(pl.sum("count", "weight"))
+        if not sizes["weight"].is_between(1 / MAX_CLASS_WEIGHT, MAX_CLASS_WEIGHT).all():
+            raise EvalcoreError(
+                f"For a class in some slice or period, the weights in {self._spec.weight!r} add up to more than "
+                f"{MAX_CLASS_WEIGHT} or less than {1 / MAX_CLASS_WEIGHT}. Rescale them with `derive`, or leave such "
+                "rows out with `where`."
+            )
+        view, actual, counts, weights = (sizes[name].to_numpy() for name in ("view", "actual", "count", "weight"))
+        minority = np.ones(len(views), np.int64)
+        np.maximum.at(minority, view, np.minimum(counts, views.rows[view] - counts))
+        columns = {"view": np.arange(len(views)), "slice": views.slice, "end": views.end, "rows": views.rows}
+        if self._classes.positive is None and self._ranked:
+            columns["balance"] = np.zeros((len(self._classes.names), len(views)))
+            columns["balance"][actual, view] = 1 / weights / (np.bincount(view)[view] - 1).clip(1)
+        return columns | {"minority": minority}
+
+    @cached_property
+    def _kinds(self) -> list[tuple[Array, int]]:
+        """The views that are alike in their span and in being slices or not, with the resolution of their curves."""
+        views, whole = self._views, self._whole
+        is_slice = views.slice != WHOLE_INPUT
+        kinds = np.split(np.arange(len(views)), run_starts(views.length, is_slice)[1:])
+        if views.is_all_time:
+            return [(kind, whole.curve_resolution(len(kind), not is_slice[kind[0]])) for kind in kinds]
+        return [(kind, whole.period_curve_resolutions(views)[int(is_slice[kind[0]])]) for kind in kinds]
+
+    def _scoring(self, number: int, with_tallies: bool) -> Scoring:
+        spec, model = self._spec, self._plan.models[number]
+        return Scoring(
+            number,
+            model,
+            self._classes.positive,
+            are_probabilities(model, self._whole.ranges[number]),
+            self._whole.is_small,
+            spec.tolerance,
+            spec.level,
+            spec.operating_points,
+            with_tallies,
+            self._workspace.sizes,
+        )
+
+    def _series_sets(self, scoring: Scoring) -> Iterator[SeriesSet]:
+        views = self._views
+        roles = {"actual": self._actual.astype(np.int16), "rows": views.cells.frame["rows"].to_numpy()}
+        for kind, resolution in self._kinds:
+            members, first, last = views.members(kind, **roles)
+            series = SeriesSet(
+                scoring,
+                members,
+                take(self._view_columns, kind) | {"first": first, "last": last},
+                range(len(scoring.model.scores)),
+                is_micro=False,
+                periods=int(views.length[kind[0]]),
+                is_overall=views.is_all_time and int(kind[0]) == WHOLE_INPUT,
+                curve_resolution=resolution,
+            )
+            if series.has_one_vs_one:
+                yield replace(series.without_one_vs_one(), is_micro=True)
+            yield series
+
+    def _paired_tests(
+        self, sets: list[SeriesSet], scorings: dict[int, Scoring], series: dict[int, pl.DataFrame]
+    ) -> pl.DataFrame | None:
+        baseline, tests = self._plan.baseline, []
+        if baseline is None or not self._views.is_all_time:
+            return None
+        if baseline in scorings and (others := [scorings[number] for number in scorings if number != baseline]):
+            aucs = pl.concat(rows.select("series", "roc_auc", model=number) for number, rows in series.items())
+            for own in (own for own in sets if own.scoring.number == baseline and not own.is_micro):
+                found = paired_standard_errors(own.without_one_vs_one(), others, aucs, self._workspace)
+                tests += [self._numbered(rows).with_columns(metric=pl.lit("roc_auc")) for rows in found]
+        pairs = self._views.counts("pairs", actual=self._actual)
+        pairs = pairs.with_columns(self._classes.number(pl.col(name)) for name in ("predicted", "baseline"))
+        tests.append(accuracy_tests(pairs, self._plan.is_weighted))
+        return pl.concat(tests, how="diagonal_relaxed").cast({"metric": METRIC})
+
+    def _metrics_and_comparisons(
+        self, series: dict[int, pl.DataFrame], tests: pl.DataFrame | None
+    ) -> Iterator[tuple[str, pl.LazyFrame]]:
+        spec, models = self._spec, range(len(self._plan.models))
+        unnormalized = pl.DataFrame(schema={"model": pl.Int32, "view": pl.Int32, "count": pl.Int64})
+        if self._plan.scored_classes:
+            unnormalized = self._views.counts("unnormalized")
+        _ = self._view_columns  # which refuses weights that no formula could take
+        step = max(1, self._workspace.sizes.series_per_query // (len(self._classes.names) * len(models)))
+
+        def of_views(first: int) -> list[tuple[str, pl.LazyFrame]]:
+            is_wanted, metrics = pl.col("view").is_between(first, first + step - 1), []
+            for number in models:
+                counts = ModelCounts(
+                    self._confusion.filter(is_wanted, model=number),
+                    series.get(number, NO_SERIES).filter(is_wanted),
+                    unnormalized.filter(is_wanted, model=number),
+                    self._unavailable[number],
+                )
+                metrics.append(metrics_of(counts, self._classes, spec.level).with_columns(model=number))
+            found = [("metrics", pl.concat(metrics))]
+            if spec.baseline:
+                baseline, own_tests = (
+                    spec.model_names.index(spec.baseline),
+                    tests if tests is None else tests.filter(is_wanted),
+                )
+                differences = compare(found[0][1], baseline, own_tests, spec.level)
+                found.append(("comparisons", differences))
+            return [
+                (table, self._named(self._stored(rows)).with_columns(baseline=pl.lit(spec.baseline)))
+                for table, rows in found
+            ]
+
+        for found in ThreadRunner(worker_count(spec)).map(of_views, range(0, len(self._views), step)):
+            yield from found
+
+    def _fixed_thresholds(self, model: int) -> list[pl.LazyFrame]:
+        if not self._spec.operating_points.thresholds:
+            return []
+        counts = self._views.counts("at_thresholds", actual=self._actual).filter(model=model)
+        return [points_at_thresholds(counts, self._spec.operating_points, self._classes.positive).lazy()]
+
+    def _macro_curves(self, class_curves: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        step = max(1, self._workspace.sizes.series_per_query // self._classes.scored)
+        for kind, resolution in self._kinds:
+            for some in np.split(kind, range(step, len(kind), step)):
+                yield macro_curves(class_curves.filter(pl.col("view").is_between(*some[[0, -1]])).collect(), resolution)
+
+    def _stored(self, rows: pl.DataFrame) -> pl.LazyFrame:
+        return self._workspace.scratch.put_frame(rows).lazy()
+
+    def _numbered(self, rows: Frame) -> Frame:
+        """Turn the `series` of rows into their `view` and `class`."""
+        series, stride, positive = pl.col("series"), self._classes.scored + 1, self._classes.positive
+        own_class = series % stride - 1 if positive is None else pl.lit(positive, pl.Int32)
+        return rows.with_columns((series // stride).alias("view"), own_class.alias("class")).drop("series")
+
+    def _named(self, rows: pl.LazyFrame, model: int | None = None) -> pl.LazyFrame:
+        """Replace the numbers of models and classes by their names."""
+        present, names = rows.collect_schema(), pl.Series(self._spec.model_names)
+        if "class" in present and "average" not in present:
+            is_micro = pl.col("class") == MICRO
+            rows = rows.with_columns(pl.when(~is_micro).then("class"), average=pl.when(is_micro).then(pl.lit("micro")))
+        return rows.with_columns(
+            *(
+                self._classes.name(pl.col(name)).alias(name)
+                for name in ("class", "actual", "predicted")
+                if name in present
+            ),
+            model=pl.lit(names).gather(pl.col("model")) if model is None else pl.lit(names[model]),
+        )

@@ -1,0 +1,173 @@
+"""Scoring series from the histograms of their cells, on the coarsest bins that keep the accuracy promise.
+
+The bins that a series ends up with follow from its own counts alone. So neither the split into files nor the cache
+changes a result, and a finished period keeps its results as the log grows.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.arrays import Array, Columns, length, run_starts, sum_all_by
+from evalcore.engine import shared_engine
+from evalcore.tasks.classification.aggregating.bins import FINEST_BITS, USUAL_BITS, Bins
+from evalcore.tasks.classification.scoring.losses import log_loss_errors, losses_of_bins
+from evalcore.tasks.classification.scoring.series import SeriesSet
+from evalcore.tasks.classification.scoring.summaries import Summariser, as_bins, finish, register_ranked, without
+from evalcore.tasks.classification.scoring.tally import SIDES, with_fewer_bins, with_running_totals
+from evalcore.tasks.classification.scoring.windows import sliding_windows
+
+COARSEST_BITS = 4
+DOUBLINGS_IN_USE = 20
+"""Ordinary probabilities spread over about this many doublings of their distance from 0 or 1."""
+MICRO_SLACK = 10
+"""No tolerance is promised for a micro average. It is refined only when its bound is this many times too wide."""
+FEW_BINS = 2_000
+"""A series with no more bins in use than this has rounded or narrow scores, and more bits would not help."""
+
+Tables = dict[str, pl.DataFrame]
+
+
+class ExactBins(NamedTuple):
+    """The bins of `USUAL_BITS` whose scores a series needs, beside the counts of the others."""
+
+    needed: Array
+    likely: Array
+    """A wider choice, for a state that is to serve a growing log."""
+    in_use: Array
+
+
+def allowance(series: SeriesSet) -> Array:
+    """For each view, a guess at the error that the promise allows its AUC. A `minority` is a class's rows."""
+    tolerance, views = _tolerance(series), series.views
+    standard_error = 0.2 * np.sqrt(1 / views["minority"] + 1 / (views["rows"] - views["minority"]).clip(1))
+    return np.full(length(views), tolerance) if series.is_overall else np.maximum(tolerance, standard_error / 12)
+
+
+def first_bits(series: SeriesSet) -> Array:
+    """For each view, the bins to try first. Ordinary probabilities have an AUC bound of about 0.1 / 2 ** bits."""
+    if series.is_overall:
+        return np.full(length(series.views), USUAL_BITS)
+    return np.ceil(np.log2(0.15 / allowance(series))).clip(COARSEST_BITS, USUAL_BITS).astype(np.int64)
+
+
+def bins_in_use(series: SeriesSet, bits: Array | int) -> Array:
+    """About how many a series of each view has."""
+    return np.asarray(np.minimum(series.scores_per_series, DOUBLINGS_IN_USE << bits))
+
+
+def score_histograms(series: SeriesSet) -> tuple[list[Tables], dict[int, ExactBins]]:
+    """The tables of the series for which counts are enough, and what each of the others needs."""
+    bits, found = first_bits(series), []
+    todo = [series] if series.is_overall else []
+    for own in [] if series.is_overall else np.unique(bits).tolist():
+        tables, failed = _attempt(series.subset(np.flatnonzero(bits == own)), own, is_rough=True)
+        found.append(tables)
+        todo += series.only(failed["series"].to_numpy())
+    unresolved: dict[int, ExactBins] = {}
+    for some in todo:
+        tables, failed = _attempt(some, USUAL_BITS)
+        found.append(tables)
+        needs = _exact_bins(some, failed)
+        unresolved |= needs
+        # Where the error is spread thinly over many bins, splitting them all is far cheaper than keeping their scores.
+        near_misses = failed.filter(pl.col("excess") < 2 ** (FINEST_BITS - USUAL_BITS))["series"]
+        spread = [n for n in near_misses if len(needs[n].in_use) > FEW_BINS and len(needs[n].needed) > FEW_BINS / 2]
+        for finer in some.only(np.array(spread, np.int64)):
+            tables, _ = _attempt(finer, FINEST_BITS)
+            found.append(tables)
+            for number in tables["series"]["series"]:
+                del unresolved[number]
+    return found, unresolved
+
+
+def too_wide(series: SeriesSet, summary: pl.DataFrame) -> pl.DataFrame:
+    """The series whose bounds are outside the accuracy promise."""
+    absent = (pl.lit(0.0).alias(name) for name in ("log_loss_bound", "brier_bound") if name not in summary)
+    with shared_engine() as engine:
+        engine.register(summary=summary.with_columns(absent))
+        is_strict = series.is_overall and not series.is_micro
+        return engine.query("classification/wide_series", tolerance=_tolerance(series), is_overall=is_strict)
+
+
+def tallies_in_bins(series: SeriesSet, bits: int) -> Iterator[Columns]:
+    """Tallies of whole series. They have each bin's number as `bin`."""
+    bins, limit = Bins.of(series.scoring.model, bits), series.scoring.sizes.scores_per_step
+    costs = bins_in_use(series, bits)
+    sliding, others = sliding_windows(series, bits, costs)
+    for tally in sliding:
+        yield _with_scores(tally, bins)
+    for some in series.subset(others).split(np.minimum(series.scores_per_series, 4 * costs)[others], limit):
+        sums = sum_all_by(["series", "bin", "positive"], _rows_by_series(some, bits), limit)
+        assert sums
+        yield _with_scores(by_side(sums, some.numbers), bins)
+
+
+def by_side(sums: Columns, numbers: Array) -> Columns:
+    """Turn sums by `series`, `bin` and being `positive` into one row for each bin, from the highest down."""
+    is_first = np.ones(length(sums), np.bool_)
+    is_first[1:] = (sums["bin"][1:] != sums["bin"][:-1]) | (sums["series"][1:] != sums["series"][:-1])
+    firsts = np.flatnonzero(is_first)[::-1]
+    place = (len(firsts) - is_first.cumsum()) + len(firsts) * (1 - sums["positive"])
+    tally = {"series": numbers.take(sums["series"].take(firsts)), "bin": sums["bin"].take(firsts)}
+    for name, suffix in (("count", "s"), ("weight", "_weight"), ("weight_squares", "_weight_squares"), ("balance", "")):
+        if name in sums:
+            sides = np.zeros(2 * len(firsts), sums[name].dtype)
+            sides[place] = sums[name]
+            names = [f"{side}{suffix}" for side in SIDES] if suffix else [None, "balanced_weight"]
+            tally |= {column: own for column, own in zip(names, sides.reshape(2, -1), strict=True) if column}
+    return tally
+
+
+def _rows_by_series(series: SeriesSet, bits: int) -> Iterator[Columns]:
+    for stored in series.stored_scores():
+        for rows in stored.histogram(bits):
+            places, rows = series.in_series(rows, stored)
+            if "balance" in rows and (weight := rows.get("weight", rows.get("count"))) is not None:
+                rows["balance"] = rows["balance"] * weight
+            yield rows | {"series": places}
+
+
+def _with_scores(tally: Columns, bins: Bins) -> Columns:
+    return tally | {"score_min": bins.edges.take(tally["bin"]), "score_max": bins.highest(tally["bin"])}
+
+
+def _tolerance(series: SeriesSet) -> float:
+    return series.scoring.tolerance * (MICRO_SLACK if series.is_micro else 1)
+
+
+def _attempt(series: SeriesSet, bits: int, *, is_rough: bool = False) -> tuple[Tables, pl.DataFrame]:
+    """The tables of the series that keep the promise on these bins, and a row for each that does not."""
+    summariser, strides = Summariser(series), 2 * allowance(series)
+    for tally in tallies_in_bins(series, bits):
+        del tally["bin"]
+        if series.has_tallies:
+            summariser.publish(tally)
+        views = tally["series"].take(run_starts(tally["series"])) // series.scoring.stride
+        own_strides = strides.take(np.searchsorted(series.views["view"], views)) if is_rough else None
+        losses = losses_of_bins(tally) if series.scoring.are_probabilities else None
+        summariser.add(with_fewer_bins(tally, series.longest_whole_curve, own_strides), losses)
+    tables = finish(series, [summariser.parts()])
+    failed = too_wide(series, tables["series"])
+    return without(tables, failed["series"].to_numpy()), failed
+
+
+def _exact_bins(series: SeriesSet, failed: pl.DataFrame) -> dict[int, ExactBins]:
+    found = {}
+    tallies = (
+        tally for some in series.only(failed["series"].to_numpy()) for tally in tallies_in_bins(some, USUAL_BITS)
+    )
+    for tally in tallies:
+        errors = log_loss_errors(tally) if series.scoring.are_probabilities else np.zeros(length(tally))
+        widths = tally["score_max"].clip(0, 1) - tally["score_min"].clip(0, 1)
+        with shared_engine() as engine:
+            register_ranked(engine, as_bins(with_running_totals(tally)) | {"log_loss_error": errors, "width": widths})
+            engine.register(wide_series=failed)
+            shares = engine.query("classification/error_contributions", tolerance=_tolerance(series))
+        for (number,), own in shares.partition_by("series", as_dict=True).items():
+            in_use, so_far = own["bin"].to_numpy(), own["so_far"].to_numpy()
+            needed, likely = (in_use if len(in_use) <= FEW_BINS else in_use[so_far > limit] for limit in (0.95, 0.5))
+            found[number] = ExactBins(needed, likely, in_use)
+    return found

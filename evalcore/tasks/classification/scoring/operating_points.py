@@ -1,0 +1,32 @@
+"""The operating points that a spec asks for."""
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.arrays import Array
+from evalcore.engine import shared_engine
+from evalcore.spec.classification import OperatingPoints
+
+
+def requests_of(asked: OperatingPoints) -> pl.DataFrame:
+    """A row for each point that is searched for along a curve."""
+    switched = {"f1": asked.f1, "youden": asked.youden, "cost": asked.costs}
+    listed = {"fpr": asked.fpr, "precision": asked.precision, "partial_auc": asked.partial_auc}
+    requests: list[tuple[str, float | None]] = [(point, None) for point, is_on in switched.items() if is_on]
+    requests += [(point, target) for point, targets in listed.items() for target in dict.fromkeys(targets)]
+    costs = (asked.costs.fp, asked.costs.fn) if asked.costs else (None, None)
+    schema = {"request": pl.Int32, "point": pl.String} | dict.fromkeys(["target", "fp_cost", "fn_cost"], pl.Float64)
+    return pl.DataFrame([(number, *request, *costs) for number, request in enumerate(requests)], schema, orient="row")
+
+
+def points_at_thresholds(counts: pl.DataFrame, asked: OperatingPoints, positive: int | None) -> pl.DataFrame:
+    """`counts` has rows by `view`, score `column`, `actual` class and how many of the thresholds they have `reached`."""
+    targets: Array = np.array(list(dict.fromkeys(asked.thresholds)))
+    requests = pl.DataFrame({"target": targets, "rank": targets.argsort().argsort() + 1})
+    own_class = pl.col("column") if positive is None else pl.lit(positive, pl.Int32)
+    with shared_engine() as engine:
+        engine.register(
+            counts=counts.with_columns(own_class.alias("class")),
+            requests=requests.with_row_index("request", requests_of(asked).height).cast({"request": pl.Int32}),
+        )
+        return engine.query("classification/fixed_thresholds")
