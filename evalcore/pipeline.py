@@ -103,7 +103,7 @@ class Run:
         if self._layout:
             cache_files = [*self._states.cache_files, *self._task.cache_files]
             result.path = publish(self._layout, result, self._periods, partial(_add_pictures, result), cache_files)
-        else:
+        elif self._survey.has_tallies:
             result.before_tallies = self._add_tallies
         return result
 

@@ -43,7 +43,7 @@ class Collector:
         self.passes = 0
         # Without a stamp, a partition must not be taken for the same one in another run.
         self._fingerprints = [
-            partition.fingerprint if self._folder and partition.file.stamp else cache.digest(cache.new_name(""))
+            (self._folder and partition.file.stamp and partition.fingerprint) or cache.digest(cache.new_name(""))
             for partition in task.partitions
         ]
         if self._folder:

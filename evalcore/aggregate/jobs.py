@@ -10,7 +10,7 @@ import polars as pl
 from evalcore.aggregate import cache
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.state import Aggregation, Selection, State, merge_states
-from evalcore.sources import Piece
+from evalcore.sources import Readable
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Total:
 
 
 class AggregateJob(NamedTuple):
-    partitions: Sequence[Piece]
+    partitions: Sequence[Readable]
     aggregation: Aggregation
     scratch: Scratch
     cache_folder: Path | None

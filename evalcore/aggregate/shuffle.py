@@ -1,12 +1,12 @@
 """Rows that are stored in the order of a key, so that a later step can fetch the rows of any keys alone."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, offsets_of, positions, sort_order
+from evalcore.aggregate.arrays import Array, Columns, concatenate, offsets_of, positions, sort_order
 from evalcore.aggregate.scratch import Scratch, StoredArray
 
 
@@ -39,3 +39,28 @@ class Shuffled:
         are_adjacent = (starts[1:] == ends[:-1]).all()
         rows = slice(int(starts[0]), int(ends[-1])) if are_adjacent else positions(starts, sizes)
         return sizes, {name: column.read(rows, lines) for name, column in self.columns.items() if name in names}
+
+    def sizes(self) -> Array:
+        """How many rows each key has."""
+        return np.diff(self.offsets.read())
+
+    def rows_of(self, keys: slice) -> slice:
+        """Where the rows of some consecutive keys lie."""
+        offsets = self.offsets.read(slice(keys.start, keys.stop + 1))
+        return slice(int(offsets[0]), int(offsets[-1]))
+
+    def read_range(self, keys: slice, names: Collection[str] = ()) -> Columns:
+        """The rows of some consecutive keys, in the named columns or else in all."""
+        rows = self.rows_of(keys)
+        return {name: self.columns[name].read(rows) for name in names or self.columns}
+
+
+def count_rows(parts: Sequence[Shuffled], keys: slice) -> Array:
+    """How many rows of some consecutive keys each part has."""
+    return np.array([rows.stop - rows.start for rows in (part.rows_of(keys) for part in parts)])
+
+
+def gather(parts: Sequence[Shuffled], keys: slice) -> Columns:
+    """The rows of some consecutive keys, part after part. A part without any has no say in the columns' types."""
+    filled = [part for part, rows in zip(parts, count_rows(parts, keys), strict=True) if rows]
+    return concatenate([part.read_range(keys) for part in filled or parts[:1]])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,6 @@ from evalcore.aggregate.arrays import Array, Columns, even_slices, run_starts, s
 from evalcore.aggregate.cells import CELL_ORDER, CELL_SCHEMA
 from evalcore.aggregate.scratch import Scratch, StoredFrame
 from evalcore.aggregate.shuffle import Shuffled
-from evalcore.sources import Piece
 
 SUMS = ("count", "weight", "weight_squares")
 """The columns of a table of counts that add up. Without weights, it has only the first."""
@@ -28,7 +27,7 @@ class State:
     notes: dict[str, StoredFrame]
     """Small tables about each `partition`, such as the rows that were left out."""
     shuffled: dict[str, Shuffled]
-    """Rows or histogram bins, by cell."""
+    """Rows or histogram bins: by cell if the state is mergeable, and otherwise by any key of the task's."""
     is_mergeable: bool = True
     """False if merging it would make it no smaller."""
 
@@ -111,8 +110,8 @@ class Aggregation(Protocol):
     def resolution(self) -> str:
         """Says how fine its states are at least."""
 
-    def aggregate(self, partitions: Sequence[Piece], scratch: Scratch) -> Iterator[State]:
-        """The states of these partitions, which they refer to by their positions."""
+    def aggregate(self, partitions: Sequence[Any], scratch: Scratch) -> Iterator[State]:
+        """The states of some of the task's partitions, which they refer to by their positions."""
 
     def merged_sizes(self, cells: pl.DataFrame) -> Array:
         """For each of these merged cells, about what share of a full state it takes."""

@@ -1,6 +1,6 @@
 """What the pipeline needs from a kind of evaluation. In return it gets slices, periods, the cache and the cluster."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -12,7 +12,7 @@ from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.state import Aggregation
 from evalcore.aggregate.views import Views
 from evalcore.sizes import Sizes
-from evalcore.sources import Piece
+from evalcore.sources import Readable
 
 
 class Workspace(NamedTuple):
@@ -38,6 +38,7 @@ class Survey:
     """All else that a period's results depend on, apart from its own rows. When it changes, they are computed anew."""
     counts: dict[str, int] = field(default_factory=dict)
     """Further columns of `runs`."""
+    has_tallies: bool = True
 
 
 class TooCoarse(Exception):
@@ -51,11 +52,13 @@ class TooCoarse(Exception):
 class Task(Protocol):
     source: str
     """For messages."""
-    partitions: list[Piece]
     cache_key: str | None
     """The same for all runs whose states are interchangeable. None if states must not be cached."""
     cache_files: list[Path]
     """Files of the task's own in the cache, which pruning must spare."""
+
+    @property
+    def partitions(self) -> Sequence[Readable]: ...
 
     @property
     def aggregation(self) -> Aggregation: ...

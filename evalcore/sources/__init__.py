@@ -3,6 +3,6 @@
 from evalcore.sources.columns import Column, Kind
 from evalcore.sources.files import DataFile
 from evalcore.sources.reading import Block, Piece, Reading
-from evalcore.sources.source import Source, pack_chunks
+from evalcore.sources.source import Readable, Source, pack_chunks
 
-__all__ = ["Block", "Column", "DataFile", "Kind", "Piece", "Reading", "Source", "pack_chunks"]
+__all__ = ["Block", "Column", "DataFile", "Kind", "Piece", "Readable", "Reading", "Source", "pack_chunks"]

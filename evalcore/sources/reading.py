@@ -32,6 +32,10 @@ class Piece(NamedTuple):
     joined: JoinedColumn | None = None
 
     @property
+    def size(self) -> int:
+        return self.file.size if self.rows is None else 0
+
+    @property
     def fingerprint(self) -> str:
         """Changes whenever the piece's rows may have."""
         file = self.file

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import polars as pl
 
@@ -139,13 +139,31 @@ def bundle_tiny_files(pieces: Sequence[Piece]) -> Iterator[tuple[Piece | None, l
         yield Piece(replace(members[0].file, companions=others)) if others else None, members
 
 
-def pack_chunks(pieces: Sequence[Piece], workers: int, max_files: int = Sizes.files_per_task) -> list[list[Piece]]:
+class Readable(Protocol):
+    """A partition of any task's input, as far as it matters for sharing out the work and for the cache."""
+
+    @property
+    def file(self) -> DataFile: ...
+
+    @property
+    def size(self) -> int:
+        """In bytes. 0 if that is unknown, and it then gets a job of its own."""
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Changes whenever its rows may have. None if there is no telling."""
+
+
+R = TypeVar("R", bound=Readable)
+
+
+def pack_chunks(pieces: Sequence[R], workers: int, max_files: int = Sizes.files_per_task) -> list[list[R]]:
     """Group small files, so that each task has enough to do and every worker has some."""
     most_bytes = min(BYTES_PER_CHUNK, max(BYTES_ALWAYS_WHOLE, sum(p.file.size for p in pieces) // workers))
-    chunks: list[list[Piece]] = []
+    chunks: list[list[R]] = []
     filled = most_bytes
     for piece in pieces:
-        size = piece.file.size if piece.rows is None and piece.file.size else most_bytes
+        size = piece.size or most_bytes
         if filled + size > most_bytes or len(chunks[-1]) == max_files:
             chunks.append([])
             filled = 0
