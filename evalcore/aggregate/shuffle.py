@@ -1,6 +1,6 @@
 """Rows that are stored in the order of a key, so that a later step can fetch the rows of any keys alone."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -60,7 +60,11 @@ def count_rows(parts: Sequence[Shuffled], keys: slice) -> Array:
     return np.array([rows.stop - rows.start for rows in (part.rows_of(keys) for part in parts)])
 
 
-def gather(parts: Sequence[Shuffled], keys: slice) -> Columns:
-    """The rows of some consecutive keys, part after part. A part without any has no say in the columns' types."""
+def read_each(parts: Sequence[Shuffled], keys: slice) -> Iterator[Columns]:
+    """The rows of some consecutive keys from each part that has any, or else from one, to give the columns."""
     filled = [part for part, rows in zip(parts, count_rows(parts, keys), strict=True) if rows]
-    return concatenate([part.read_range(keys) for part in filled or parts[:1]])
+    return (part.read_range(keys) for part in filled or parts[:1])
+
+
+def gather(parts: Sequence[Shuffled], keys: slice) -> Columns:
+    return concatenate(list(read_each(parts, keys)))
