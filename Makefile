@@ -22,7 +22,7 @@ wheel-test: .venv/.installed-dev
 	$(PYTHON) -m venv "$$away/venv"; \
 	"$$away/venv/bin/pip" install --quiet "$$away"/*.whl; \
 	cd "$$away"; \
-	venv/bin/python -c "import evalcore.tasks.detection.evaluation, evalcore.flows.scheduling"; \
+	venv/bin/python -c "import evalcore.tasks.detection.task, evalcore.flows.scheduling"; \
 	PREFECT_HOME="$$away/prefect" venv/bin/evalcore demo; \
 	venv/bin/evalcore query results "select model, slice, shortfall from worst_slices"
 

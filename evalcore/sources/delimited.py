@@ -20,7 +20,6 @@ from evalcore.sources.files import DataFile
 from evalcore.sources.headers import ROWS_SEARCHED, find_header, first_data_above, places_of
 from evalcore.sources.records import Record, records
 from evalcore.sources.streams import MAX_LINE_LENGTH, open_text, rest_of_line, whole_lines
-from evalcore.sources.streams import open_decompressed as open_decompressed
 from evalcore.sources.text_types import TextTable
 
 SEPARATORS = ",;\t|"

@@ -13,6 +13,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import evalcore
+from evalcore.pipeline import run_evaluation
+from evalcore.sizes import Sizes
+from evalcore.spec import DetectionSpec, parse_spec
 
 BACKGROUND = "(background)"
 CORNERS = ["x1", "y1", "x2", "y2"]
@@ -31,6 +34,24 @@ FIGURES = {
     "ar_medium": ("recall", slice(None), 2, 2),
     "ar_large": ("recall", slice(None), 3, 2),
 }
+
+TINY_SIZES = Sizes(
+    rows_per_batch=30,
+    series_per_query=7,
+    boxes_per_partition=50,
+    json_bytes_per_partition=3000,
+    json_bytes_per_read=101,
+    boxes_per_shard=40,
+    box_pairs_per_step=7,
+    boxes_per_ranking=100,
+    boxes_per_sort=25,
+    scratch_bytes_in_memory=0,
+)
+"""They make a small scene take the ways of a huge one."""
+
+
+def evaluate_with(sizes, **keys):
+    return run_evaluation(parse_spec(DetectionSpec, keys), sizes)
 
 
 def true_boxes(*rows):

@@ -10,6 +10,7 @@ from detection_support import (
     assert_agrees,
     coco_figures,
     evaluate_scene,
+    evaluate_with,
     looped_cells,
     our_cells,
     our_figures,
@@ -21,7 +22,7 @@ from support import row
 
 import evalcore
 from evalcore import EvalcoreError
-from evalcore.tasks.detection import json_arrays
+from evalcore.sizes import Sizes
 
 X, Y, W, H = (pl.col("bbox").list.get(n) for n in range(4))
 SIZE = (256, 512)
@@ -127,8 +128,7 @@ def test_coco_with_text_ids_breaks_ties_in_their_order(tmp_path, scene, spelling
     assert_agrees(evaluate_scene(tmp_path, dataset, results), dataset, results)
 
 
-def test_coco_as_exporters_write_it(tmp_path, plain_scene, monkeypatch):
-    monkeypatch.setattr(json_arrays, "BYTES_PER_STRETCH", 2000)
+def test_coco_as_exporters_write_it(tmp_path, plain_scene):
     dataset, results = json.loads(json.dumps(plain_scene))
     awkward = 'a "}], {"image_id": [{ \\'
     for number, entry in enumerate(dataset["annotations"]):
@@ -143,7 +143,7 @@ def test_coco_as_exporters_write_it(tmp_path, plain_scene, monkeypatch):
     files = write_coco(tmp_path, dataset, results, indent=2)
     for file in files.values():
         file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
-    assert_agrees(evalcore.evaluate_detection(**files), *plain_scene)
+    assert_agrees(evaluate_with(Sizes(json_bytes_per_partition=2000), **files), *plain_scene)
 
 
 def test_compressed_coco_in_a_folder_with_brackets(tmp_path, scene):

@@ -8,20 +8,24 @@ import polars as pl
 import pytest
 from detection_support import (
     BACKGROUND,
+    TINY_SIZES,
     as_tables,
     assert_agrees,
     evaluate_scene,
+    evaluate_with,
     looped_cells,
     our_cells,
     our_figures,
     random_scene,
     run_pycocotools,
+    write_coco,
 )
 from hypothesis import given
 from hypothesis import strategies as st
 
 import evalcore
-from evalcore.tasks.detection import arrays, box_tables, evaluation, json_arrays, ladders, matching, reporting
+from evalcore.sizes import Sizes
+from evalcore.tasks.detection.scoring.ordering import order_by_group_and_score
 
 PUBLISHED_NAMES = {
     **{"AP": "ap", "AP50": "ap_50", "AP75": "ap_75", "APs": "ap_small", "APm": "ap_medium", "APl": "ap_large"},
@@ -32,21 +36,6 @@ PUBLISHED_NAMES = {
 @pytest.fixture
 def coco(shared_data):
     return shared_data / "coco_val2014_100"
-
-
-@pytest.fixture
-def tiny_batches(monkeypatch):
-    """Makes a small scene take the ways of a huge one."""
-    monkeypatch.setattr(evaluation, "DETECTIONS_IN_MEMORY", 0)
-    monkeypatch.setattr(evaluation, "ROWS_PER_SHARD", 40)
-    monkeypatch.setattr(evaluation, "ROWS_PER_RANKING", 100)
-    monkeypatch.setattr(ladders, "ROWS_PER_BAND", 25)
-    monkeypatch.setattr(ladders, "SAMPLE_STEP", 3)
-    monkeypatch.setattr(matching, "PAIRS_PER_BATCH", 7)
-    monkeypatch.setattr(json_arrays, "BYTES_PER_STRETCH", 3000)
-    monkeypatch.setattr(json_arrays, "BYTES_PER_READ", 101)
-    monkeypatch.setattr(box_tables, "ROWS_PER_PART", 50)
-    monkeypatch.setattr(reporting, "CELLS_PER_BATCH", 7)
 
 
 @pytest.mark.parametrize(("truth", "prefix"), [("gt.json", ""), ("gt_nocrowd_boxarea.json", "nocrowd_boxarea.")])
@@ -103,27 +92,25 @@ def test_the_cut_offs_of_the_matrix_are_strict(tmp_path, iou, confidence):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("as_json", [True, False])
-def test_slices_and_any_split_of_the_work(tmp_path, tiny_batches, seed, as_json):
+def test_slices_and_any_split_of_the_work(tmp_path, seed, as_json):
     dataset, results = random_scene(seed, images=25, classes=seed + 1, score_steps=10**seed * 3)
     if as_json:
-        result = evaluate_scene(tmp_path, dataset, results, by="camera")
+        result = evaluate_with(TINY_SIZES, **write_coco(tmp_path, dataset, results), by="camera")
     else:
         for entry in dataset["categories"]:
             entry["name"] = str(entry["id"])
         found, truth = as_tables(dataset, results)
-        result = evalcore.evaluate_detection(found, truth=truth, box_format="xywh", by="camera")
+        result = evaluate_with(TINY_SIZES, source=found, truth=truth, box_format="xywh", by="camera")
     assert_agrees(result, dataset, results)
     for camera in "abc":
         images = [image["id"] for image in dataset["images"] if image["camera"] == camera]
         assert_agrees(result, dataset, results, images, slice=camera)
 
 
-@pytest.mark.parametrize("is_split", [False, True])
-def test_curves_and_best_cut_offs_are_exact(tmp_path, request, is_split):
-    if is_split:
-        request.getfixturevalue("tiny_batches")
+@pytest.mark.parametrize("sizes", [Sizes(), TINY_SIZES])
+def test_curves_and_best_cut_offs_are_exact(tmp_path, sizes):
     scene = random_scene(8, images=150, classes=2, score_steps=300)
-    result, oracle = evaluate_scene(tmp_path, *scene), run_pycocotools(*scene)
+    result, oracle = evaluate_with(sizes, **write_coco(tmp_path, *scene)), run_pycocotools(*scene)
     grid, f1_on_grid = np.arange(101) / 100, []
     for category in (1, 2):
         images = [e for e in oracle.evalImgs if e and e["category_id"] == category and e["aRng"] == [0, 1e10]]
@@ -159,7 +146,7 @@ def test_packed_sorting_is_stable_however_close_the_scores(seed, group_bits, spr
     random = np.random.default_rng(seed)
     groups = random.choice(random.integers(0, 1 << group_bits, 4), 500)
     scores = random.choice([-0.0, 0.0, *(0.5 + spread * random.normal(size=40))], 500)
-    assert arrays.order_by_group_and_score(groups, scores).tolist() == np.lexsort((-scores, groups)).tolist()
+    assert order_by_group_and_score(groups, scores).tolist() == np.lexsort((-scores, groups)).tolist()
 
 
 def test_a_crowded_image_takes_little_memory():

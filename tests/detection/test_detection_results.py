@@ -22,7 +22,7 @@ from detection_support import (
 from support import ROOT, row
 
 import evalcore
-from evalcore.pipeline import run_evaluation
+from evalcore.pipeline import start_run
 from evalcore.spec import DetectionSpec, Spec, parse_spec
 from evalcore.spec.detection import BoxSource
 
@@ -177,7 +177,37 @@ def test_jobs_for_other_processes_carry_no_boxes(tmp_path):
 
     scene = random_scene(6, images=200)
     spec = parse_spec(DetectionSpec, write_coco(tmp_path, *scene) | {"by": "camera"})
-    assert_agrees(run_evaluation(spec, Afar()), *scene)
+    with start_run(spec, Afar()) as run:
+        for stage in (run.plan, run.aggregate, run.merge, run.compute, run.judge):
+            stage()
+        result = run.publish()
+    assert_agrees(result, *scene)  # though the scratch files are gone
+    assert result.matches.collect().height == sum(our_cells(result).values())
+    assert result.scan("tallies").collect().is_empty()
+
+
+def test_a_model_that_finds_nothing_has_every_slice(tmp_path):
+    dataset, results = random_scene(2)
+    dataset["images"].append({"id": 5000, "camera": "unused"})
+    sources = {name: write_coco(tmp_path, dataset, own, f"{name}.json") for name, own in [("a", results), ("b", [])]}
+    models = {name: files["source"] for name, files in sources.items()}
+    result = evalcore.evaluate_detection(models=models, truth=tmp_path / "truth.json", by="camera", baseline="a")
+    recall = result.metrics.filter(model="b", metric="recall", average="micro", slice_by="camera")
+    assert dict(recall.select("slice", "value").rows()) == {"a": 0, "b": 0, "c": 0, "unused": None}
+    assert result.run["rows_used"] == len(results)
+
+
+def test_many_small_files_are_counted_and_others_are_skipped(tmp_path):
+    dataset, results = random_scene(4)
+    for entry in dataset["categories"]:
+        entry["name"] = str(entry["id"])
+    found, truth = as_tables(dataset, results)
+    for number, rows in enumerate(found.iter_slices(10)):
+        rows.write_parquet(tmp_path / f"{number:03}.parquet")
+    (tmp_path / "README.md").write_text("Detections of last night.")
+    result = evalcore.evaluate_detection(tmp_path, truth=truth, box_format="xywh")
+    assert_agrees(result, dataset, results)
+    assert (result.run["files_read"], result.run["files_skipped"]) == (number + 2, 1)
 
 
 def test_the_command(tmp_path, cli):

@@ -6,11 +6,11 @@ one bit of a 64-bit integer, with sixteen bits set aside for each area range.
 
 import numpy as np
 
-from evalcore.tasks.detection.arrays import Array
+from evalcore.aggregate.arrays import Array
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_LEVELS = np.linspace(0, 1, 101)
-MOST_DETECTIONS = 100
+MAX_DETECTIONS = 100
 """For each image and class."""
 AREA_RANGES = {"all": (0, 1e5**2), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e5**2)}
 EVERY_AREA = 0b1111
@@ -30,8 +30,8 @@ LANES_UP_TO = np.array([_lanes(EVERY_AREA, reached) for reached in range(11)], n
 def area_bits(areas: Array) -> Array:
     """The set of ranges that each area lies in. A range includes both of its ends."""
     bits = np.zeros(len(areas), np.uint8)
-    for bit, (least, most) in enumerate(AREA_RANGES.values()):
-        bits |= ((areas >= least) & (areas <= most)).view(np.uint8) * np.uint8(1 << bit)
+    for bit, (low, high) in enumerate(AREA_RANGES.values()):
+        bits |= ((areas >= low) & (areas <= high)).view(np.uint8) * np.uint8(1 << bit)
     return bits
 
 

@@ -19,8 +19,6 @@ import polars as pl
 from evalcore.engine import Engine, open_duckdb
 from evalcore.sources import DataFile
 
-BYTES_PER_STRETCH = 48 << 20
-BYTES_PER_READ = 1 << 20
 BYTES_SEARCHED = 1 << 16
 ROWS_PER_BLOCK = 1 << 18
 _KEY_BEFORE_A_VALUE = re.compile(rb'("[^"\\]*")\s*:\s*$')
@@ -29,17 +27,17 @@ _KEY_BEFORE_A_VALUE = re.compile(rb'("[^"\\]*")\s*:\s*$')
 def open_json(file: DataFile) -> AbstractContextManager[IO[bytes]]:
     if not file.compression:
         return file.open()
-    from evalcore.sources.delimited import open_decompressed  # which is slow to import
+    from evalcore.sources.streams import open_decompressed  # which is slow to import
 
     return open_decompressed(file)
 
 
-def top_level_arrays(text: bytes) -> dict[str, slice]:
+def top_level_arrays(text: bytes, bytes_per_read: int) -> dict[str, slice]:
     """Where each array of a JSON object lies, by its key. Raises `ValueError` if brackets are left open."""
     plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
     depth, quotes_so_far, edges = 0, 0, []
-    for start in range(0, len(plain), BYTES_PER_READ):
-        chunk = np.frombuffer(plain, np.uint8)[start : start + BYTES_PER_READ]
+    for start in range(0, len(plain), bytes_per_read):
+        chunk = np.frombuffer(plain, np.uint8)[start : start + bytes_per_read]
         quotes, as_braces = np.flatnonzero(chunk == ord('"')), chunk | 0x20  # which turns [] into {}
         brackets = np.flatnonzero((as_braces == ord("{")) | (as_braces == ord("}")))
         brackets = brackets[(np.searchsorted(quotes, brackets) + quotes_so_far) % 2 == 0]
@@ -56,14 +54,14 @@ def top_level_arrays(text: bytes) -> dict[str, slice]:
     }
 
 
-def stretches(file: DataFile) -> list[tuple[int, int | None]]:
+def stretches(file: DataFile, size: int) -> list[tuple[int, int | None]]:
     """Byte ranges of whole objects that cover an array. The commas between the ranges belong to neither."""
     starts: list[int] = [0]
     stops: list[int | None] = []
     if not (file.compression or file.is_remote):
         with file.open() as stream:
             first_key = re.search(rb'\{\s*("\w+")', stream.read(BYTES_SEARCHED))
-            for offset in range(BYTES_PER_STRETCH, file.size if first_key else 0, BYTES_PER_STRETCH):
+            for offset in range(size, file.size if first_key else 0, size):
                 assert first_key
                 stream.seek(offset)
                 # This cannot lie within a string, whose quotes are escaped.
@@ -74,14 +72,14 @@ def stretches(file: DataFile) -> list[tuple[int, int | None]]:
     return list(zip(starts, [*stops, None], strict=True))
 
 
-def read_stretch(file: DataFile, start: int, stop: int | None) -> Iterator[bytes]:
+def read_stretch(file: DataFile, start: int, stop: int | None, bytes_per_read: int) -> Iterator[bytes]:
     """The text of a stretch, as an array of its own."""
     with open_json(file) as stream:
         if start:
             stream.seek(start)
             yield b"["
         position = start
-        while chunk := stream.read(BYTES_PER_READ if stop is None else min(BYTES_PER_READ, stop - position)):
+        while chunk := stream.read(bytes_per_read if stop is None else min(bytes_per_read, stop - position)):
             yield chunk if position else chunk.removeprefix(codecs.BOM_UTF8)
             position += len(chunk)
         if stop is not None:

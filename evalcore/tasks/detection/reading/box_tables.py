@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from evalcore.errors import EvalcoreError, listing
-from evalcore.sources import Column, Kind, Piece, Reading, Source, pack_chunks
+from evalcore.sources import Column, DataFile, Kind, Piece, Reading, Source
 from evalcore.sources.columns import matching_names
 from evalcore.sources.expressions import Expressions
 from evalcore.spec.detection import BoxFormat, BoxSource, DetectionSpec, Role
-from evalcore.tasks.detection.boxes import COORDINATES, BoxBlock
-
-ROWS_PER_PART = 1 << 20
+from evalcore.tasks.detection.reading.boxes import COORDINATES, BoxBlock
 
 USUAL_NAMES: dict[Role, tuple[str, ...]] = {
     "image": ("image", "image_id", "file_name", "filename"),
@@ -63,21 +61,27 @@ def required_column(role: Role, layout: BoxSource, names: Sequence[str], place: 
 
 @dataclass(frozen=True)
 class TablePart:
-    pieces: list[Piece]
+    partition: Piece
     reading: Reading
     layout: BoxSource
     is_truth: bool
 
+    @property
+    def file(self) -> DataFile:
+        return self.partition.file
+
+    @property
+    def size(self) -> int:
+        return self.partition.size
+
     def blocks(self) -> Iterator[BoxBlock]:
-        for piece in self.pieces:
-            names = self.reading.names(piece.file)
-            if not names:
-                continue
-            box, box_format = _box_columns(self.layout, names, piece.file)
-            for rows, filtered, _ in self.reading.blocks(piece, self._columns(names, box, piece.file)):
-                if "box" in rows.columns:
-                    rows = spread_boxes(rows, repr(piece.file))
-                yield BoxBlock(rows, box_format, repr(piece.file), filtered)
+        if not (names := self.reading.names(self.file)):
+            return
+        box, box_format = _box_columns(self.layout, names, self.file)
+        for rows, filtered, _ in self.reading.blocks(self.partition, self._columns(names, box, self.file)):
+            if "box" in rows.columns:
+                rows = spread_boxes(rows, repr(self.file))
+            yield BoxBlock(rows, box_format, repr(self.file), filtered)
 
     def _columns(self, names: list[str], box: Sequence[str], place: object) -> dict[str, Column]:
         columns = {
@@ -95,11 +99,6 @@ class TablePart:
         if area := column_for("area", self.layout, names):
             columns["area"] = Column(area, Kind.NUMBER)
         return columns
-
-
-def table_parts(source: Source, layout: BoxSource, workers: int, *, is_truth: bool) -> list[TablePart]:
-    pieces = source.pieces(ROWS_PER_PART)
-    return [TablePart(chunk, source.reading, layout, is_truth) for chunk in pack_chunks(pieces, workers)]
 
 
 def spread_boxes(rows: pl.DataFrame, place: str) -> pl.DataFrame:

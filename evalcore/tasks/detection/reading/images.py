@@ -1,23 +1,22 @@
-"""The images of an evaluation: their numbers, their sizes, and the slices that they belong to."""
+"""The images of an evaluation: their numbers, their sizes and their attributes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.slices import MOST_SLICES, name_slices, refuse_too_many, slice_keys
+from evalcore.aggregate.arrays import Array
 from evalcore.errors import EvalcoreError, first_line, listing
 from evalcore.sources import Column, Kind, Source
 from evalcore.sources.columns import find_column, matching_names
 from evalcore.sources.expressions import parse_expressions
 from evalcore.spec.detection import BoxSource, DetectionSpec
 from evalcore.spelling import value_text
-from evalcore.tasks.detection.arrays import Array
-from evalcore.tasks.detection.box_tables import column_for, open_table, required_column
-from evalcore.tasks.detection.lookup import PICTURE_SUFFIXES, UNKNOWN, Lookup, key_text
-from evalcore.tasks.detection.yolo import files_below
+from evalcore.tasks.detection.reading.box_tables import column_for, open_table, required_column
+from evalcore.tasks.detection.reading.lookup import PICTURE_SUFFIXES, UNKNOWN, Lookup, key_text
+from evalcore.tasks.detection.reading.yolo import files_below
 
 EXIF_ORIENTATION, FIRST_SIDEWAYS_ORIENTATION = 0x0112, 5
 
@@ -33,8 +32,6 @@ class Images:
     """Width and height in pixels. NaN where unknown."""
     is_kept: Array | None = None
     """Which pass `where`, if there is one."""
-    views: list[Array] = field(default_factory=list)
-    """For each entry of `by`, every image's view. View 0 is all images."""
 
 
 def id_order(ids: pl.Series, *, as_text: bool = False) -> pl.Series:
@@ -108,8 +105,8 @@ class ImageTable:
         columns = {"image": self._image, **columns}
         types = {key: pl.String if kind is Kind.KEY else pl.Float64 for key, (_, kind) in columns.items()}
         parts = [pl.DataFrame(schema={**types, "rows": pl.Int64})]
-        for piece in source.pieces():
-            for rows, *_ in source.reading.blocks(piece, columns):
+        for partition in source.pieces():
+            for rows, *_ in source.reading.blocks(partition, columns):
                 distinct = rows.group_by(rows.columns).len("rows")
                 texts = (value_text(distinct[key]) for key in types if key != "image" and types[key] == pl.String)
                 parts.append(distinct.with_columns(key_text(distinct["image"]), *texts).cast(parts[0].schema))
@@ -160,20 +157,3 @@ def _picture_size(path: Path) -> tuple[int, int]:
         raise EvalcoreError(
             f"Cannot read the size of {path}: {first_line(error)}. Replace it, or give `images` as a table."
         ) from None
-
-
-def assign_views(spec: DetectionSpec, images: Images, attributes: pl.DataFrame) -> pl.DataFrame:
-    """Fill in `images.views`, and return the views' names in the order of their numbers."""
-    views = [pl.DataFrame({"slicing": pl.Series([0], dtype=pl.Int32)}).with_columns(**slice_keys([]))]
-    for slicing, entry in enumerate(spec.by, 1):
-        keys = [str(spec.slice_columns.index(column)) for column in entry]
-        distinct = attributes.select(keys).unique().sort(keys, nulls_last=True)
-        named = distinct.select(slicing=slicing, **slice_keys(distinct.get_columns()))
-        refuse_too_many(named["slice"], ",".join(entry), "slices", MOST_SLICES)
-        numbered = distinct.with_row_index("view", sum(map(len, views)))
-        members = attributes.join(numbered, on=keys, nulls_equal=True)
-        view = np.zeros(len(images.ids), np.int32)
-        view[members["number"].to_numpy()] = members["view"].to_numpy()
-        images.views.append(view)
-        views.append(named)
-    return name_slices(pl.concat(views), spec.by)

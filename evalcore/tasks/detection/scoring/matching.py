@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.tasks.detection.arrays import Array, Columns, is_first, order_by_group, ranges
+from evalcore.aggregate.arrays import Array, Columns, positions, sort_order
 from evalcore.tasks.detection.rules import EVERY_AREA, IOU_THRESHOLDS, LANES_OF_AREAS, LANES_UP_TO
-
-PAIRS_PER_BATCH = 1 << 16
+from evalcore.tasks.detection.scoring.ordering import is_first
 
 
 class Pairs(NamedTuple):
@@ -34,11 +33,13 @@ class Queue(NamedTuple):
     """How many of its group choose before it."""
 
 
-def match_for_matrix(found: Columns, queue: Queue, truth: Columns, groups: Array, least_iou: float) -> Pairs:
-    """Each detection takes the free box that it overlaps most, the earlier of equals, above `least_iou`."""
+def match_for_matrix(
+    found: Columns, queue: Queue, truth: Columns, groups: Array, min_iou: float, max_pairs: int
+) -> Pairs:
+    """Each detection takes the free box that it overlaps most, the earlier of equals, above `min_iou`."""
     is_free = np.ones(len(groups), bool)
     chosen = [Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
-    for pairs in _turns(found, queue, truth, groups, np.nextafter(least_iou, 1)):
+    for pairs in _turns(found, queue, truth, groups, np.nextafter(min_iou, 1), max_pairs):
         pairs = pairs.where(is_free[pairs.box])
         pairs = pairs.where(np.lexsort((-pairs.iou, pairs.detection)))
         chosen.append(pairs.where(is_first(pairs.detection)))
@@ -46,13 +47,13 @@ def match_for_matrix(found: Columns, queue: Queue, truth: Columns, groups: Array
     return Pairs(*map(np.concatenate, zip(*chosen, strict=True)))
 
 
-def match_for_coco(found: Columns, queue: Queue, truth: Columns, groups: Array) -> tuple[Array, Array]:
+def match_for_coco(found: Columns, queue: Queue, truth: Columns, groups: Array, max_pairs: int) -> tuple[Array, Array]:
     """The lanes in which each detection took a box that counts, and those in which it took any box."""
     counts = LANES_OF_AREAS[truth["areas"]]
     is_used_up = np.where(truth["crowd"], np.uint64(0), LANES_OF_AREAS[EVERY_AREA])
     taken = np.zeros(len(groups), np.uint64)
     true, matched = np.zeros((2, len(queue.row)), np.uint64)
-    for pairs in _turns(found, queue, truth, groups, IOU_THRESHOLDS[0]):
+    for pairs in _turns(found, queue, truth, groups, IOU_THRESHOLDS[0], max_pairs):
         detection, box, iou = pairs.where(np.lexsort((-pairs.box, -pairs.iou, pairs.detection)))
         starts = np.flatnonzero(is_first(detection))
         open_lanes = LANES_UP_TO[np.searchsorted(IOU_THRESHOLDS, iou, "right")] & ~taken[box]
@@ -77,21 +78,23 @@ def _first_offers(lanes: Array, detection: Array) -> Array:
     return first
 
 
-def _turns(found: Columns, queue: Queue, truth: Columns, groups: Array, least_iou: float) -> Iterator[Pairs]:
-    """Turn by turn, the pairs that reach `least_iou`. `groups` is sorted, and gives each true box's group."""
+def _turns(
+    found: Columns, queue: Queue, truth: Columns, groups: Array, min_iou: float, max_pairs: int
+) -> Iterator[Pairs]:
+    """Turn by turn, the pairs that reach `min_iou`. `groups` is sorted, and gives each true box's group."""
     keys, first_box, boxes = np.unique(groups, return_index=True, return_counts=True)
     first = np.searchsorted(queue.group, keys)
     choosers = np.searchsorted(queue.group, keys, "right") - first
-    detections = ranges(first, choosers)
-    by_turn = order_by_group(queue.rank[detections])
+    detections = positions(first, choosers)
+    by_turn = sort_order(queue.rank[detections])
     detections, group = detections[by_turn], np.repeat(np.arange(len(keys)), choosers)[by_turn]
     first_box, boxes = first_box[group], boxes[group]
 
-    batch = np.cumsum(boxes) // PAIRS_PER_BATCH
+    batch = np.cumsum(boxes) // max_pairs
     bounds = np.flatnonzero(is_first(batch))[1:]
     for members, starts, lengths in zip(*(np.split(a, bounds) for a in (detections, first_box, boxes)), strict=True):
         pairs = _overlaps(found, queue.row[members], truth, starts, lengths)
-        pairs = pairs._replace(detection=members[pairs.detection]).where(pairs.iou >= least_iou)
+        pairs = pairs._replace(detection=members[pairs.detection]).where(pairs.iou >= min_iou)
         turns = np.flatnonzero(is_first(queue.rank[pairs.detection])).tolist()
         for start, stop in zip(turns, [*turns[1:], None], strict=False):
             yield pairs.where(slice(start, stop))
@@ -100,7 +103,7 @@ def _turns(found: Columns, queue: Queue, truth: Columns, groups: Array, least_io
 def _overlaps(found: Columns, rows: Array, truth: Columns, starts: Array, lengths: Array) -> Pairs:
     """Each of `rows` with the boxes of its range that it touches. The arithmetic is that of pycocotools."""
     x, y, w, h = (found[name][rows].astype(np.float64, copy=False) for name in "xywh")
-    detection, box = np.repeat(np.arange(len(rows)), lengths), ranges(starts, lengths)
+    detection, box = np.repeat(np.arange(len(rows)), lengths), positions(starts, lengths)
     width = np.minimum((x + w)[detection], truth["x2"][box]) - np.maximum(x[detection], truth["x"][box])
     touching = np.flatnonzero(width > 0)
     detection, box, width = detection[touching], box[touching], width[touching]

@@ -1,23 +1,21 @@
-"""The first step: read a model's detections, check them, and deal them into buckets of images."""
+"""Checking a model's detections against the truth, and giving them its numbers for images and classes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from evalcore.aggregate.arrays import Array, Columns, take
+from evalcore.aggregate.scratch import Scratch, StoredArray
 from evalcore.errors import EvalcoreError, listing
-from evalcore.tasks.detection.arrays import Array, Columns, take
-from evalcore.tasks.detection.boxes import NO_BOXES, SURELY_PIXELS, BoxBlock, BoxPart, checked_boxes, in_pixels, reach
-from evalcore.tasks.detection.classes import ClassKeys
-from evalcore.tasks.detection.inputs import BoxInput
-from evalcore.tasks.detection.lookup import UNKNOWN, Lookup
-from evalcore.tasks.detection.stacks import Parcel, Stack
-from evalcore.tasks.detection.truth import Truth
+from evalcore.tasks.detection.reading.boxes import SURELY_PIXELS, BoxBlock, checked_boxes, in_pixels
+from evalcore.tasks.detection.reading.classes import ClassKeys
+from evalcore.tasks.detection.reading.inputs import BoxInput
+from evalcore.tasks.detection.reading.lookup import UNKNOWN, Lookup
+from evalcore.tasks.detection.reading.truth import Truth
 
-BUCKET_BITS = 12
 ULTRALYTICS_RESULTS = "predictions.json"
-NO_NAMES = pl.DataFrame(schema={"name": pl.String, "number": pl.Int32})
 DECLARING = {
     "table": "Declare an image without objects by a truth row with a null box",
     "coco": "Declare an image without objects in the truth's 'images'",
@@ -26,68 +24,35 @@ DECLARING = {
 
 
 @dataclass(frozen=True)
-class Buckets:
-    """Ranges of consecutive images. There are a few thousand, however many images there are."""
-
-    images: int
-
-    @property
-    def shift(self) -> int:
-        return max(0, self.images.bit_length() - BUCKET_BITS)
-
-    def stack(self, boxes: Columns, folder: Path | None) -> Stack:
-        return Stack(boxes, boxes["image"] >> self.shift, (self.images >> self.shift) + 1, folder)
-
-    def images_in(self, buckets: range) -> range:
-        return range(buckets.start << self.shift, buckets.stop << self.shift)
-
-
-@dataclass(frozen=True)
-class Guide:
-    """What is needed of the truth to read one model's detections."""
+class DetectionReader:
+    """What a job needs of the truth to read one model's detections."""
 
     images: Lookup
     known_images: str
     classes: ClassKeys
-    buckets: Buckets
-    sizes: Array | None
-    is_kept: Array | None
+    image_sizes: StoredArray | None
+    is_kept: StoredArray | None
     is_normalized: bool
     confidence: float
 
-
-@dataclass(frozen=True)
-class DealingJob:
-    part: BoxPart
-    guide: Parcel[Guide]
-    folder: Path | None
-
-
-@dataclass
-class Dealt:
-    stacks: list[Stack] = field(default_factory=list)
-    filtered: int = 0
-    least_score: float = np.inf
-    most_score: float = -np.inf
-    reach: float = 0
-    named: pl.DataFrame = field(default_factory=NO_NAMES.clone)
-    """Each `name` that led to an image's `number`, before `where`. Kept only where images go by stem."""
-
-    def add(self, other: "Dealt") -> None:
-        self.stacks += other.stacks
-        self.filtered += other.filtered
-        self.least_score = min(self.least_score, other.least_score)
-        self.most_score = max(self.most_score, other.most_score)
-        self.reach = max(self.reach, other.reach)
-        if other.named.height:
-            self.named = pl.concat([self.named, other.named]).unique()
-
-    @property
-    def rows(self) -> int:
-        return sum(int(stack.edges[-1]) for stack in self.stacks)
+    def numbered(self, block: BoxBlock) -> Columns:
+        """The detections on the images that pass `where`."""
+        image = self.images.find(block.rows["image"])
+        if (is_unknown := image == UNKNOWN).any():
+            problem = "is on an image that the truth does not declare"
+            if is_unknown.all() and len(image) > 1:
+                problem += ", like all near it: the two sides seem to share no image"
+            block.refuse(is_unknown, f"{problem}. {self.known_images}")
+        boxes, score = checked_boxes(block), block.rows["score"].to_numpy()
+        block.refuse(~np.isfinite(score), "has a missing, NaN or infinite score. Mend or remove it")
+        if self.is_normalized:
+            boxes = in_pixels(block, boxes, self.image_sizes.read()[image] if self.image_sizes else None)
+        boxes |= {"image": image, "class": self.classes.numbers(block), "score": score}
+        boxes["is_confident"] = score > self.confidence  # in the column's own type, as a user's SQL compares
+        return take(boxes, np.flatnonzero(self.is_kept.read(image))) if self.is_kept else boxes
 
 
-def make_guide(found: BoxInput, truth: Truth, confidence: float) -> Guide:
+def make_reader(found: BoxInput, truth: Truth, confidence: float, scratch: Scratch) -> DetectionReader:
     images = truth.images
     if found.is_normalized != truth.input.is_normalized and images.sizes is None:
         shares, pixels = (found, truth.input) if found.is_normalized else (truth.input, found)
@@ -101,13 +66,12 @@ def make_guide(found: BoxInput, truth: Truth, confidence: float) -> Guide:
         hint = ". File names must differ in more than their folders and suffixes"
     elif images.file_names is not None:
         hint = '. If the detections go by file name, set `image_key = "file_name"`'
-    return Guide(
-        images=lookup,
+    return DetectionReader(
+        images=lookup.stored_in(scratch),
         known_images=f"Its images include {listing(names[:3])}. {DECLARING[truth.input.format]}{hint}",
         classes=truth.classes.keys_of_detections(found, truth.input, by_file_name=lookup.by_stem),
-        buckets=Buckets(len(names)),
-        sizes=images.sizes,
-        is_kept=images.is_kept,
+        image_sizes=scratch.put(images.sizes) if found.is_normalized and images.sizes is not None else None,
+        is_kept=None if images.is_kept is None else scratch.put(images.is_kept),
         is_normalized=found.is_normalized,
         confidence=confidence,
     )
@@ -136,51 +100,15 @@ def _goes_by_file_name(found: BoxInput, truth: Truth, file_names: pl.Series) -> 
     return False
 
 
-def read_detections(job: DealingJob) -> Dealt:
-    guide, dealt = job.guide.open(), Dealt()
-    for block in job.part.blocks():
-        boxes = _numbered(block, guide)
-        dealt.add(
-            Dealt(
-                stacks=[guide.buckets.stack(boxes, job.folder)],
-                filtered=block.filtered + block.rows.height - len(boxes["score"]),
-                least_score=float(boxes["score"].min(initial=np.inf)),
-                most_score=float(boxes["score"].max(initial=-np.inf)),
-                reach=reach(boxes),
-                named=_named_images(block, guide.images) if guide.images.by_stem else NO_NAMES,
-            )
-        )
-    dealt.stacks = dealt.stacks or [guide.buckets.stack(_numbered(NO_BOXES, guide), job.folder)]
-    return dealt
+def refuse_mismatched_sides(found: BoxInput, reach: float, named: pl.DataFrame, truth: Truth) -> None:
+    """Detections of other images, or in other units, would pass for those of a useless model.
 
-
-def _named_images(block: BoxBlock, images: Lookup) -> pl.DataFrame:
-    names = block.rows["image"].unique()
-    return pl.DataFrame({"name": names.cast(pl.String), "number": images.find(names)}).cast(NO_NAMES.schema)
-
-
-def _numbered(block: BoxBlock, guide: Guide) -> Columns:
-    image = guide.images.find(block.rows["image"])
-    if (is_unknown := image == UNKNOWN).any():
-        problem = "is on an image that the truth does not declare"
-        if is_unknown.all() and len(image) > 1:
-            problem += ", like all near it: the two sides seem to share no image"
-        block.refuse(is_unknown, f"{problem}. {guide.known_images}")
-    boxes, score = checked_boxes(block), block.rows["score"].to_numpy()
-    block.refuse(~np.isfinite(score), "has a missing, NaN or infinite score. Mend or remove it")
-    if guide.is_normalized:
-        boxes = in_pixels(block, boxes, None if guide.sizes is None else guide.sizes[image])
-    boxes |= {"image": image, "class": guide.classes.numbers(block), "score": score}
-    boxes["is_confident"] = score > guide.confidence  # in the column's own type, as a user's SQL compares
-    return boxes if guide.is_kept is None else take(boxes, guide.is_kept[image])
-
-
-def refuse_mismatched_sides(found: BoxInput, dealt: Dealt, truth: Truth) -> None:
-    """Detections of other images, or in other units, would pass for those of a useless model."""
-    _refuse_merged_images(found, dealt.named, truth)
-    if truth.input.format == "yolo" and dealt.named.height:
-        _refuse_another_split(found, dealt.named["number"].to_numpy(), truth)
-    sides = [(found, dealt.reach), (truth.input, truth.reach)]
+    `named` has each `name` that led to an image's `number`, where images go by the stems of their files.
+    """
+    _refuse_merged_images(found, named, truth)
+    if truth.input.format == "yolo" and named.height:
+        _refuse_another_split(found, named["number"].to_numpy(), truth)
+    sides = [(found, reach), (truth.input, truth.reach)]
     for (small, its_reach), (large, other_reach) in (sides, sides[::-1]):
         is_unstated = small.layout.normalized is None and not small.is_normalized
         if is_unstated and 0 < its_reach < SURELY_PIXELS <= other_reach:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from evalcore.aggregate.arrays import Array, Columns, concatenate, take
 from evalcore.errors import EvalcoreError, listing
+from evalcore.sizes import Sizes
 from evalcore.sources import DataFile
 from evalcore.spec import DetectionSpec
-from evalcore.tasks.detection.arrays import Array, Columns, concatenate, take
-from evalcore.tasks.detection.boxes import (
+from evalcore.tasks.detection.reading.boxes import (
     COORDINATES,
     NO_BOXES,
     SURELY_PIXELS,
@@ -19,11 +20,12 @@ from evalcore.tasks.detection.boxes import (
     in_pixels,
     reach,
 )
-from evalcore.tasks.detection.classes import Classes, ClassKeys, decide_classes
-from evalcore.tasks.detection.coco import CocoDataset, read_dataset
-from evalcore.tasks.detection.images import Images, ImageTable, assign_views, id_order, open_image_table
-from evalcore.tasks.detection.inputs import BoxInput
-from evalcore.tasks.detection.lookup import UNKNOWN, Lookup, key_text, stems
+from evalcore.tasks.detection.reading.classes import Classes, ClassKeys, decide_classes
+from evalcore.tasks.detection.reading.coco import CocoDataset, read_dataset
+from evalcore.tasks.detection.reading.image_slices import ImageSlices, slice_images
+from evalcore.tasks.detection.reading.images import Images, ImageTable, id_order, open_image_table
+from evalcore.tasks.detection.reading.inputs import BoxInput
+from evalcore.tasks.detection.reading.lookup import UNKNOWN, Lookup, key_text, stems
 from evalcore.tasks.detection.rules import area_bits
 
 CROWD_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
@@ -34,8 +36,7 @@ class Truth:
     input: BoxInput
     images: Images
     classes: Classes
-    views: pl.DataFrame
-    """The slice that each view stands for."""
+    slices: ImageSlices
     boxes: Columns
     reach: float
     """How far the boxes extend, in the units that they are matched in."""
@@ -52,13 +53,13 @@ class Truth:
         return "the boxes look like shares of the image: set `normalized`, and give the images' sizes if it is true"
 
 
-def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxInput]) -> Truth:
+def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxInput], sizes: Sizes) -> Truth:
     table = open_image_table(spec)
     blocks = [block for part in source.parts for block in part.blocks()]
     categories: dict[str, str] = {}
     needs_attributes = bool(spec.by or spec.where)
     if source.format == "coco":
-        dataset = read_dataset(_only_file(source))
+        dataset = read_dataset(_only_file(source), sizes)
         blocks, categories, images = dataset.annotations, dataset.categories, _coco_images(dataset)
         if needs_attributes and not table:
             table = ImageTable(spec, [dataset.image_attributes()], place=f"the images of {source}")
@@ -83,8 +84,9 @@ def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxIn
     classes = decide_classes(spec, source, categories, _distinct(blocks, "class").to_list())
     keys = classes.keys_of_truth(source)
     boxes = concatenate([_numbered(block, source, images, keys) for block in blocks or [NO_BOXES]])
-    views, are_images_listed = assign_views(spec, images, attributes), source.format != "yolo" or table is not None
-    return Truth(source, images, classes, views, boxes, reach(boxes), are_images_listed)
+    slices = slice_images(spec, len(images.ids), attributes)
+    are_images_listed = source.format != "yolo" or table is not None
+    return Truth(source, images, classes, slices, boxes, reach(boxes), are_images_listed)
 
 
 def _only_file(source: BoxInput) -> DataFile:
@@ -183,7 +185,7 @@ def _numbered(block: BoxBlock, source: BoxInput, images: Images, classes: ClassK
         block.refuse(~np.isfinite(area) | (area < 0), "has the area {}. Mend it, or leave it null", "area")
     # A crowd counts in no area range.
     boxes |= {"image": image, "class": classes.numbers(block), "crowd": crowd, "areas": area_bits(area) * ~crowd}
-    return boxes if images.is_kept is None else take(boxes, images.is_kept[image])
+    return boxes if images.is_kept is None else take(boxes, np.flatnonzero(images.is_kept[image]))
 
 
 def _refuse_areas_in_shares(block: BoxBlock, box_areas: Array) -> None:

@@ -1,17 +1,19 @@
-"""The second step: match one shard, which holds all the boxes and detections of some images."""
+"""Matching one shard, which holds all the true boxes and detections of some images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from evalcore.aggregate.arrays import Array, Columns, sort_order, take
+from evalcore.aggregate.scratch import Scratch, StoredArray
+from evalcore.aggregate.shuffle import Shuffled, gather
 from evalcore.errors import EvalcoreError
-from evalcore.tasks.detection.arrays import Array, Columns, is_first, order_by_group, order_by_group_and_score, take
-from evalcore.tasks.detection.matching import Queue, match_for_coco, match_for_matrix
-from evalcore.tasks.detection.rules import LANES_OF_AREAS, MOST_DETECTIONS, area_bits
-from evalcore.tasks.detection.stacks import Cut, Parcel, Stack, cuts, read_all
+from evalcore.tasks.detection.rules import LANES_OF_AREAS, MAX_DETECTIONS, area_bits
+from evalcore.tasks.detection.scoring.matching import Queue, match_for_coco, match_for_matrix
+from evalcore.tasks.detection.scoring.ordering import is_first, order_by_group_and_score
 
 HIT = 0
 """Stands in for the area ranges of a detection that took a box, whose lanes say where it counts."""
@@ -21,32 +23,35 @@ MAX_PAIRS_PER_IMAGE = 1_000_000_000
 
 @dataclass(frozen=True)
 class ShardJob:
-    detections: list[Cut]
-    truth: Cut
+    detections: Sequence[Shuffled]
+    truth: Shuffled
+    buckets: slice
     images: range
+    """Those in `buckets`."""
     classes: int
     iou: float
-    folder: Path | None
+    max_pairs: int
+    scratch: Scratch
 
 
 class Matched(NamedTuple):
-    ranked: Stack
+    ranked: Shuffled
     """By class, the detections that COCO looks at, in the order that breaks ties of score."""
-    hits: Stack
+    hits: Shuffled
     """The lanes of those among them that took a box in any lane, in the same order."""
-    matches: Parcel[Columns]
+    matches: dict[str, StoredArray]
     """A row for each unit of the confusion matrix."""
 
 
-def refuse_crowded_images(truth: Stack, detections: list[Stack], image_ids: pl.Series) -> None:
+def refuse_crowded_images(truth: Shuffled, detections: Sequence[Shuffled], image_ids: pl.Series) -> None:
     """Matching compares each detection with each true box of its image."""
     sides = [truth], detections
-    in_bucket = [sum(np.diff(stack.edges) for stack in stacks) for stacks in sides]
+    in_bucket = [sum(part.sizes() for part in parts) for parts in sides]
     for bucket in np.flatnonzero(in_bucket[0] * in_bucket[1] > MAX_PAIRS_PER_IMAGE):
         boxes, found = np.zeros((2, len(image_ids)), np.int64)
-        for counts, stacks in zip((boxes, found), sides, strict=True):
-            for cut in cuts(stacks, range(bucket, bucket + 1)):
-                np.add.at(counts, cut.read("image")["image"], 1)
+        for counts, parts in zip((boxes, found), sides, strict=True):
+            for part in parts:
+                np.add.at(counts, part.read_range(slice(bucket, bucket + 1), ["image"])["image"], 1)
         image = int((boxes * found).argmax())
         if boxes[image] * found[image] > MAX_PAIRS_PER_IMAGE:
             raise EvalcoreError(
@@ -57,13 +62,14 @@ def refuse_crowded_images(truth: Stack, detections: list[Stack], image_ids: pl.S
 
 
 def match_shard(job: ShardJob) -> Matched:
-    found, truth = read_all(job.detections), job.truth.read()
+    found, truth = gather(job.detections, job.buckets), job.truth.read_range(job.buckets)
     truth |= {"x2": truth["x"] + truth["w"], "y2": truth["y"] + truth["h"]}
-    ranked, hits = _coco_outcomes(found, truth, job.images)
+    ranked, hits = _coco_outcomes(found, truth, job.images, job.max_pairs)
+    matches = _matrix_outcomes(found, truth, job.images, job.iou, job.max_pairs)
     return Matched(
-        Stack(ranked, ranked["class"], job.classes, job.folder),
-        Stack(hits, hits.pop("class"), job.classes, job.folder),
-        Parcel(_matrix_outcomes(found, truth, job.images, job.iou), job.folder),
+        Shuffled.store(ranked["class"], job.classes, ranked, job.scratch),
+        Shuffled.store(hits.pop("class"), job.classes, hits, job.scratch),
+        {name: job.scratch.put(values) for name, values in matches.items()},
     )
 
 
@@ -74,16 +80,16 @@ def _queue(groups: Array, scores: Array) -> Queue:
     return Queue(order, groups, position - np.maximum.accumulate(position * is_first(groups)))
 
 
-def _coco_outcomes(found: Columns, truth: Columns, images: range) -> tuple[Columns, Columns]:
+def _coco_outcomes(found: Columns, truth: Columns, images: range, max_pairs: int) -> tuple[Columns, Columns]:
     def class_and_image(boxes: Columns) -> Array:
         groups: Array = boxes["class"].astype(np.int64) * len(images) + (boxes["image"] - images.start)
         return groups
 
     queue = _queue(class_and_image(found), found["score"])
-    if queue.rank.max(initial=0) >= MOST_DETECTIONS:
-        queue = Queue(*(column[queue.rank < MOST_DETECTIONS] for column in queue))
-    truth = take(truth, order_by_group(class_and_image(truth)))
-    true, matched = match_for_coco(found, queue, truth, class_and_image(truth))
+    if queue.rank.max(initial=0) >= MAX_DETECTIONS:
+        queue = Queue(*(column[queue.rank < MAX_DETECTIONS] for column in queue))
+    truth = take(truth, sort_order(class_and_image(truth)))
+    true, matched = match_for_coco(found, queue, truth, class_and_image(truth), max_pairs)
 
     areas = area_bits(np.multiply(found["w"], found["h"], dtype=np.float64))[queue.row]
     ranked = {name: found[name][queue.row] for name in ("class", "image", "score")}
@@ -100,12 +106,12 @@ def _coco_outcomes(found: Columns, truth: Columns, images: range) -> tuple[Colum
     return ranked | {"areas": areas}, hits
 
 
-def _matrix_outcomes(found: Columns, truth: Columns, images: range, least_iou: float) -> Columns:
+def _matrix_outcomes(found: Columns, truth: Columns, images: range, min_iou: float, max_pairs: int) -> Columns:
     found = take(found, np.flatnonzero(found["is_confident"]))
     solid = np.flatnonzero(~truth["crowd"])
-    truth = take(truth, solid[order_by_group(truth["image"][solid])])
+    truth = take(truth, solid[sort_order(truth["image"][solid])])
     queue = _queue(found["image"] - images.start, found["score"])
-    pairs = match_for_matrix(found, queue, truth, truth["image"] - images.start, least_iou)
+    pairs = match_for_matrix(found, queue, truth, truth["image"] - images.start, min_iou, max_pairs)
 
     # Each detection with its box, and then the missed boxes. -1 picks the blank that `_padded` adds.
     missed = np.flatnonzero(np.bincount(pairs.box, minlength=len(solid)) == 0)

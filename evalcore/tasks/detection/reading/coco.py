@@ -12,11 +12,17 @@ import duckdb
 import polars as pl
 
 from evalcore.errors import EvalcoreError, first_line
+from evalcore.sizes import Sizes
 from evalcore.sources import DataFile
-from evalcore.tasks.detection.boxes import BoxBlock
-from evalcore.tasks.detection.json_arrays import open_json, query_array, read_stretch, stretches, top_level_arrays
+from evalcore.tasks.detection.reading.boxes import BoxBlock
+from evalcore.tasks.detection.reading.json_arrays import (
+    open_json,
+    query_array,
+    read_stretch,
+    stretches,
+    top_level_arrays,
+)
 
-BYTES_PER_RESULT = 70
 DATASET = "COCO ground truth is a JSON object in UTF-8 with lists of 'images', 'annotations' and 'categories'"
 RESULTS = (
     "COCO results are a JSON list in UTF-8, whose objects have image_id, category_id, a bbox of four numbers "
@@ -56,13 +62,13 @@ def _field(values: list[Any]) -> pl.Series:
     return pl.Series(texts, dtype=pl.String)
 
 
-def read_dataset(file: DataFile) -> CocoDataset:
+def read_dataset(file: DataFile, sizes: Sizes) -> CocoDataset:
     with _blaming(file, DATASET):
         with open_json(file) as stream:
             text = stream.read().removeprefix(codecs.BOM_UTF8)
         if not re.match(rb"\s*\{", text):
             raise ValueError("it does not start with {")
-        arrays = top_level_arrays(text)
+        arrays = top_level_arrays(text, sizes.json_bytes_per_read)
         for key in ("images", "annotations", "categories"):
             if key not in arrays:
                 raise ValueError(f"it has no list of {key!r}")
@@ -92,19 +98,26 @@ class ResultsPart:
     file: DataFile
     start: int
     stop: int | None
+    bytes_per_read: int
+
+    @property
+    def size(self) -> int:
+        return (self.stop or self.file.size) - self.start
 
     def blocks(self) -> Iterator[BoxBlock]:
         with _blaming(self.file, RESULTS):
-            for rows in query_array("detection/coco_results", read_stretch(self.file, self.start, self.stop)):
+            text = read_stretch(self.file, self.start, self.stop, self.bytes_per_read)
+            for rows in query_array("detection/coco_results", text):
                 yield BoxBlock(rows, "xywh", repr(self.file))
 
 
-def results_parts(file: DataFile) -> list[ResultsPart]:
+def results_parts(file: DataFile, sizes: Sizes) -> list[ResultsPart]:
     with _blaming(file, RESULTS):
         with open_json(file) as stream:
             if not stream.read(1 << 12).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
                 raise ValueError("it does not start with [")
-        return [ResultsPart(file, start, stop) for start, stop in stretches(file)]
+        ranges = stretches(file, sizes.json_bytes_per_partition)
+        return [ResultsPart(file, start, stop, sizes.json_bytes_per_read) for start, stop in ranges]
 
 
 @contextmanager

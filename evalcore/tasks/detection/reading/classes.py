@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from evalcore.aggregate.arrays import Array
 from evalcore.errors import EvalcoreError, listing
 from evalcore.labels import in_natural_order, label_texts, refuse_lookalikes
 from evalcore.spec import DetectionSpec
 from evalcore.tables import BACKGROUND
-from evalcore.tasks.detection.arrays import Array
-from evalcore.tasks.detection.boxes import BoxBlock
-from evalcore.tasks.detection.inputs import BoxInput
-from evalcore.tasks.detection.lookup import UNKNOWN, Lookup
-from evalcore.tasks.detection.yolo import NAMES_FILE, read_names
+from evalcore.tasks.detection.reading.boxes import BoxBlock
+from evalcore.tasks.detection.reading.inputs import BoxInput
+from evalcore.tasks.detection.reading.lookup import UNKNOWN, Lookup
+from evalcore.tasks.detection.reading.yolo import NAMES_FILE, read_names
 
-MOST_CLASSES = 65_535
+MAX_CLASSES = 65_535
 
 
 @dataclass(frozen=True)
@@ -144,9 +144,9 @@ def decide_classes(spec: DetectionSpec, truth: BoxInput, categories: dict[str, s
             raise EvalcoreError(f"In {place}, several classes are called {listing(repeated)}. Rename them.")
     if BACKGROUND in names:
         raise EvalcoreError(f"The class name {BACKGROUND!r} is kept for the matrix's own use. Rename that class.")
-    if not 0 < len(names) <= MOST_CLASSES:
+    if not 0 < len(names) <= MAX_CLASSES:
         raise EvalcoreError(
-            f"{truth} has {len(names):,} classes, and there must be from 1 to {MOST_CLASSES:,}. Check its "
+            f"{truth} has {len(names):,} classes, and there must be from 1 to {MAX_CLASSES:,}. Check its "
             "class column, or list the classes in `classes`."
         )
     return Classes(names, by_id, yolo_names, frozenset(seen))

@@ -7,19 +7,18 @@ from typing import Any
 
 import polars as pl
 
-from evalcore.aggregate.runner import worker_count
 from evalcore.errors import EvalcoreError, without_credentials
+from evalcore.sizes import Sizes
 from evalcore.sources import DataFile
 from evalcore.sources.expressions import parse_expressions
-from evalcore.sources.files import find_files
+from evalcore.sources.files import find_files, search
 from evalcore.sources.formats import FORMATS, suffixes
 from evalcore.spec.detection import BoxSource, DetectionSpec, SourceFormat
-from evalcore.tasks.detection.box_tables import open_table, table_parts
-from evalcore.tasks.detection.boxes import BoxPart
-from evalcore.tasks.detection.coco import BYTES_PER_RESULT, results_parts
-from evalcore.tasks.detection.yolo import files_below, label_files, yolo_parts
+from evalcore.tasks.detection.reading.box_tables import TablePart, open_table
+from evalcore.tasks.detection.reading.boxes import BoxPart
+from evalcore.tasks.detection.reading.coco import results_parts
+from evalcore.tasks.detection.reading.yolo import files_below, label_files, yolo_parts
 
-MOST_BOXES_PER_YOLO_FILE = 300
 SETTLED_BY_FORMAT: dict[str, dict[SourceFormat, object]] = {
     "box_format": {"coco": "xywh", "yolo": "cxcywh"},
     "normalized": {"coco": False, "yolo": True},
@@ -33,7 +32,7 @@ class BoxInput:
     format: SourceFormat
     parts: Sequence[BoxPart]
     files: Sequence[DataFile | Path]
-    estimated_rows: int | None
+    files_skipped: int = 0
 
     def __str__(self) -> str:
         first = self.layout.source[0]
@@ -50,13 +49,13 @@ class BoxInput:
         return pl.Series([file.stem for file in self.files if isinstance(file, Path)], dtype=pl.String)
 
 
-def open_inputs(spec: DetectionSpec) -> tuple[BoxInput, dict[str, BoxInput]]:
+def open_inputs(spec: DetectionSpec, sizes: Sizes) -> tuple[BoxInput, dict[str, BoxInput]]:
     """The truth, and each model's detections."""
     sources = [(own, own.format or _format_of(own.source)) for own in (spec.truth, *spec.model_sources.values())]
     _refuse_unheeded_keys(spec, sources)
-    all_models_are_yolo = all(kind == "yolo" for _, kind in sources[1:])
+    all_are_yolo = all(kind == "yolo" for _, kind in sources[1:])
     truth, *models = (
-        _open_input(spec, own, spec.layout_of(own, kind, all_models_are_yolo=all_models_are_yolo), kind, is_truth=not n)
+        _open_input(spec, own, spec.layout_of(own, kind, all_models_are_yolo=all_are_yolo), kind, sizes, is_truth=not n)
         for n, (own, kind) in enumerate(sources)
     )
     return truth, dict(zip(spec.model_sources, models, strict=True))
@@ -80,7 +79,7 @@ def _refuse_unheeded_keys(spec: DetectionSpec, sources: Sequence[tuple[BoxSource
 
 
 def _open_input(
-    spec: DetectionSpec, own: BoxSource, layout: BoxSource, kind: SourceFormat, *, is_truth: bool
+    spec: DetectionSpec, own: BoxSource, layout: BoxSource, kind: SourceFormat, sizes: Sizes, *, is_truth: bool
 ) -> BoxInput:
     if kind == "table":
         source = open_table(spec, layout, parse_expressions(layout.where, layout.derive, spec.timezone))
@@ -88,8 +87,9 @@ def _open_input(
             raise EvalcoreError(
                 f"{source} is empty, as after a failed export. A table without boxes still needs its header."
             )
-        parts = table_parts(source, layout, worker_count(spec), is_truth=is_truth)
-        return BoxInput(layout, kind, parts, source.files, source.estimate_rows())
+        partitions = source.pieces(sizes.boxes_per_partition)
+        parts = [TablePart(partition, source.reading, layout, is_truth) for partition in partitions]
+        return BoxInput(layout, kind, parts, source.files, source.files_skipped)
     if own.where or own.derive or own.box or own.box_format or own.columns:
         raise EvalcoreError(
             f"{own.source[0]} is in {kind.upper()}'s format, and a source's `where`, `derive`, `box`, "
@@ -99,14 +99,11 @@ def _open_input(
         raise EvalcoreError(f"`format = {kind!r}` is for files, and a frame is a table. Remove `format`.")
     if kind == "yolo":
         labels = label_files(layout.source)
-        rows = MOST_BOXES_PER_YOLO_FILE * len(labels)
-        return BoxInput(layout, kind, yolo_parts(labels, spec.encoding, is_truth=is_truth), labels, rows)
-    files = find_files(layout.source)
+        return BoxInput(layout, kind, yolo_parts(labels, spec.encoding, is_truth=is_truth), labels)
+    files, skipped = search(layout.source)
     if is_truth:
-        return BoxInput(layout, kind, [], files, None)  # `read_dataset` reads it, with its images and classes
-    is_size_known = all(file.size and not file.compression for file in files)
-    estimate = sum(file.size for file in files) // BYTES_PER_RESULT if is_size_known else None
-    return BoxInput(layout, kind, [part for file in files for part in results_parts(file)], files, estimate)
+        return BoxInput(layout, kind, [], files, skipped)  # `read_dataset` reads it, with its images and classes
+    return BoxInput(layout, kind, [part for file in files for part in results_parts(file, sizes)], files, skipped)
 
 
 def _format_of(locations: list[Any]) -> SourceFormat:

@@ -1,23 +1,8 @@
-"""Sorting and grouping rows that are held as NumPy columns."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Putting detections in order of score within their groups."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Columns = dict[str, Array]
-
-
-def take(columns: Columns, rows: Array | slice) -> Columns:
-    return {name: values[rows] for name, values in columns.items()}
-
-
-def concatenate(parts: Sequence[Columns]) -> Columns:
-    if len(parts) == 1:
-        return parts[0]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+from evalcore.aggregate.arrays import Array, positions
 
 
 def is_first(keys: Array) -> Array:
@@ -25,24 +10,6 @@ def is_first(keys: Array) -> Array:
     starts = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=starts[1:])
     return starts
-
-
-def ranges(starts: Array, lengths: Array) -> Array:
-    """The numbers of several ranges, one range after another."""
-    numbers: Array = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    numbers += np.arange(len(numbers))
-    return numbers
-
-
-def order_by_group(groups: Array) -> Array:
-    """A stable order. Sorting integers that end in the row's number is several times as fast as `argsort`."""
-    row_bits = len(groups).bit_length()
-    packed = groups.astype(np.int64)
-    packed <<= row_bits
-    packed |= np.arange(len(groups))
-    packed.sort()
-    packed &= (1 << row_bits) - 1
-    return packed
 
 
 def order_by_group_and_score(groups: Array, scores: Array) -> Array:
@@ -65,7 +32,7 @@ def order_by_group_and_score(groups: Array, scores: Array) -> Array:
     unsettled = packed[1:][(ordered[1:] > ordered[:-1]) & (packed[1:] == packed[:-1])]
     unsettled = unsettled[is_first(unsettled)]
     starts = np.searchsorted(packed, unsettled)
-    rows = ranges(starts, np.searchsorted(packed, unsettled, "right") - starts)
+    rows = positions(starts, np.searchsorted(packed, unsettled, "right") - starts)
     order[rows] = order[rows][np.lexsort((-ordered[rows], packed[rows]))]
     return order
 

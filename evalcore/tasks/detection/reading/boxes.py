@@ -7,9 +7,10 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
+from evalcore.aggregate.arrays import Array, Columns
 from evalcore.errors import EvalcoreError
+from evalcore.sources import DataFile
 from evalcore.spec.detection import BoxFormat
-from evalcore.tasks.detection.arrays import Array, Columns
 
 COORDINATES = ("first", "second", "third", "fourth")
 SURELY_PIXELS = 4
@@ -46,7 +47,14 @@ NO_BOXES = BoxBlock(
 
 
 class BoxPart(Protocol):
-    """As much of a source as one job reads."""
+    """A file, a part of a large one, or many of YOLO's small ones."""
+
+    @property
+    def file(self) -> DataFile: ...
+
+    @property
+    def size(self) -> int:
+        """In bytes, or 0 if that is unknown."""
 
     def blocks(self) -> Iterator[BoxBlock]: ...
 

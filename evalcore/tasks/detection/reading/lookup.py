@@ -1,10 +1,15 @@
 """From the ways in which files name an image or a class, to its number."""
 
+import copy
+import sys
+from typing import Self
+
 import numpy as np
 import polars as pl
 
+from evalcore.aggregate.arrays import Array
+from evalcore.aggregate.scratch import Scratch
 from evalcore.labels import label_text
-from evalcore.tasks.detection.arrays import Array
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".avif")
 UNKNOWN = -1
@@ -34,20 +39,29 @@ class Lookup:
         entries = entries.drop_nulls()
         if entries["key"].n_unique() < entries.height:
             entries = entries.unique().unique("key", keep="none")
-        self._entries = entries
-        self._by_integer = _dense_table(entries)
+        self._store(entries, _dense_table(entries), Scratch(memory=sys.maxsize))
+
+    def stored_in(self, scratch: Scratch) -> Self:
+        """A copy that a job can carry to a cluster's worker, however many keys there are."""
+        stored = copy.copy(self)
+        stored._store(self._entries.read(), self._by_integer.read() if self._by_integer else None, scratch)
+        return stored
+
+    def _store(self, entries: pl.DataFrame, by_integer: Array | None, scratch: Scratch) -> None:
+        self._entries = scratch.put_frame(entries)
+        self._by_integer = None if by_integer is None else scratch.put(by_integer)
 
     def find(self, values: pl.Series) -> Array:
         """Each value's number, or `UNKNOWN`."""
         integers = _as_integers(values)
         if integers is not None and self._by_integer is not None:
-            found: Array = self._by_integer.take(integers, mode="clip")
+            found: Array = self._by_integer.read().take(integers, mode="clip")
             return found
         distinct = values.unique().drop_nulls()
         if distinct.is_empty():
             return np.full(len(values), UNKNOWN, np.int32)
         text = self._spelled(distinct)
-        numbers = text.to_frame("key").join(self._entries, on="key", how="left", maintain_order="left")["number"]
+        numbers = text.to_frame("key").join(self._entries.read(), "key", "left", maintain_order="left")["number"]
         found_or_null = values.to_physical().replace_strict(distinct.to_physical(), numbers, default=None)
         return found_or_null.fill_null(UNKNOWN).to_numpy()
 
@@ -63,8 +77,8 @@ def _as_integers(values: pl.Series) -> Array | None:
     if cast.has_nulls() or (integers := cast.to_numpy()).min(initial=0) < 0:
         return None
     if values.dtype == pl.String:
-        most = len(str(integers.max(initial=0)))
-        digits = len(integers) + sum(np.count_nonzero(integers >= 10**power) for power in range(1, most))
+        longest = len(str(integers.max(initial=0)))
+        digits = len(integers) + sum(np.count_nonzero(integers >= 10**power) for power in range(1, longest))
         if digits != values.str.len_bytes().sum():
             return None
     return integers

@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
 from evalcore.errors import EvalcoreError, listing
+from evalcore.sources import DataFile
 from evalcore.sources.files import is_hidden
-from evalcore.tasks.detection.boxes import COORDINATES, BoxBlock
+from evalcore.tasks.detection.reading.boxes import COORDINATES, BoxBlock
 
 FILES_PER_PART = 5_000
 NAMES_FILE = "classes.txt"
@@ -56,6 +58,11 @@ class YoloPart:
     files: list[Path]
     encoding: str
     is_truth: bool
+    size = 0
+
+    @cached_property
+    def file(self) -> DataFile:
+        return DataFile(str(self.files[0].parent) if self.files else "the folder", "yolo")
 
     def blocks(self) -> Iterator[BoxBlock]:
         files = pl.DataFrame(
@@ -76,7 +83,7 @@ class YoloPart:
         malformed = rows.filter((fields.list.len() != len(names)) | pl.any_horizontal(pl.col(names).is_null()))
         if malformed.height:
             raise self._malformed(malformed["file"][0], malformed["line"][0])
-        yield BoxBlock(rows.drop("line"), "cxcywh", str(self.files[0].parent) if self.files else "the folder")
+        yield BoxBlock(rows.drop("line"), "cxcywh", self.file.location)
 
     def _malformed(self, file: str, line: str) -> EvalcoreError:
         layout = "class x_center y_center width height" + ("" if self.is_truth else " confidence")

@@ -1,0 +1,1 @@
+"""Matching detections with true boxes, and ranking them by score."""
