@@ -20,10 +20,12 @@ def with_evalcore(job: Job) -> Answers:
     result = evalcore.evaluate(**job)
     metric = "accuracy" if "prediction" in str(job["models"]) else "roc_auc"
     rows = result.metrics.filter(pl.col("average").is_null(), pl.col("value").is_not_null(), metric=metric)
-    place = pl.coalesce("slice", pl.col("period").dt.date().cast(pl.String), pl.lit(""))
+    window = pl.when(pl.col("periods") > 1).then(pl.format(" of {}", "periods"))
+    place = pl.concat_str("slice", pl.col("period").dt.date(), window, ignore_nulls=True)
     class_ = pl.col("class") if result.run["task"] == "multiclass" else pl.lit("")
     rows = rows.select(pl.concat_str("model", class_, place, separator="/"), "value", "error_bound")
-    return {key: value for key, value, _ in rows.rows()} | {f"{key} bound": bound for key, _, bound in rows.rows()}
+    answers = {key: value for key, value, _ in rows.rows()} | {f"{key} bound": bound for key, _, bound in rows.rows()}
+    return answers | {"files read": result.run["files_read"]}
 
 
 def _files(job: Job) -> str:
@@ -55,6 +57,19 @@ def _each_group(job: Job, auc: Any) -> Answers:
         groups = rows.partition_by("g", as_dict=True) if "g" in rows else {("",): rows}
         answers |= {f"{key}{name}": float(auc(part)) for (name,), part in groups.items() if part["y"].any()}
     return answers
+
+
+def with_numpy_sort(job: Job) -> Answers:
+    """Exact: sort each label's scores, and count the negatives below each positive."""
+    import numpy as np
+
+    def auc(rows: Any) -> float:
+        y, s = rows["y"].to_numpy(), rows["s"].to_numpy()
+        positives, negatives = np.sort(s[y]), np.sort(s[~y])
+        below = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
+        return below / (2 * len(positives) * len(negatives))
+
+    return _each_group(job, auc)
 
 
 def with_scors(job: Job) -> Answers:
@@ -133,6 +148,38 @@ def with_duckdb_window(job: Job) -> Answers:
 def with_duckdb_bins(job: Job) -> Answers:
     """10,000 even bins with log-loss and Brier sums, one query a model."""
     return _with_duckdb(job, "floor(s * 10000)::int", losses=True)
+
+
+def with_duckdb_nightly(job: Job) -> Answers:
+    """Rough AUCs on 1,000 even bins: by day, window and in all, for each slice and the whole. One query a model."""
+    import duckdb
+
+    duckdb.execute("set enable_progress_bar = false")
+    answers, [length] = {}, job["windows"]
+    for model, column in job["models"].items():
+        query = f"""
+            with by_slice as (
+                select {job["time"]} as day, {job["by"][0]}::text as g, floor({column} * 1000)::int as k,
+                    sum(y::int)::double as p, count(*) - p as n
+                from '{_files(job)}.parquet' group by all
+            ),
+            days as (from by_slice union all select day, '', k, sum(p), sum(n) from by_slice group by all),
+            tally as (
+                select 1 as span, * from days
+                union all
+                select {length}, day + shift::int, g, k, sum(p), sum(n) from days, range({length}) as shifts (shift)
+                where day + shift::int <= (select max(day) from days) group by all
+                union all
+                select 0, null, g, k, sum(p), sum(n) from days group by all
+            ),
+            ranked as (
+                select *, sum(n) over (partition by span, day, g order by k rows unbounded preceding) as below from tally
+            )
+            select span, day, g, sum(p * (below - n / 2)) / (sum(p) * sum(n)) from ranked group by all
+        """
+        found = duckdb.sql(query).fetchall()
+        answers |= {f"{model}//{name}{day or ''}{f' of {span}' * (span > 1)}": auc for span, day, name, auc in found}
+    return answers
 
 
 def with_duckdb_counts(job: Job) -> Answers:

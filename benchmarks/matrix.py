@@ -12,9 +12,8 @@ HERE = Path(__file__).parent
 ONE, TWO = {"a": "a"}, {"a": "a", "b": "b"}
 SLICED = {"models": TWO, "by": ["country"]}
 EXACT_SLICED = {"models": ONE, "by": ["country"], "tolerance": 0}
-USUAL_PEERS = ("scors", "duckdb_window")
-EXACT_PEERS = ("scors", "rapidstats", "duckdb_window")
-SLOWER_PEERS = ("polars_ds", "sklearn", "torchmetrics", "spark")
+USUAL_PEERS = ("numpy_sort",)
+SLOWER_PEERS = ("scors", "rapidstats", "duckdb_window", "polars_ds", "sklearn", "torchmetrics", "spark")
 OTHER_PARTS = ("interfaces", "nightly", "many_rows", "tasks", "detection")
 
 ROUNDS = {"one": 5, "sliced": 5} | dict.fromkeys(["slower_peers", "long_csv", "billion", "billion_exact"], 1)
@@ -34,29 +33,30 @@ def shape(title: str, score: str = "a", peers: tuple[str, ...] = USUAL_PEERS, **
 
 
 CASES = {
-    "one": Case("100M rows, one model", "clicks", {"models": ONE}, EXACT_PEERS),
+    "one": Case("100M rows, one model", "clicks", {"models": ONE}),
     "slower_peers": Case("the same, beside the slower peers", "clicks", {"models": ONE}, SLOWER_PEERS),
     "sliced": Case("100M rows, two models, 50 slices", "clicks", SLICED, ("duckdb_bins",)),
     "exact32": Case("100M rows, exact, float32", "clicks", {"models": ONE, "tolerance": 0}),
-    "exact64": Case("100M rows, exact, float64", "doubles", {"models": ONE, "tolerance": 0}, EXACT_PEERS),
+    "exact64": Case("100M rows, exact, float64", "doubles", {"models": ONE, "tolerance": 0}),
     "one_file": Case("100M rows in one file", "one_file", {"models": ONE}),
     "small_files": Case("10M rows in 5,000 files", "small_files", {"models": ONE}),
     "float64": shape("float64", "float64"),
     "logits": shape("logits", "logit"),
-    "ties": shape("100 distinct scores", "tied"),
+    "ties": shape("100 distinct scores", "tied", ("numpy_sort", "duckdb_window")),
     "narrow": shape("scores of 1000 ± 0.01", "narrow"),
-    "text": shape("text labels", peers=("scors",), label="word", positive="fraud"),
+    "text": shape("text labels", label="word", positive="fraud"),
     "weights": shape("weights", peers=("scors",), weight="w"),
     "hard": shape("hard labels", peers=("duckdb_counts",), models={"m": {"prediction": "guess"}}),
     "segments": shape("10,000 slices", by=["segment"]),
+    "batches": shape("360 slices in file order", by=["batch"]),
     "periods": shape("365 days", time="day"),
     "shops": Case("30M rows, float64, 2,000 uneven slices", "shops", {"models": ONE, "by": ["shop"]}),
     "models": Case("20M rows, 10 models", "ten_models", {"models": {f"m{n}": f"m{n}" for n in range(10)}}),
-    "classes": Case("20M rows, 10 classes", "ten_classes", {"models": {"m": "p_{class}"}}, ("scors",)),
-    "hundred_classes": Case("2M rows, 100 classes", "hundred_classes", {"models": {"m": "p_{class}"}}, ("scors",)),
-    "many_classes": Case("200,000 rows, 1,000 classes", "thousand_classes", {"models": {"m": "p_{class}"}}, ("scors",)),
-    "million": Case("1M rows", "million", {"models": ONE}, ("scors", "polars_ds", "sklearn")),
-    "thousand": Case("1,000 rows", "thousand", {"models": ONE}, ("scors", "sklearn")),
+    "classes": Case("20M rows, 10 classes", "ten_classes", {"models": {"m": "p_{class}"}}),
+    "hundred_classes": Case("2M rows, 100 classes", "hundred_classes", {"models": {"m": "p_{class}"}}),
+    "many_classes": Case("200,000 rows, 1,000 classes", "thousand_classes", {"models": {"m": "p_{class}"}}),
+    "million": Case("1M rows", "million", {"models": ONE}, ("numpy_sort", "sklearn")),
+    "thousand": Case("1,000 rows", "thousand", {"models": ONE}, ("numpy_sort", "sklearn")),
 }
 
 # evalcore against itself: the title, the two jobs, and whether the second also pays for a bare scan of the first.

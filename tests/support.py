@@ -57,9 +57,13 @@ def cells(result):
 
 def assert_same_results(one, other, tables=("metrics", "confusion")):
     for table in tables:
-        left, right = (getattr(result, table).drop("run_id", "evaluation", "slice_values") for result in (one, other))
+        left, right = (
+            getattr(result, table).lazy().drop("run_id", "evaluation", "slice_values").collect()
+            for result in (one, other)
+        )
         order = [name for name, dtype in left.schema.items() if not dtype.is_float()]
         order += [name for name in ("target", "threshold", "score_low") if name in left]
+        order = [*order[:6], "score_min"] if table == "tallies" else order
         assert_frame_equal(left.sort(order), right.sort(order), rel_tol=1e-9, abs_tol=1e-11)
 
 

@@ -1,20 +1,31 @@
 """The promise at sizes where scores are binned."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracles
 import polars as pl
 import pytest
-from evalcore.tasks.classification.bin_pile import BinPile
-from evalcore.tasks.classification.bins import Bins
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same_results, binary, row
+from support import BINNED, assert_same_results, binary, evaluate, row
 
-import evalcore
-from evalcore import spill
-from evalcore.tasks.classification import batch, refinement, sorted_runs
+from evalcore.engine import shared_engine
+from evalcore.tasks.classification.aggregating.bins import Bins
 
-BINNED = 1_050_000
+LARGE = 1_050_000
+TINY_STEPS = {
+    "rows_per_batch": 700,
+    "rows_per_state": 1_500,
+    "states_per_merge": 2,
+    "series_per_round": 30,
+    "series_per_query": 20,
+    "scores_per_task": 6_000,
+    "scores_per_step": 2_000,
+    "scores_per_sort": 2_500,
+    "bins_per_query": 3_000,
+    "scratch_bytes_in_memory": 20_000,
+}
 
 
 def logistic(z):
@@ -54,45 +65,39 @@ def assert_promise(result, y, s, w=None, tolerance=1e-4):
             assert found["error_bound"] <= tolerance * (1 if metric == "roc_auc" else 10), metric
 
 
-@pytest.fixture
-def always_binned(monkeypatch):
-    monkeypatch.setattr(refinement, "EXACT_UP_TO", 0)
-
-
 @pytest.mark.parametrize("shape", SHAPES)
 def test_bound_holds_for_every_shape(shape):
-    y, s, _ = sample(shape, BINNED)
+    y, s, _ = sample(shape, LARGE)
     result = binary(y, s)
     assert_promise(result, y, s)
-    assert row(result, "roc_auc")["error_bound"] > 0
-    assert result.tallies.collect().height < BINNED / 3
+    assert result.tallies.collect().height < LARGE / 3
     points = result.curves[1 :: result.curves.height // 12]
     for threshold, tp, fp in points.select("threshold", "tp", "fp").rows():
         assert (tp, fp) == ((s[y] >= threshold).sum(), (s[~y] >= threshold).sum())
 
 
 @given(st.sampled_from(list(SHAPES)), st.integers(0, 10_000), st.sampled_from([1e-2, 1e-4, 1e-6]), st.booleans())
-def test_bound_holds_with_weights_and_any_tolerance(always_binned, shape, seed, tolerance, weighted):
+def test_bound_holds_with_weights_and_any_tolerance(shape, seed, tolerance, weighted):
     y, s, random = sample(shape, 20_000, seed, share=[0.002, 0.1, 0.9][seed % 3], separation=seed % 4)
     w = random.lognormal(0, 2, len(y)) if weighted else None
-    result = binary(y, s, columns={"w": w}, weight="w" if weighted else None, tolerance=tolerance)
+    result = binary(y, s, columns={"w": w}, weight="w" if weighted else None, tolerance=tolerance, sizes=BINNED)
     assert_promise(result, y, s, w, tolerance)
 
 
 def test_top_of_the_ranking_is_refined_for_average_precision():
     random = np.random.default_rng(0)
-    y = random.random(BINNED) < 0.001
-    s = np.where(y, 100 - random.exponential(0.01, BINNED), random.uniform(0, 99.98, BINNED))
+    y = random.random(LARGE) < 0.001
+    s = np.where(y, 100 - random.exponential(0.01, LARGE), random.uniform(0, 99.98, LARGE))
     assert_promise(binary(y, s), y, s)
 
 
-@pytest.mark.parametrize("shape", ["ordinary", "weak model", "near 1e-5", "logits"])
-def test_usual_scores_take_one_pass(shape):
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_shape_takes_one_pass(shape):
     y, s, random = sample(shape, 2_200_000)
     assert binary(y, s, columns={"g": random.integers(0, 3, len(y))}, by="g").run["passes"] == 1
 
 
-@pytest.mark.parametrize(("size", "keys"), [(1_000_000, {}), (BINNED, {"tolerance": 0})])
+@pytest.mark.parametrize(("size", "keys"), [(1_000_000, {}), (LARGE, {"tolerance": 0})])
 def test_exact_up_to_a_million_scores_or_when_asked(size, keys):
     y, s, _ = sample("weak model", size)
     assert_promise(binary(y, s, **keys), y, s, tolerance=0)
@@ -103,11 +108,11 @@ def test_a_filter_that_leaves_few_rows_is_exact():
     assert_promise(binary(y, s, where="s > 0.5"), y[s > 0.5], s[s > 0.5], tolerance=0)
 
 
-def test_each_slice_keeps_its_own_allowance(always_binned):
+def test_each_slice_keeps_its_own_allowance():
     y, s, random = sample("ordinary", 9_000, share=0.3)
     group = random.integers(0, 3, len(y))
     s = np.where(group == 0, 0.25 + s.astype("f8") * 1e-7, s)
-    result = binary(y, s, columns={"g": group}, by="g")
+    result = binary(y, s, columns={"g": group}, by="g", sizes=BINNED)
     for name in range(3):
         exact, variance = oracles.delong(y[group == name], [s[group == name]])
         found = row(result, "roc_auc", slice=str(name))
@@ -124,9 +129,9 @@ def multiclass_sample(size):
     return (pl.DataFrame({"y": y, **columns, "g": random.integers(0, 4, size), "w": random.random(size)}), y, scores)
 
 
-def test_every_multiclass_number_is_within_its_bound(always_binned):
+def test_every_multiclass_number_is_within_its_bound():
     frame, y, scores = multiclass_sample(40_000)
-    result = evalcore.evaluate(frame, label="y", models={"m": "p_{class}"}, weight="w")
+    result = evaluate(frame, label="y", models={"m": "p_{class}"}, weight="w", sizes=BINNED)
     expected = oracles.multiclass_metrics(y, scores, frame["w"].to_numpy())
     for found in result.metrics.iter_rows(named=True):
         key = found["metric"], found["class"], found["average"]
@@ -136,85 +141,81 @@ def test_every_multiclass_number_is_within_its_bound(always_binned):
     assert np.trapezoid(macro["tpr"], macro["fpr"]) == pytest.approx(expected["roc_auc", None, "macro"], abs=1e-4)
 
 
-@pytest.mark.parametrize("shape", ["ordinary", "0.5 ± 1e-5"])
-def test_order_split_and_threads_change_nothing(always_binned, tmp_path, shape):
+@pytest.mark.parametrize("shape", SHAPES)
+def test_order_split_and_threads_change_nothing(tmp_path, shape):
     y, s, random = sample(shape, 60_000)
     frame = pl.DataFrame({"y": y, "s": s, "g": random.integers(0, 3, len(y))})
     for number, part in enumerate(frame.sort("s").iter_slices(7_000)):
         part.write_parquet(tmp_path / f"{number}.parquet")
     keys = {"label": "y", "models": {"m": "s"}, "by": "g"}
-    assert_same_results(evalcore.evaluate(frame, threads=1, **keys), evalcore.evaluate(tmp_path, threads=3, **keys))
+    in_steps = replace(BINNED, **TINY_STEPS | {"scores_per_sort": 60_000})
+    assert_same_results(
+        evaluate(frame, threads=1, sizes=BINNED, **keys), evaluate(tmp_path, threads=3, sizes=in_steps, **keys)
+    )
 
 
-def test_spilling_to_disk_changes_nothing(always_binned, monkeypatch):
-    frame, _, _ = multiclass_sample(9_000)
-    parts = list(frame.iter_slices(3_000))
-    keys = {"label": "y", "models": {"m": "p_{class}"}, "by": "g"}
-    in_memory = evalcore.evaluate(frame, **keys)
-    monkeypatch.setattr(spill, "ROWS_IN_MEMORY", 2_000)
-    monkeypatch.setattr(spill, "ROWS_PER_PART", 8_000)
-    monkeypatch.setattr(batch, "BYTES_PER_BATCH", 1)
-    spilled = evalcore.evaluate(parts, **keys)
-    assert_same_results(in_memory, spilled)
-    assert spilled.tallies.collect().height == in_memory.tallies.collect().height
-    assert spilled.curves.height == in_memory.curves.height
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_merging_states_on_disk_equals_one_state_in_memory(weight):
+    """The second run has many states of two float types, which it merges as a tree. The first merges nothing."""
+    frame = multiclass_sample(12_000)[0].with_columns(pl.col("^p_.$").cast(pl.Float32).cast(pl.Float64))
+    parts = [part.cast({"p_0": pl.Float32}) if n % 3 else part for n, part in enumerate(frame.iter_slices(1_000))]
+    keys = {"label": "y", "models": {"m": "p_{class}"}, "by": "g", "weight": weight}
+    whole = evaluate(frame, sizes=BINNED, **keys)
+    merged = evaluate(parts, sizes=replace(BINNED, **TINY_STEPS | {"scores_per_sort": 60_000}), **keys)
+    assert_same_results(whole, merged, ["metrics", "confusion", "calibration", "tallies"])
+    assert merged.curves.height == whole.curves.height
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_counts_at_a_threshold_are_exact_in_the_columns_own_type(dtype):
-    y, s, _ = sample("ordinary", BINNED)
+    y, s, _ = sample("ordinary", LARGE)
     s = s.astype(dtype)
     s[:1000], s[1000:2000] = 0.7, np.nextafter(np.array(0.7, dtype), np.array(0, dtype))
     confusion = binary(y, s, threshold=0.7).confusion
     assert confusion.filter(predicted="true")["count"].sum() == (s >= np.array(0.7, dtype)).sum()
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=60), st.integers(1, 60))
-def test_bins_are_ranges_and_refined_ones_nest(values, extra_bits):
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=60), st.sampled_from("fd"))
+def test_each_score_lies_in_its_bin_and_coarser_bins_nest(values, dtype):
     with np.errstate(over="ignore"):
-        scores = np.sort([*values, *np.nextafter(values, 0), 0.0, -0.0, 0.5, 1.0])
-    coarse = Bins.cut_at([0.3])
-    fine = coarse.split(scores[[0, 3]], scores[[2, -2]], np.array([extra_bits, 3]))
-    finer = coarse.including(fine, spare_bits=2)
-    assert finer.covers(fine) and fine.covers(coarse) and not coarse.covers(fine)
-    changes = []
-    for bins in (coarse, fine, finer):
-        keys = list(zip(*bins.keys(scores).values(), strict=True))
-        changes.append({place for place in range(1, len(keys)) if keys[place] != keys[place - 1]})
-        assert len(set(keys)) == len(changes[-1]) + 1
-        assert all(scores[place] > scores[place - 1] for place in changes[-1])
-    assert changes[0] <= changes[1] <= changes[2]
+        scores = np.array([*values, *np.nextafter(values, 0), 0.0, -0.0, 0.3, 0.5, 1.0, *np.tanh(values)]).astype(dtype)
+    scores = scores[np.isfinite(scores)]
+    fine, coarse = (Bins(bits, (0.0, 5e-324, 0.3, 1.0)) for bits in (12, 5))
+    for bins in (fine, coarse):
+        numbers = bins.number(scores)
+        assert ((bins.edges[numbers] <= scores) & (scores <= bins.highest(numbers))).all()
+    assert (coarse.from_finer(fine, fine.number(scores)) == coarse.number(scores)).all()
 
 
-@pytest.fixture
-def small_ranges(monkeypatch):
-    def shrink():
-        monkeypatch.setattr(refinement, "EXACT_UP_TO", 0)
-        monkeypatch.setattr(sorted_runs, "LONGEST_TIE", 64)
-        monkeypatch.setattr(sorted_runs, "ROWS_PER_RUN", 2_500)
-        for module in ("summaries", "exact"):
-            monkeypatch.setattr(f"evalcore.tasks.classification.{module}.SCORES_PER_RANGE", 2_000)
-
-    return shrink
+@pytest.mark.parametrize("shape", ["ordinary", "weak model", "near 1e-5", "near 0.999999", "logits", "half exactly 0"])
+def test_the_published_tally_is_the_one_that_the_sql_defines(shape):
+    y, s, random = sample(shape, 30_000)
+    s = np.append(s[8:], np.array([0, 1, 0.5, 0.25, 0.75, 2**-20, np.nextafter(np.float32(0.25), 0), 2], s.dtype))
+    rows = pl.DataFrame({"y": y, "s": s, "w": random.random(len(y))}).filter(~pl.col("s").is_between(-1e-4, 0, "left"))
+    tally = binary(rows["y"], rows["s"], columns={"w": rows["w"]}, weight="w", sizes=BINNED, tolerance=0.01).tallies
+    with shared_engine() as engine:
+        scored = rows.select(slice=0, period=0, label="y", score=pl.col("s").cast(pl.Float64), weight="w")
+        engine.register(scored_rows=scored)
+        defined = engine.query("aggregate/tally", bits=12).sort("score_min")
+    for side, label in (("positive", True), ("negative", False)):
+        found = tally.filter(pl.col(f"{side}s") > 0).sort("score_min").collect()
+        expected = defined.filter(label=label)
+        assert found.select("score_min", f"{side}s").rows() == expected.select("score_min", "count").rows()
+        np.testing.assert_allclose(found[f"{side}_weight"], expected["weight"])
 
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_external_sort_is_exact(small_ranges, monkeypatch, shape, weighted):
-    small_ranges()
-    ranges, read = [], sorted_runs.SortedRuns.read
-    monkeypatch.setattr(
-        sorted_runs.SortedRuns, "read", lambda runs, number: ranges.append(number) or read(runs, number)
-    )
+def test_the_external_sort_is_exact(shape, weighted):
     y, s, random = sample(shape, 12_000)
     w = random.lognormal(0, 1, len(y)) if weighted else None
-    result = binary(y, s, columns={"w": w}, weight="w" if weighted else None, tolerance=0)
-    assert_promise(result, y, s, w, tolerance=0)
-    assert ranges
+    keys = {"columns": {"w": w}, "weight": "w" if weighted else None, "sizes": replace(BINNED, **TINY_STEPS)}
+    assert_promise(binary(y, s, tolerance=0, **keys), y, s, w, tolerance=0)
+    assert_promise(binary(y, s, **keys), y, s, w)
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
-def test_the_external_sort_agrees_with_the_sort_in_memory_in_every_view(small_ranges, weight):
+def test_the_external_sort_agrees_with_the_sort_in_memory_in_every_view(weight):
     frame = multiclass_sample(3_000)[0].with_columns(
         day=pl.int_range(3_000).mod(4).cast(pl.Date), absent=pl.col("y") == 2
     )
@@ -227,23 +228,60 @@ def test_the_external_sort_agrees_with_the_sort_in_memory_in_every_view(small_ra
         "windows": 2,
         "weight": weight,
     }
-    keys["operating_points"] = {"fpr": [0.1]}
-    in_memory = evalcore.evaluate(parts, **keys)
-    small_ranges()
-    sorted_outside = evalcore.evaluate(parts, tolerance=0, **keys)
-    for result in (in_memory, sorted_outside):
-        result.metrics = result.metrics.drop("ci_low", "ci_high")  # their standard errors come from the bins
+    keys["operating_points"] = {"fpr": [0.1], "f1": True, "partial_auc": 0.2}
+    in_memory = evaluate(parts, **keys)
+    sizes = replace(BINNED, **TINY_STEPS | {"scores_per_step": 300, "scores_per_sort": 500})
+    sorted_outside = evaluate(parts, tolerance=0, sizes=sizes, **keys)
     assert_same_results(in_memory, sorted_outside, ["metrics", "confusion", "calibration", "operating_points"])
 
 
+@given(st.sampled_from(list(SHAPES)), st.integers(0, 10_000), st.sampled_from([2, 5, 9]), st.booleans())
+def test_every_slice_period_and_window_keeps_the_promise(shape, seed, window, weighted):
+    y, s, random = sample(shape, 6_000, seed, share=[0.02, 0.4][seed % 2])
+    day, g, w = (
+        random.choice([*range(9), 11, 30], len(y)),
+        random.geometric(0.6, len(y)),
+        random.lognormal(0, 1, len(y)),
+    )
+    columns = {"g": g, "day": pl.Series(day).cast(pl.Date), "w": w}
+    sizes = replace(BINNED, short_series_rows=200, rows_per_batch=2_000, rows_per_state=2_000, states_per_merge=2)
+    result = binary(
+        y, s, columns=columns, by="g", time="day", windows=window, weight="w" if weighted else None, sizes=sizes
+    )
+    views = result.metrics.with_columns(end=pl.col("period").dt.epoch("d")).partition_by("slice", "end", "periods")
+    for rows in (views[place] for place in random.choice(len(views), 6)):
+        name, end, length = rows.select("slice", "end", "periods").row(0)
+        chosen = (g > 0 if name is None else g == int(name)) & (end is None or (day <= end) & (day > end - length))
+        own = y[chosen], s[chosen], w[chosen] if weighted else None
+        found = {metric: figures for metric, *figures in rows.select("metric", "value", "error_bound").rows()}
+        assert rows["support"][0] == chosen.sum()
+        for metric, exact in oracles.score_metrics(*own).items():
+            if exact is None or found[metric][0] is None:  # a view's scores may all be probabilities by chance
+                assert found[metric][0] is None and (exact is None or not 0 <= s.min() <= s.max() <= 1), metric
+            else:
+                assert abs(found[metric][0] - exact) <= found[metric][1] + 1e-12, metric
+        if min(own[0].sum(), (~own[0]).sum()) > 1:
+            assert found["roc_auc"][1] <= max(1e-4, np.sqrt(oracles.delong(own[0], [own[1]], own[2])[1]) / 10)
+
+
 @pytest.mark.parametrize("weight", [None, "w"])
-def test_adding_known_bins_in_place_changes_nothing(always_binned, monkeypatch, weight):
-    frame = multiclass_sample(12_000)[0].with_columns(pl.col("^p_.$").round(2))
-    parts = [part.cast({pl.Float64: pl.Float32}) if n != 8 else part for n, part in enumerate(frame.iter_slices(1_000))]
-    keys = {"label": "y", "models": {"m": "p_{class}"}, "by": "g", "weight": weight, "threads": 1}
-    by_group_by = evalcore.evaluate(parts, **keys)
-    monkeypatch.setattr(spill, "ROWS_IN_MEMORY", 4_000)
-    added, add = [], BinPile._add_in_place
-    monkeypatch.setattr(BinPile, "_add_in_place", lambda pile, rows: added.append(rows) or add(pile, rows))
-    assert_same_results(evalcore.evaluate(parts, **keys), by_group_by)
-    assert len(added) > 3
+def test_sliding_windows_of_several_classes_equal_the_same_rows_alone(weight):
+    frame = multiclass_sample(24_000)[0].with_columns(day=pl.int_range(24_000).mod(12).cast(pl.Date))
+    keys = {"label": "y", "models": {"m": "p_{class}"}, "weight": weight, "sizes": BINNED, "time": "day"}
+    windows = evaluate(frame, windows=6, **keys).metrics.filter(periods=6)
+    for end in (2, 7, 10):
+        rows = frame.filter(pl.col("day").to_physical().is_between(end - 5, end)).with_columns(
+            day=pl.lit(end).cast(pl.Date)
+        )
+        alone = evaluate(rows, **keys).metrics.filter(periods=1)
+        together = windows.filter(pl.col("period").dt.epoch("d") == end)
+        np.testing.assert_allclose(together["value"], alone["value"], atol=1e-11)
+
+
+def test_a_spike_in_one_file_is_sought_in_the_others():
+    y, s, _ = sample("ordinary", 200_000)
+    s[:40_000] = 0.2
+    parts = list(pl.DataFrame({"y": y, "s": s}).iter_slices(50_000))
+    result = evaluate(parts, label="y", models={"m": "s"}, sizes=BINNED)
+    assert result.run["passes"] == 2
+    assert_promise(result, y, s)

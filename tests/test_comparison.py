@@ -8,17 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats
-from support import binary, row
+from support import BINNED, binary, evaluate, row
 
-import evalcore
-from evalcore.engine import open_engine
-from evalcore.tasks.classification import placements, refinement
+from evalcore.engine import shared_engine
 
 Z = stats.norm.ppf(0.975)
 
 
 def compare(frame, **keys):
-    return evalcore.evaluate(frame, **{"label": "y", "models": {"a": "a", "b": "b"}, "baseline": "b"} | keys)
+    return evaluate(frame, **{"label": "y", "models": {"a": "a", "b": "b"}, "baseline": "b"} | keys)
 
 
 def standard_error(found):
@@ -59,15 +57,25 @@ def test_delong_matches_the_quadratic_form(seed, size, decimals, weighted):
         assert found["p_value"] == approx(2 * stats.norm.sf(abs(difference) / variance**0.5))
 
 
-@pytest.mark.parametrize(("binned", "entries", "within"), [(True, 4e6, 1e-3), (False, 900, 1e-9), (True, 900, 1e-3)])
-def test_every_kind_of_lookup_gives_the_variance(monkeypatch, binned, entries, within):
-    monkeypatch.setattr(refinement, "EXACT_UP_TO", 0 if binned else 10**6)
-    monkeypatch.setattr(placements, "MOST_DENSE_ENTRIES", int(entries))
-    frame = two_models(np.random.default_rng(0), 4_000)
-    result = compare(frame, by="g", tolerance=1e-2)
-    for keys, rows in (({}, frame), ({"slice": "0"}, frame.filter(g=0))):
-        _, variance = oracles.delong(rows["y"].to_numpy(), [rows["a"].to_numpy(), rows["b"].to_numpy()])
-        assert standard_error(row(result, "roc_auc", "comparisons", **keys)) ** 2 == approx(variance, rel=within)
+@pytest.mark.parametrize(
+    "shape", [lambda s: s, lambda s: 0.45 + s / 30, lambda s: s.round(1)], ids=["plain", "narrow", "tied"]
+)
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_the_jackknife_agrees_with_delong(shape, weight):
+    """Each slice is a sample of its own. With 32 buckets, one standard error has about 13% of noise."""
+    frame = two_models(np.random.default_rng(0), 60_000).with_columns(
+        shape(pl.col("a", "b")).name.keep(), g=pl.int_range(60_000) // 1_500
+    )
+    exact, binned = (
+        compare(frame, by="g", weight=weight, sizes=sizes).comparisons.filter(metric="roc_auc")
+        for sizes in (None, BINNED)
+    )
+    t = stats.t.ppf(0.975, 31)
+    errors = (binned["ci_high"] - binned["ci_low"] - 2 * binned["error_bound"]) / (2 * t)
+    ratios = errors / ((exact["ci_high"] - exact["ci_low"]) / (2 * Z))
+    assert ratios.mean() == approx(1, abs=0.07) and 0.05 < ratios.std() < 0.2
+    statistic = ((binned["difference"].abs() - binned["error_bound"]) / errors).clip(0)
+    assert binned["p_value"].to_numpy() == approx(2 * stats.t.sf(statistic, 31), rel=1e-4, abs=1e-12)
 
 
 def test_multiclass_models_are_compared_class_by_class():
@@ -106,12 +114,10 @@ def test_identical_models_do_not_differ():
     assert set(found["difference"].round(12)) == {0} and set(found["p_value"]) == {1, None}
 
 
-def test_without_paired_tests_there_is_no_second_pass():
-    result = compare(two_models(np.random.default_rng(3), 50), paired_tests=False)
-    assert (
-        result.run["passes"] == 1
-        and result.comparisons["p_value"].count() == 0 < result.comparisons["difference"].count()
-    )
+@pytest.mark.parametrize("paired_tests", [False, True])
+def test_paired_tests_take_no_second_pass(paired_tests):
+    result = compare(two_models(np.random.default_rng(3), 5_000), paired_tests=paired_tests, sizes=BINNED)
+    assert (result.run["passes"], result.comparisons["p_value"].count()) == (1, 2 * paired_tests)
 
 
 def test_wilson_interval():
@@ -120,7 +126,7 @@ def test_wilson_interval():
 
 
 def test_normal_distribution_in_sql():
-    with open_engine() as engine:
+    with shared_engine() as engine:
         for z in (0, 0.3, 1.96, 2.999, 3, 6, 30):
             assert engine.connection.sql(f"select normal_tail({z}::double)").fetchall()[0][0] == approx(
                 stats.norm.sf(z), rel=1e-9, abs=0

@@ -2,23 +2,33 @@
 
 import os
 import tempfile
+from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
-from evalcore.tasks.classification.cache import Share, open_entry
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_same_results
+from support import BINNED, assert_same_results, evaluate
 
 import evalcore
 from evalcore.results.store.pruning import prune
-from evalcore.tasks.classification import gathering, jobs, refinement
+from evalcore.sizes import Sizes
+from evalcore.tasks.classification.aggregating.aggregation import ClassifierAggregation
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 KEYS = {"label": "y", "models": {"m": "s"}}
+NIGHTLY = {
+    "models": {"m": "s", "old": "t"},
+    "baseline": "old",
+    "by": "g",
+    "time": "day",
+    "windows": 3,
+    "operating_points": {"fpr": 0.1, "thresholds": 0.4},
+}
 
 
 def write_day(folder, day, seed=0, rows=400, shape=lambda z: 1 / (1 + np.exp(-z))):
@@ -28,6 +38,7 @@ def write_day(folder, day, seed=0, rows=400, shape=lambda z: 1 / (1 + np.exp(-z)
         {
             "y": y,
             "s": shape(random.standard_normal(rows) + y),
+            "t": random.random(rows),
             "g": random.integers(0, 2, rows),
             "w": random.random(rows),
         }
@@ -45,8 +56,10 @@ def log(tmp_path):
 
 
 def rerun(log, **keys):
-    result = evalcore.evaluate(log, output=log.parent / "out", **KEYS | keys)
-    assert_same_results(result, evalcore.evaluate(log, **KEYS | keys))
+    result = evaluate(log, output=log.parent / "out", **KEYS | keys)
+    assert_same_results(
+        result, evaluate(log, **KEYS | keys), ["metrics", "confusion", "comparisons", "operating_points"]
+    )
     return result.run["files_read"], result.run["files_reused"]
 
 
@@ -57,6 +70,8 @@ SPECS = [
     {"threshold": 0.3},
     {"where": "g = 1"},
     {"time": "day"},
+    NIGHTLY,
+    NIGHTLY | {"weight": "w"},
     {"tolerance": 1e-5},
     {"positive": False},
 ]
@@ -64,20 +79,71 @@ STEPS = st.tuples(st.sampled_from(["write", "write", "narrow", "delete"]), st.in
 
 
 @settings(max_examples=8)
-@given(st.lists(STEPS, min_size=3, max_size=5), st.sampled_from([0, 1_000, 10**6]), st.sampled_from([1, 8]))
-def test_incremental_equals_from_scratch(steps, exact_up_to, fan_in):
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(refinement, "EXACT_UP_TO", exact_up_to)
-        patch.setattr(gathering, "FAN_IN", fan_in)
+@given(st.lists(STEPS, min_size=3, max_size=5), st.sampled_from([0, 1_000, 10**6]), st.sampled_from([2, 16]))
+def test_incremental_equals_from_scratch(steps, exact_scores, states_per_merge):
+    sizes = Sizes(exact_scores, short_series_rows=exact_scores // 4, states_per_merge=states_per_merge)
+    with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "log"
         write_day(log, 9)
         for seed, (action, day, keys) in enumerate(steps):
-            rerun(log, **keys)
+            rerun(log, sizes=sizes, **keys)
             if action == "delete":
                 (log / f"{day}.parquet").unlink(missing_ok=True)
             else:
                 write_day(log, day, seed, **({"shape": lambda z: 0.3 + z * 1e-7} if action == "narrow" else {}))
-            assert rerun(log, **keys)[0] <= (5 if exact_up_to < 10**6 else action != "delete")
+            assert rerun(log, sizes=sizes, **keys)[0] <= (6 if exact_scores < 10**6 else action != "delete")
+
+
+def stored_periods(out):
+    """For each run that computed any, the days that it stored."""
+    files = sorted(out.glob("*/periods/*/metrics.parquet"))
+    return [sorted(set(pl.read_parquet(file)["period"].dt.day())) for file in files]
+
+
+def test_a_night_reads_and_computes_only_what_has_changed(tmp_path):
+    log, out = tmp_path / "log", tmp_path / "out"
+    keys = NIGHTLY | {"sizes": replace(BINNED, states_per_merge=2), "tolerance": 1e-3}
+    for day in range(6):
+        write_day(log, day, rows=4_000)
+    assert rerun(log, **keys) == (6, 0)
+    write_day(log, 6, rows=4_000)
+    assert rerun(log, **keys) == (1, 6)
+    write_day(log, 1, seed=1, rows=4_000)
+    assert [rerun(log, **keys), rerun(log, **keys)] == [(1, 6), (0, 7)]
+    (log / "0.parquet").unlink()
+    assert rerun(log, **keys) == (0, 6)
+    assert stored_periods(out) == [[1, 2, 3, 4, 5, 6], [7], [2, 3, 4], [2, 3]]
+
+    connection, expected = evalcore.connect(out), evaluate(log, **KEYS | keys)
+    tables = ["metrics", "confusion", "comparisons", "calibration", "operating_points", "tallies"]
+    assert_same_results(SimpleNamespace(**{name: connection.table(name).pl() for name in tables}), expected, tables)
+    assert connection.table("curves").pl().height == expected.curves.height
+    history = "select count(distinct period) from metrics_history group by run_id order by run_id"
+    assert connection.sql(history).fetchall() == [(6,), (7,), (7,), (7,), (6,)]
+    prune(out, keep=1)
+    assert len(stored_periods(out)) == 4 and rerun(log, **keys) == (0, 6)
+
+
+@pytest.mark.parametrize(
+    "change", [{"windows": 2}, {"level": 0.9}, {"positive": False}, {"models": {"n": "s", "old": "t"}}]
+)
+def test_periods_are_computed_anew_when_the_spec_changes(log, change):
+    rerun(log, **NIGHTLY)
+    assert rerun(log, **NIGHTLY | change) == (0, 3)
+    prune(log.parent / "out", keep=1)
+    assert stored_periods(log.parent / "out") == [[1, 2, 3]]
+
+
+def test_periods_are_computed_anew_when_a_night_shows_that_scores_are_no_probabilities(log):
+    rerun(log, time="day")
+    write_day(log, 3, shape=lambda z: z)
+    assert rerun(log, time="day") == (1, 3)
+
+
+def test_a_period_whose_files_are_gone_is_computed_again(log):
+    rerun(log, time="day")
+    next(log.parent.glob("out/*/periods/*/confusion.parquet")).unlink()
+    assert rerun(log, time="day") == (0, 3)
 
 
 def test_only_new_and_changed_files_are_read(log):
@@ -106,11 +172,10 @@ def test_a_rewrite_with_the_same_size_and_date_is_noticed(log):
     [lambda z: 1 / (1 + np.exp(-z)), lambda z: z.round(), lambda z: 1000 + z / 300],
     ids=["ordinary", "tied", "narrow"],
 )
-def test_old_files_are_not_read_again_for_finer_bins(tmp_path, monkeypatch, shape):
-    monkeypatch.setattr(refinement, "EXACT_UP_TO", 0)
+def test_old_files_are_not_read_again_for_finer_bins(tmp_path, shape):
     for day in range(4):
         write_day(tmp_path / "log", day, rows=30_000, shape=shape)
-        assert rerun(tmp_path / "log") == (1, day)
+        assert rerun(tmp_path / "log", sizes=BINNED) == (1, day)
 
 
 @pytest.mark.parametrize(
@@ -122,36 +187,39 @@ def test_clock_and_chance_are_never_cached(log, where):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:5000] + bytes([b[5000] ^ 1]) + b[5001:], lambda b: b""]
+    "damage",
+    [
+        lambda b: b[: len(b) // 2],
+        lambda b: b[:100] + bytes([b[100] ^ 1]) + b[101:],
+        lambda b: b"",
+    ],
 )
-def test_a_damaged_entry_is_rebuilt(log, damage):
+@pytest.mark.parametrize("suffix", ["state", "chunk"])
+def test_a_damaged_entry_is_rebuilt(log, damage, suffix):
     rerun(log)
-    [entry] = log.parent.glob("out/*/.cache/*/*.zip")
+    [entry] = log.parent.glob(f"out/*/.cache/*/*.{suffix}")
     entry.write_bytes(damage(entry.read_bytes()))
     assert [rerun(log), rerun(log)] == [(3, 0), (0, 3)]
 
 
-def test_a_crashed_run_resumes(log, monkeypatch):
-    monkeypatch.setattr("evalcore.sources.source.FILES_PER_CHUNK", 1)
+def test_a_crashed_run_resumes(log):
     (log / "3.parquet").write_text("still being written")
     with pytest.raises(evalcore.EvalcoreError):
-        rerun(log)
+        rerun(log, sizes=Sizes(files_per_task=1))
     write_day(log, 3)
     assert rerun(log) == (1, 3)
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_cached(log, monkeypatch):
-    read = jobs.TallyJob.tallies
+    read = ClassifierAggregation.aggregate
 
-    def read_then_touch(job):
-        yield from read(job)
+    def read_then_touch(*arguments):
+        yield from read(*arguments)
         write_day(log, 1, seed=1)
 
     with monkeypatch.context() as patch:
-        patch.setattr(jobs.TallyJob, "tallies", read_then_touch)
+        patch.setattr(ClassifierAggregation, "aggregate", read_then_touch)
         evalcore.evaluate(log, output=log.parent / "out", **KEYS)
-    [entry] = log.parent.glob("out/*/.cache/*/*.zip")
-    assert [key is None for key in open_entry(entry).fingerprints] == [False, True, False]
     assert rerun(log) == (1, 2)
 
 
@@ -166,9 +234,9 @@ def test_tallies_are_stored_once_and_pruned_only_when_asked(log):
     def count(pattern):
         return len(list(out.glob(pattern)))
 
-    assert (count("*/runs/*"), count("*/.cache/*/*.zip"), count("**/tallies.parquet")) == (5, 5, 2)
-    assert [len(found) for found in prune(out, keep=2, dry_run=True)] == [3, 1]
-    assert [len(found) for found in prune(out, days=1)] == [0, 1]
+    assert (count("*/runs/*"), count("*/.cache/*/*.state"), count("*/bulk/*/tallies.parquet")) == (5, 5, 2)
+    assert [len(found) for found in prune(out, keep=2, dry_run=True)] == [3, 2]
+    assert [len(found) for found in prune(out, days=1)] == [0, 2]
     latest = max(out.glob("*/runs/*"))
     prune(out, days=0)
     assert list(out.glob("*/runs/*")) == [latest]
@@ -178,21 +246,18 @@ def test_tallies_are_stored_once_and_pruned_only_when_asked(log):
     assert rerun(log, time="day") == (0, 7)
 
 
-def test_a_growing_log_is_served_from_its_kept_sum(log, monkeypatch):
-    monkeypatch.setattr(gathering, "FAN_IN", 1)
-    monkeypatch.setattr(refinement, "EXACT_UP_TO", 0)
-    for day in (3, 4):
-        write_day(log, day)
-        rerun(log, by="g", where="w > 0.2")
-    opened, add_to = [], Share.add_to
-    monkeypatch.setattr(
-        Share, "add_to", lambda share, merged: (opened.append(share.path.suffix), add_to(share, merged))
-    )
-    write_day(log, 5)
-    assert (rerun(log, by="g", where="w > 0.2"), opened) == ((1, 5), [".sum", ".zip"])
-    prune(log.parent / "out")
+def test_a_growing_log_is_served_from_its_totals(log):
+    keys = {"by": "g", "where": "w > 0.2", "sizes": replace(BINNED, states_per_merge=2), "tolerance": 0.01}
+    rerun(log, **keys)
+    first_states = list(log.parent.glob("out/*/.cache/*/*.state"))
+    write_day(log, 3)
+    assert rerun(log, **keys) == (1, 3)
+    for state in first_states:
+        state.unlink()
+    write_day(log, 4)
+    assert rerun(log, **keys) == (1, 4)
     (log / "0.parquet").unlink()
-    assert rerun(log, by="g", where="w > 0.2") == (0, 5)
+    assert rerun(log, **keys) == (2, 2)
 
 
 def test_a_cached_file_keeps_the_type_of_its_scores(tmp_path):

@@ -58,8 +58,7 @@ def test_points_are_the_best_and_their_thresholds_reproduce_them(size, dtype, de
                 assert point["value"] is None and point["reason"]
                 continue
             assert point["value"] == approx(exact, abs=point["error_bound"] + 1e-12, rel=0), point
-            if "slice_by" in keys:
-                assert point["error_bound"] <= (1e-3 if point["point"] == "partial_auc" else 1e-15), point
+            assert point["error_bound"] <= (2e-3 if size > 1_000_000 else 1e-15), point
 
 
 def test_a_point_that_cannot_be_met_says_why():

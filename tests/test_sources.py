@@ -13,16 +13,18 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import support
 from support import assert_same_results, binary, cells, value
 
 import evalcore
+from evalcore.sizes import Sizes
 from evalcore.sources import source as source_module
 
 LOG = pl.DataFrame({"y": [0, 1, 0, 1, 1, 0], "s": [0.125, 0.75, 0.5, 0.25, 1.0, 0.0], "g": list("aabbab")})
 
 
 def evaluate(source, **keys):
-    return evalcore.evaluate(source, **{"label": "y", "models": {"m": "s"}, "by": "g"} | keys)
+    return support.evaluate(source, **{"label": "y", "models": {"m": "s"}, "by": "g"} | keys)
 
 
 def write(frame, path):
@@ -139,13 +141,14 @@ def test_nan_is_found_although_statistics_hide_it(tmp_path):
     assert evaluate(tmp_path, where="not isnan(s)").run["rows_filtered"] == 1
 
 
-def test_a_large_file_is_split_without_loss(tmp_path, monkeypatch):
-    monkeypatch.setattr(source_module, "ROWS_PER_PIECE", 7_001)
+def test_a_large_file_is_split_without_loss(tmp_path):
     frame = pl.concat([LOG] * 5_000)
     frame.write_parquet(tmp_path / "log.parquet", row_group_size=4_000)
-    assert len(source_module.Source([str(tmp_path)], source_module.Reading([])).pieces()) == 5
+    assert len(source_module.Source([str(tmp_path)], source_module.Reading([])).pieces(7_001)) == 5
     for source in (tmp_path, frame, frame.to_pandas()):
-        assert cells(evaluate(source)) == {cell: 5_000 * n for cell, n in cells(evaluate(LOG)).items()}
+        assert cells(evaluate(source, sizes=Sizes(rows_per_partition=7_001))) == {
+            cell: 5_000 * n for cell, n in cells(evaluate(LOG)).items()
+        }
 
 
 def test_spark_vectors():

@@ -65,6 +65,17 @@ def test_a_connection_keeps_its_snapshot_and_blocks_no_run(tmp_path):
     assert connection.sql("select sum(positives + negatives), max(rows_used) from tallies, runs").fetchall() == [(4, 4)]
 
 
+def test_a_connection_outlives_later_runs(tmp_path):
+    keys = {"frame": SMALL.with_columns(day=date(2026, 1, 1), g=1), "time": "day", "by": "g"}
+    publish(tmp_path, **keys)
+    connection = evalcore.connect(tmp_path)
+    queries = ["from worst_slices", "from curves where period is null", "from curves", "from metrics"]
+    before = [len(connection.sql(query).fetchall()) for query in queries]
+    for _ in range(3):
+        publish(tmp_path, **keys)
+    assert [len(connection.sql(query).fetchall()) for query in queries] == before == [0, 10, 20, 60]
+
+
 def test_no_results_or_a_later_format_is_explained(tmp_path):
     with pytest.raises(evalcore.EvalcoreError, match="no results in"):
         evalcore.connect(tmp_path)

@@ -1,14 +1,16 @@
 """States on disk, which let a later run skip the files that have not changed.
 
-A state is a zip file, so each of its members has a checksum. A small JSON record says what some states hold.
-It is written after them, so a run that is killed leaves no record of unfinished work.
+A state is a zip file, and a gzipped JSON record says what some states hold, so both have checksums.
+A record is written after its states, so a run that is killed leaves no record of unfinished work.
 """
 
+import gzip
 import hashlib
 import io
 import json
 import uuid
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -39,7 +41,7 @@ def new_name(suffix: str) -> str:
 
 def save_record(path: Path, record: dict[str, Any]) -> None:
     unfinished = path.with_suffix(".part")
-    unfinished.write_text(json.dumps(record))
+    unfinished.write_bytes(gzip.compress(json.dumps(record).encode(), compresslevel=1))
     unfinished.replace(path)
 
 
@@ -47,8 +49,8 @@ def load_records(folder: Path, suffix: str) -> Iterator[dict[str, Any]]:
     """The newest first. What a damaged record described is made again."""
     for path in sorted(folder.glob(f"*.{suffix}"), key=lambda path: path.stat().st_mtime_ns, reverse=True):
         try:
-            yield json.loads(path.read_bytes())
-        except ValueError:
+            yield json.loads(gzip.decompress(path.read_bytes()))
+        except (OSError, EOFError, ValueError, zlib.error):
             continue
 
 

@@ -66,7 +66,7 @@ class Cells:
             places = start + np.searchsorted(cells[start:stop], own).clip(max=stop - start - 1)
             keyed = counts.drop("cell").with_columns(**take(keys, places))
             tables.append(keyed.filter(cells.take(places) == own))
-        return pl.concat(tables)
+        return pl.concat(tables, how="diagonal")
 
     def notes(self, name: str) -> pl.DataFrame:
         return pl.concat(selection.wanted(selection.state.notes[name].read()) for selection in self._selections)

@@ -165,7 +165,7 @@ def _exact_bins(series: SeriesSet, failed: pl.DataFrame) -> dict[int, ExactBins]
         with shared_engine() as engine:
             register_ranked(engine, as_bins(with_running_totals(tally)) | {"log_loss_error": errors, "width": widths})
             engine.register(wide_series=failed)
-            shares = engine.query("classification/error_contributions", tolerance=_tolerance(series))
+            shares = engine.query("classification/error_contributions")
         for (number,), own in shares.partition_by("series", as_dict=True).items():
             in_use, so_far = own["bin"].to_numpy(), own["so_far"].to_numpy()
             needed, likely = (in_use if len(in_use) <= FEW_BINS else in_use[so_far > limit] for limit in (0.95, 0.5))

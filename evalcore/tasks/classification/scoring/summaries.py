@@ -102,10 +102,11 @@ def finish(series: SeriesSet, some_parts: Iterable[Parts]) -> dict[str, pl.DataF
     found, scoring = {name: pl.concat(frames) for name, frames in collected.items()}, series.scoring
     ranking = found.pop("ranking")
     if not ranking["series"].is_unique().all():  # it came in ranges of scores
-        sums = pl.exclude("series", *MERGED_BY_MAX)
+        columns, sums = ranking.columns, pl.exclude("series", *MERGED_BY_MAX)
         ranking = ranking.group_by("series").agg(
             pl.col(MERGED_BY_MAX).max(), pl.when(sums.count() > 0).then(sums.sum())
         )
+        ranking = ranking.select(columns)
     if not series.has_one_vs_one:
         ranking = ranking.with_columns(roc_auc_ovo="roc_auc", roc_auc_ovo_bound="roc_auc_bound")
     found["curves"] = found["curves"].sort("series", "threshold", descending=[False, True])

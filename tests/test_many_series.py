@@ -1,21 +1,21 @@
 """Short series are ranked exactly from their raw scores, and the way that the input is read changes nothing."""
 
+from dataclasses import replace
+
 import numpy as np
 import oracles
 import polars as pl
 import pytest
-from evalcore.tasks.classification.ordering import in_rank_order
 from hypothesis import given
 from hypothesis import strategies as st
-from polars.testing import assert_frame_equal
-from support import assert_same_results, row
+from support import assert_same_results, evaluate, row
 
 import evalcore
-from evalcore import spill
-from evalcore.sources import reading
-from evalcore.tasks.classification import batch, evaluation, portions, raw_scores, refinement
+from evalcore.sizes import Sizes
+from evalcore.tasks.classification.scoring.ordering import in_rank_order
 
 ROWS = 12_000
+SIZES = Sizes(exact_scores=3_000, short_series_rows=1_000)
 BINARY = {"label": "y", "models": {"m": "s"}, "by": "g"}
 MULTICLASS = {"label": "class", "models": {"m": "p_{class}"}, "by": "g", "time": "day", "windows": 2}
 
@@ -31,11 +31,6 @@ def log():
     columns = {"y": classes == 0, "s": scores[:, 0], "class": classes, "w": random.lognormal(0, 1, ROWS)}
     keys = {"g": random.integers(-50, 100, ROWS).clip(0), "day": pl.Series(random.integers(0, 3, ROWS)).cast(pl.Date)}
     return pl.DataFrame(columns | keys | {f"p_{number}": scores[:, number] for number in range(3)})
-
-
-@pytest.fixture
-def exact_up_to_3000(monkeypatch):
-    monkeypatch.setattr(refinement, "EXACT_UP_TO", 3_000)
 
 
 @given(
@@ -58,9 +53,8 @@ def test_the_packed_sort_orders_as_lexsort_does(values, dtype, most_series, is_b
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
-def test_short_slices_are_exact_beside_long_ones(exact_up_to_3000, log, weight):
-    result = evalcore.evaluate(log, weight=weight, **BINARY)
-    assert result.run["passes"] == 1
+def test_short_slices_are_exact_beside_long_ones(log, weight):
+    result = evaluate(log, weight=weight, sizes=SIZES, **BINARY)
     for name in (0, 1, 57, 99):
         rows = log.filter(g=name)
         expected = oracles.score_metrics(*(rows[column].to_numpy() for column in ("y", "s", weight) if column))
@@ -79,56 +73,44 @@ def test_a_thinned_exact_curve_has_exact_points_and_ends(log):
     assert curve.select("tp", "fp").rows() == [((s[y] >= t).sum(), (s[~y] >= t).sum()) for t in curve["threshold"]]
 
 
-def test_tallies_made_on_demand_equal_those_of_a_binned_run(monkeypatch, log):
-    found = []
-    for exact_up_to in (3_000, 0):
-        monkeypatch.setattr(refinement, "EXACT_UP_TO", exact_up_to)
-        tallies = evalcore.evaluate(log, weight="w", tolerance=0.1, **MULTICLASS).tallies.drop("run_id", "slice_values")
-        found.append(tallies.sort("slice", "period", "class", "score_min").collect())
-    assert_frame_equal(*found, rel_tol=1e-9)
-
-
-@pytest.mark.parametrize("keys", [BINARY, BINARY | {"by": []}], ids=["raw", "binned"])
-@pytest.mark.parametrize("guesses_raw", [False, True])
-def test_a_wrong_guess_changes_nothing(exact_up_to_3000, monkeypatch, log, keys, guesses_raw):
-    expected = evalcore.evaluate(log, **keys)
-    monkeypatch.setattr(
-        evaluation,
-        "guess_reading_bins",
-        lambda spec, plan, source: None if guesses_raw else list(map(refinement.first_bins, plan.models)),
+def test_tallies_made_on_demand_equal_the_published_ones(no_pictures, tmp_path, log):
+    keys = {"weight": "w", "sizes": SIZES, **MULTICLASS}
+    published = evaluate(log, output=tmp_path, **keys)
+    assert_same_results(evaluate(log, **keys), published, ["tallies"])
+    totals = evalcore.connect(tmp_path).sql(
+        "select sum(positives + negatives) from tallies group by class, slice_by, periods"
     )
-    assert_same_results(evalcore.evaluate(log, **keys), expected)
+    assert totals.fetchall() == [(ROWS,)] * 12
 
 
-def test_an_input_in_the_order_of_its_slices_is_read_once(exact_up_to_3000, tmp_path, log):
+@pytest.mark.parametrize("rows", [2_000, ROWS])
+def test_a_source_of_unknown_length_changes_nothing(log, rows):
+    expected = evaluate(log[:rows], sizes=SIZES, **BINARY | {"by": []})
+    assert_same_results(evaluate(log[:rows].lazy(), sizes=SIZES, **BINARY | {"by": []}), expected)
+
+
+def test_an_input_in_the_order_of_its_slices_is_read_once(tmp_path, log):
     log.filter(pl.col("g") > 0).write_parquet(tmp_path, partition_by="g")
-    assert evalcore.evaluate(tmp_path, **BINARY).run["passes"] == 1
+    assert evaluate(tmp_path, sizes=SIZES, **BINARY).run["passes"] == 1
 
 
-@pytest.mark.parametrize("long_segment", [1, 10**9])
-def test_small_slabs_on_disk_change_nothing(exact_up_to_3000, monkeypatch, log, long_segment):
+@pytest.mark.parametrize("cells_per_merge", [500, 10**6])
+def test_small_states_on_disk_change_nothing(log, cells_per_merge):
     parts = [log[:5_000].cast({pl.Float64: pl.Float32}), log[5_000:]]
-    expected = evalcore.evaluate(parts, weight="w", **MULTICLASS)
-    monkeypatch.setattr(spill, "ARRAY_BYTES_IN_MEMORY", 10_000)
-    monkeypatch.setattr(reading, "ROWS_PER_BLOCK", 1_500)
-    monkeypatch.setattr(raw_scores, "LONG_SEGMENT", long_segment)
-    for module in (batch, raw_scores):
-        monkeypatch.setattr(module, "ROWS_PER_SLAB", 700)
-    for name in ("SCORES_PER_RANKING", "SCORES_PER_BINNING", "SCORES_PER_READ"):
-        monkeypatch.setattr(portions, name, 2_500)
-    assert_same_results(evalcore.evaluate(parts, weight="w", **MULTICLASS), expected)
+    small = {"rows_per_batch": 1_500, "rows_per_state": 1_500, "scores_per_step": 2_500, "series_per_round": 700}
+    sizes = replace(SIZES, scratch_bytes_in_memory=10_000, cells_per_merge=cells_per_merge, **small)
+    expected = evaluate(parts, weight="w", sizes=SIZES, **MULTICLASS)
+    assert_same_results(evaluate(parts, weight="w", sizes=sizes, **MULTICLASS), expected)
 
 
-def test_many_slabs_need_few_file_descriptors(monkeypatch, log):
+def test_many_states_need_few_file_descriptors(log):
     resource = pytest.importorskip("resource")
     expected = evalcore.evaluate(log, weight="w", **BINARY)
-    monkeypatch.setattr(spill, "ARRAY_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(raw_scores, "LONG_SEGMENT", 1)
-    monkeypatch.setattr(reading, "ROWS_PER_BLOCK", 40)
+    sizes = Sizes(scratch_bytes_in_memory=0, rows_per_batch=40, rows_per_state=40)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (200, limits[1]))
     try:
-        assert_same_results(evalcore.evaluate(log, weight="w", **BINARY), expected)
+        assert_same_results(evaluate(log, weight="w", sizes=sizes, **BINARY), expected)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
