@@ -12,7 +12,7 @@ import numpy as np
 
 from evalcore.aggregate.arrays import Array, Columns, positions, sort_order
 from evalcore.tasks.detection.rules import EVERY_AREA, IOU_THRESHOLDS, LANES_OF_AREAS, LANES_UP_TO
-from evalcore.tasks.detection.scoring.ordering import is_first
+from evalcore.tasks.detection.scoring.ordering import is_first, order_by_group_and_score
 
 
 class Pairs(NamedTuple):
@@ -39,9 +39,8 @@ def match_for_matrix(
     """Each detection takes the free box that it overlaps most, the earlier of equals, above `min_iou`."""
     is_free = np.ones(len(groups), bool)
     chosen = [Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
-    for pairs in _turns(found, queue, truth, groups, np.nextafter(min_iou, 1), max_pairs):
+    for pairs in _turns(found, queue, truth, groups, np.nextafter(min_iou, 1), max_pairs, later_wins=False):
         pairs = pairs.where(is_free[pairs.box])
-        pairs = pairs.where(np.lexsort((-pairs.iou, pairs.detection)))
         chosen.append(pairs.where(is_first(pairs.detection)))
         is_free[chosen[-1].box] = False
     return Pairs(*map(np.concatenate, zip(*chosen, strict=True)))
@@ -53,8 +52,7 @@ def match_for_coco(found: Columns, queue: Queue, truth: Columns, groups: Array, 
     is_used_up = np.where(truth["crowd"], np.uint64(0), LANES_OF_AREAS[EVERY_AREA])
     taken = np.zeros(len(groups), np.uint64)
     true, matched = np.zeros((2, len(queue.row)), np.uint64)
-    for pairs in _turns(found, queue, truth, groups, IOU_THRESHOLDS[0], max_pairs):
-        detection, box, iou = pairs.where(np.lexsort((-pairs.box, -pairs.iou, pairs.detection)))
+    for detection, box, iou in _turns(found, queue, truth, groups, IOU_THRESHOLDS[0], max_pairs, later_wins=True):
         starts = np.flatnonzero(is_first(detection))
         open_lanes = LANES_UP_TO[np.searchsorted(IOU_THRESHOLDS, iou, "right")] & ~taken[box]
         won = _first_offers(open_lanes & counts[box], detection)
@@ -79,9 +77,12 @@ def _first_offers(lanes: Array, detection: Array) -> Array:
 
 
 def _turns(
-    found: Columns, queue: Queue, truth: Columns, groups: Array, min_iou: float, max_pairs: int
+    found: Columns, queue: Queue, truth: Columns, groups: Array, min_iou: float, max_pairs: int, *, later_wins: bool
 ) -> Iterator[Pairs]:
-    """Turn by turn, the pairs that reach `min_iou`. `groups` is sorted, and gives each true box's group."""
+    """Turn by turn, the pairs that reach `min_iou`, with each detection's best first.
+
+    `groups` is sorted, and gives each true box's group. `later_wins` settles ties between boxes.
+    """
     keys, first_box, boxes = np.unique(groups, return_index=True, return_counts=True)
     first = np.searchsorted(queue.group, keys)
     choosers = np.searchsorted(queue.group, keys, "right") - first
@@ -94,7 +95,9 @@ def _turns(
     bounds = np.flatnonzero(is_first(batch))[1:]
     for members, starts, lengths in zip(*(np.split(a, bounds) for a in (detections, first_box, boxes)), strict=True):
         pairs = _overlaps(found, queue.row[members], truth, starts, lengths)
-        pairs = pairs._replace(detection=members[pairs.detection]).where(pairs.iou >= min_iou)
+        pairs = pairs.where(np.flatnonzero(pairs.iou >= min_iou)[:: -1 if later_wins else 1])
+        pairs = pairs.where(order_by_group_and_score(pairs.detection, pairs.iou))
+        pairs = pairs._replace(detection=members[pairs.detection])
         turns = np.flatnonzero(is_first(queue.rank[pairs.detection])).tolist()
         for start, stop in zip(turns, [*turns[1:], None], strict=False):
             yield pairs.where(slice(start, stop))

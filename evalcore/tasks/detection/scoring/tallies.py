@@ -30,12 +30,12 @@ def view_and_class(series: Array) -> Columns:
 
 def build_tallies(ranges: Iterator["ScoreRange"], views: Sequence[Array], grid: Array) -> list[Columns]:
     """The tally of all images, and one for each of `views`, which give every image's view."""
-    parts: list[list[Columns]] = [[] for _ in range(len(views) + 1)]
-    for scores in ranges:
-        parts[0].append(scores.overall_tally(grid))
-        for view_of_image, of_slicing in zip(views, parts[1:], strict=True):
-            of_slicing.append(scores.sliced_tally(view_of_image))
-    return list(map(_joined, parts))
+
+    def tallies(scores: ScoreRange) -> list[Columns]:
+        return [scores.overall_tally(grid), *map(scores.sliced_tally, views)]
+
+    # Unlike a loop, `map` lets go of one range before it reads the next.
+    return [_joined(parts) for parts in zip(*map(tallies, ranges), strict=True)]
 
 
 class ScoreRange:
@@ -82,7 +82,7 @@ def _ends(is_wanted: Array, series: Array) -> Array:
     return np.flatnonzero(is_wanted | np.roll(is_first(series), -1))
 
 
-def _joined(parts: list[Columns]) -> Columns:
+def _joined(parts: Sequence[Columns]) -> Columns:
     tally = concatenate(parts)
     return take(tally, sort_order(tally["series"])) if len(parts) > 1 else tally
 
