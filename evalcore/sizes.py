@@ -23,7 +23,7 @@ class Sizes:
     series_per_round: int = 100_000
     """Periods are computed in rounds of about this many series."""
     series_per_query: int = 20_000
-    scores_per_task: int = 1 << 22
+    scores_per_task: int = 1 << 24
     scores_per_step: int = 1 << 19
     """NumPy is quickest on arrays that fit the processor's cache."""
     scores_per_sort: int = 1 << 21

@@ -6,11 +6,13 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import polars as pl
 from polars.testing import assert_frame_equal
 
+import evalcore
 from evalcore.pipeline import run_evaluation
 from evalcore.sizes import Sizes
 from evalcore.spec import ClassificationSpec, parse_spec
@@ -65,6 +67,12 @@ def assert_same_results(one, other, tables=("metrics", "confusion")):
         order += [name for name in ("target", "threshold", "score_low") if name in left]
         order = [*order[:6], "score_min"] if table == "tallies" else order
         assert_frame_equal(left.sort(order), right.sort(order), rel_tol=1e-9, abs_tol=1e-11)
+
+
+def stored(output, tables):
+    """These tables of a folder's latest run, as `assert_same_results` takes them."""
+    connection = evalcore.connect(output)
+    return SimpleNamespace(**{name: connection.table(name).pl() for name in tables})
 
 
 def free_port():

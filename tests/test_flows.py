@@ -12,10 +12,9 @@ import httpx
 import numpy as np
 import polars as pl
 import pytest
-from support import answers, assert_same_results, free_port, running, wait_until
+from support import answers, assert_same_results, free_port, running, stored, wait_until
 
 import evalcore
-from evalcore.results.result import Result
 from evalcore.results.store.writing import locked
 from evalcore.spec import load_spec
 
@@ -62,6 +61,12 @@ def task_runs(url, spec):
     )
 
 
+def run_counts(url, spec, name):
+    """How often each task of this name was tried, once the server has heard of it."""
+    found = wait_until(lambda: [task for task in task_runs(url, spec) if task["name"].rpartition("-")[0] == name])
+    return [task["run_count"] for task in found]
+
+
 def stored_logs(url, spec):
     logs = wait_until(lambda: ask(url, "logs", logs={"flow_run_id": {"any_": [flow_run(url, spec)["id"]]}}))
     return "\n".join(log["message"] for log in logs)
@@ -89,6 +94,8 @@ def test_run_publishes_the_published_values(prefect_server, cli, shared_data, tm
         figure = published[f"auc_ovo_hand_till.{fold}".removesuffix(".all")]
         assert value == pytest.approx(figure["value"], abs=figure["abs_tol"])
     assert {"confusion_matrix.png", "roc.png"} <= {path.name for path in tmp_path.glob("out/*/runs/*/plots/lda/*")}
+    for stage in ("plan", "aggregate", "merge", "compute", "judge", "publish"):
+        assert run_counts(prefect_server, spec, stage) == [1]
     [artifact] = ask(prefect_server, "artifacts", flow_runs={"name": {"any_": [spec.stem]}})
     assert "8289" in artifact["data"] and artifact["key"] == f"evalcore-{spec.stem}"
 
@@ -100,7 +107,7 @@ def test_bad_input_is_not_retried(prefect_server, cli, tmp_path):
     done = cli("run", spec)
     assert done.returncode == 2 and "1.parquet" in done.stderr and "Traceback" not in done.stderr
     assert flow_run(prefect_server, spec)["state_type"] == "FAILED"
-    assert [task["run_count"] for task in wait_until(lambda: task_runs(prefect_server, spec))] == [1]
+    assert run_counts(prefect_server, spec, "aggregate-chunk") == [1]
     assert not list(tmp_path.glob("out/*/runs/*"))
 
 
@@ -111,18 +118,17 @@ def run_patched(patch, spec):
 
 ONE_BAD_CHUNK_AND_SLOW_ONES = """
 import time
-from evalcore.tasks.classification import cache
+from evalcore.aggregate import collector, jobs
 from evalcore.errors import EvalcoreError
-import evalcore.sources.source
-evalcore.sources.source.FILES_PER_CHUNK = 1
-tally = cache.tally_chunk
-def slow(work):
+collector.pack_chunks = lambda partitions, *_: [[partition] for partition in partitions]
+aggregate = jobs.aggregate_chunk
+def slow(job):
     time.sleep(0.3)
-    if "/0.parquet" in str(work.job.pieces[0].file):
+    if "/0.parquet" in str(job.partitions[0].file):
         raise EvalcoreError("bad input") from OSError("https://store.invalid/a?sig=hunter2")
     time.sleep(0.5)
-    return tally(work)
-cache.tally_chunk = slow
+    return aggregate(job)
+jobs.aggregate_chunk = slow
 """
 
 
@@ -136,13 +142,13 @@ def test_no_task_outlasts_a_failed_run(prefect_server, tmp_path):
 
 
 FLAKY = """
-from evalcore.tasks.classification.jobs import TallyJob
-read, failures = TallyJob.tallies, [ConnectionError("lost https://store.invalid/a?sig=hunter2")]
-def flaky(job):
+from evalcore.sources import Reading
+read, failures = Reading.blocks, [ConnectionError("lost https://store.invalid/a?sig=hunter2")]
+def flaky(*arguments):
     if failures:
         raise failures.pop()
-    return read(job)
-TallyJob.tallies = flaky
+    return read(*arguments)
+Reading.blocks = flaky
 """
 
 
@@ -152,7 +158,7 @@ def test_a_passing_fault_is_retried_and_a_failed_gate_fails_the_flow(prefect_ser
     done = run_patched(FLAKY, spec)
     assert done.returncode == 1 and "FAILED roc_auc >= 0.99" in done.stdout
     assert flow_run(prefect_server, spec)["state_type"] == "FAILED"
-    assert [task["run_count"] for task in wait_until(lambda: task_runs(prefect_server, spec))] == [2]
+    assert run_counts(prefect_server, spec, "aggregate-chunk") == [2]
     assert evalcore.connect(tmp_path / "out").sql("select passed from runs").fetchall() == [(False,)]
     logs = done.stderr + stored_logs(prefect_server, spec)
     assert "https://store.invalid/a" in logs and "hunter2" not in logs
@@ -250,8 +256,8 @@ def assert_refused(done, status, words):
 
 
 def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_server, tmp_path):
-    for number in range(12):
-        add_file(tmp_path, number, rows=200_000)
+    for number in range(16):
+        add_file(tmp_path, number, rows=150_000)
     keys = {"label": "y", "models": {"m": "s", "other": "t"}, "by": ["g"], "baseline": "other"}
     with ExitStack() as stack:
         address, _ = stack.enter_context(dask_scheduler())
@@ -262,15 +268,23 @@ def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_s
         )
         workers = [stack.enter_context(dask_worker(address)) for _ in range(2)]
         run = stack.enter_context(running("evalcore", "run", spec.name, cwd=tmp_path))
-        wait_until(lambda: list(tmp_path.glob("out/*/.cache/*/*.zip")) or run.poll() is not None)
+        wait_until(lambda: list(tmp_path.glob("out/*/.cache/*/*.chunk")) or run.poll() is not None)
         assert not published_runs(tmp_path) and run.poll() is None
         workers[0].send_signal(signal.SIGKILL)
         assert run.wait(180) == 0
-    assert any(task["name"].startswith("merge-tallies") for task in task_runs(prefect_server, spec))
-    connection = evalcore.connect(tmp_path / "out")
+    assert run_counts(prefect_server, spec, "merge-chunks") and run_counts(prefect_server, spec, "score-some-series")
     tables = ["metrics", "confusion", "comparisons"]
-    stored = Result({table: [connection.sql(f"from {table}").pl().lazy()] for table in tables})
-    assert_same_results(stored, evalcore.evaluate(tmp_path / "log", **keys), tables)
+    assert_same_results(stored(tmp_path / "out", tables), evalcore.evaluate(tmp_path / "log", **keys), tables)
+
+
+def test_exact_results_are_sorted_on_the_workers(prefect_server, cli, tmp_path):
+    add_file(tmp_path, 1, rows=2_200_000)
+    with dask_scheduler() as (address, _), dask_worker(address):
+        spec = cluster_spec(tmp_path, address, SPEC + "tolerance = 0\n")
+        assert cli("run", spec).returncode == 0
+    assert run_counts(prefect_server, spec, "sort-runs") and run_counts(prefect_server, spec, "rank-ranges")
+    local = evalcore.evaluate(tmp_path / "log", label="y", models={"m": "s"}, tolerance=0)
+    assert_same_results(stored(tmp_path / "out", ["metrics"]), local, ["metrics"])
 
 
 @pytest.mark.parametrize("address", ["http://127.0.0.1:1", "tcp://127.0.0.1", "tcp://me:hunter2@127.0.0.1:1"])
@@ -311,8 +325,8 @@ cluster.OUR_VERSION = "0.0.0"
 """
 A_DEADLY_TASK = """
 import os
-from evalcore.tasks.classification import cache
-cache.tally_chunk = lambda work: os._exit(1)
+from evalcore.aggregate import jobs
+jobs.aggregate_chunk = lambda job: os._exit(1)
 """
 
 

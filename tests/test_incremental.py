@@ -5,14 +5,13 @@ import tempfile
 from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import BINNED, assert_same_results, evaluate
+from support import BINNED, assert_same_results, evaluate, stored
 
 import evalcore
 from evalcore.results.store.pruning import prune
@@ -116,7 +115,7 @@ def test_a_night_reads_and_computes_only_what_has_changed(tmp_path):
 
     connection, expected = evalcore.connect(out), evaluate(log, **KEYS | keys)
     tables = ["metrics", "confusion", "comparisons", "calibration", "operating_points", "tallies"]
-    assert_same_results(SimpleNamespace(**{name: connection.table(name).pl() for name in tables}), expected, tables)
+    assert_same_results(stored(out, tables), expected, tables)
     assert connection.table("curves").pl().height == expected.curves.height
     history = "select count(distinct period) from metrics_history group by run_id order by run_id"
     assert connection.sql(history).fetchall() == [(6,), (7,), (7,), (7,), (6,)]

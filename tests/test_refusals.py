@@ -126,3 +126,24 @@ def test_many_classes_and_slices_are_within_the_limits():
     assert by_class.confusion.height == 10_000
     by_slice = evaluate(frame, label="even", models={"m": {"prediction": "even"}}, by="id")
     assert by_slice.confusion.filter(slice_by="id").height == 100_000
+
+
+def test_too_many_cells_are_refused_before_the_rest_is_read(tmp_path):
+    for part in range(2):
+        rows = pl.select(n=pl.int_range(1_400_000) + part * 1_400_000)
+        keys = {
+            "y": pl.col("n") % 2,
+            "score": 0.5,
+            "g": pl.col("n") % 2_001,
+            "day": (pl.col("n") // 2_001).cast(pl.Date),
+        }
+        rows.select(**keys).write_parquet(tmp_path / f"{part}.parquet")
+    pl.DataFrame({"other": [1]}).write_parquet(tmp_path / "never_read.parquet")
+    with pytest.raises(EvalcoreError, match=r"more than the limit of 5,000,000 combinations.*longer `period`"):
+        evaluate(tmp_path, by="g", time="day", windows=7)
+    assert evaluate(tmp_path / "0.parquet", by="g", time="day", period="month", where="g < 20").passed
+
+
+def test_the_machines_own_zone_is_refused():
+    with pytest.raises(EvalcoreError, match="'localtime' is unknown"):
+        evaluate(LOG, timezone="localtime")

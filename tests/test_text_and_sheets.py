@@ -257,3 +257,12 @@ def test_hidden_sheets_are_passed_over_and_merged_cells_fill_their_rows(tmp_path
             sheet.write_row(number, 0, row)
         sheet.merge_range(1, 2, 2, 2, "both")
     assert value(evalcore.evaluate(tmp_path, label="y", models={"m": "s"}, by="g"), "roc_auc", slice="both") == 1
+
+
+@pytest.mark.parametrize("other", ["côte d'ivoire", "Côte d'Ivoire.", "Côte d\u2019Ivoire", "\uff23ôte  d'Ivoire"])
+def test_slices_that_look_alike_are_refused_until_the_spec_says_which_is_meant(evaluate, other):
+    content = f"y,s,g\n1,0.9,Côte d'Ivoire\n0,0.1,{other}\n0,0.2,C\n0,0.2,C++\n"
+    with pytest.raises(EvalcoreError, match="of the column 'g' differ only by case, spaces or punctuation"):
+        evaluate(content)
+    assert evaluate(content, derive={"g": "g"}).confusion["slice"].n_unique() == 5
+    assert value(evaluate(content, derive={"g": "if(len(g) > 3, 'CI', g)"}), "roc_auc", slice="CI") == 1

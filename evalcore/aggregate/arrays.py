@@ -14,8 +14,10 @@ Columns = dict[str, Array]
 
 MAX_KEYS_SEARCHED = 8
 """Up to here, looking for each key in turn is quicker than sorting."""
-MAX_KEYS_PER_ROW = 3
+MAX_KEYS_PER_ROW, MAX_DENSE_KEYS = 3, 1 << 21
 """Up to here, an array with a place for every possible key is quicker than sorting."""
+ROWS_PER_BINCOUNT = 1 << 18
+"""So that its 64-bit copies stay in the processor's cache."""
 
 
 def as_columns(frame: pl.DataFrame) -> Columns:
@@ -100,18 +102,20 @@ def sum_by(keys: Columns, amounts: Columns) -> Columns:
     lows = {name: int(key.min()) for name, key in keys.items()}
     spans = {name: int(key.max()) - lows[name] + 1 for name, key in keys.items()}
     packed = _packed(keys, lows, spans, rows)
-    is_dense = math.prod(spans.values()) <= MAX_KEYS_PER_ROW * len(packed)
-    distinct, sums = _sum_dense(packed, amounts) if is_dense else _sum_sorted(packed, amounts)
+    is_dense = (span := math.prod(spans.values())) <= min(MAX_KEYS_PER_ROW * rows, MAX_DENSE_KEYS)
+    distinct, sums = _sum_dense(packed, span, amounts) if is_dense else _sum_sorted(packed, amounts)
+    first, *others = keys
     found = {}
-    for name in reversed(keys):
+    for name in reversed(others):
         rest = distinct // spans[name]
-        found[name] = (distinct - rest * spans[name]).astype(np.int32) + lows[name]
-        distinct = rest
-    return {name: found[name] for name in keys} | sums
+        distinct -= rest * spans[name]
+        found[name], distinct = distinct, rest
+    found[first] = distinct
+    return {name: np.add(found[name], lows[name], dtype=np.int32, casting="unsafe") for name in keys} | sums
 
 
-def sum_all_by(keys: Sequence[str], parts: Iterable[Columns], rows_waiting: int) -> Columns | None:
-    """`sum_by` for rows that come in parts. Their other columns are the amounts."""
+def sum_all_by(keys: Sequence[str], parts: Iterable[Columns], rows_waiting: int) -> Columns:
+    """`sum_by` for rows that come in one or more parts. Their other columns are the amounts."""
 
     def summed(rows: Columns) -> Columns:
         return sum_by({key: rows[key] for key in keys}, {name: rows[name] for name in rows if name not in keys})
@@ -121,7 +125,7 @@ def sum_all_by(keys: Sequence[str], parts: Iterable[Columns], rows_waiting: int)
         sums.append(summed(part))
         if sum(map(length, sums[1:])) > max(rows_waiting, length(sums[0])):
             sums = [summed(concatenate(sums))]
-    return summed(concatenate(sums)) if len(sums) > 1 else next(iter(sums), None)
+    return summed(concatenate(sums)) if len(sums) > 1 else sums[0]
 
 
 def _packed(keys: Columns, lows: dict[str, int], spans: dict[str, int], rows: int) -> Array:
@@ -138,12 +142,17 @@ def _packed(keys: Columns, lows: dict[str, int], spans: dict[str, int], rows: in
     return packed
 
 
-def _sum_dense(packed: Array, amounts: Columns) -> tuple[Array, Columns]:
-    places = packed.astype(np.intp)
-    counts = np.bincount(places, amounts.get("count"))
-    found = np.flatnonzero(counts > 0)
-    sums = {name: np.bincount(places, values).take(found) for name, values in amounts.items() if name != "count"}
-    return found.astype(packed.dtype), {"count": counts.take(found).astype(np.int64, copy=False), **sums}
+def _sum_dense(packed: Array, span: int, amounts: Columns) -> tuple[Array, Columns]:
+    sums: Columns = {}
+    step = max(ROWS_PER_BINCOUNT, 4 * span)
+    for start in range(0, len(packed), step):
+        places, some = packed[start : start + step].astype(np.intp), take(amounts, slice(start, start + step))
+        for name in ("count", *(name for name in amounts if name != "count")):
+            own = np.bincount(places, some.get(name), span)
+            sums[name] = np.add(sums[name], own, out=own) if start else own
+    found = np.flatnonzero(sums["count"] > 0)
+    sums = take(sums, found)
+    return found.astype(packed.dtype), sums | {"count": sums["count"].astype(np.int64, copy=False)}
 
 
 def _sum_sorted(packed: Array, amounts: Columns) -> tuple[Array, Columns]:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, listing
 from evalcore.spelling import plain_words, value_text
 
 MAX_SLICES = 200_000
+MAX_TYPED_SLICES = 1_000
+"""A column with more values than this holds ids, in which letter case matters."""
 SLICE_ORDER = (pl.col("slicing"), pl.col("slice").cast(pl.Float64, strict=False), pl.col("slice"))
 """`slicing` counts the entries of `by` from 1, and is 0 for the whole input."""
 BOOLEAN_WORDS = {"0": "false", "1": "true"}
@@ -45,6 +47,22 @@ def with_one_boolean_spelling(slices: pl.DataFrame, by: Sequence[Sequence[str]])
                 parts[place] = part.replace(BOOLEAN_WORDS)
         renamed.append(own.with_columns(name=_joined(parts)))
     return pl.concat(renamed)
+
+
+def refuse_lookalike_slices(keys: pl.DataFrame, columns: Sequence[str]) -> None:
+    """In a file that people may have typed, US and us are more likely one slice than two, but not surely."""
+    entries = keys["slice_values"].map.entries().explode(empty_as_null=False).struct.unnest().drop_nulls().unique()
+    for column in columns:
+        values = entries.filter(key=column)["value"].sort()
+        plain = values.str.normalize("NFKC").str.to_lowercase().str.replace_all("[\u2018\u2019]", "'")
+        plain = plain.str.replace_all(r"\s+", " ").str.replace(r"(\p{L})\.$", "$1")
+        if len(values) <= MAX_TYPED_SLICES and plain.is_duplicated().any():
+            alike = values.filter(plain == plain.filter(plain.is_duplicated())[0])
+            raise EvalcoreError(
+                f"The slices {listing(alike)} of the column {column!r} differ only by case, spaces or punctuation. "
+                f'If they are one slice, unify them with `derive`, as in {column} = "upper({column})". If not, '
+                f'keep them as they are with {column} = "{column}" there.'
+            )
 
 
 def _joined(parts: Sequence[pl.Expr]) -> pl.Expr:

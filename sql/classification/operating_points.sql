@@ -1,6 +1,19 @@
 -- A row is a requested point of a series: a threshold, and the exact counts where score >= threshold.
--- A long series has a row of `best_points` for each range of its scores.
-with merged as (
+-- It may have several candidates: one from each range of its scores, and the curve's origin.
+with candidates as (
+    from best_points
+    union all by name
+    select
+        series,
+        request,
+        merit(point, target, fp_cost, fn_cost, 0, 0, all_positive, all_negative) as merit,
+        'infinity'::double as threshold,
+        0 as tp,
+        0 as fp
+    from ranking, requests
+),
+
+merged as (
     select
         series,
         request,
@@ -8,7 +21,7 @@ with merged as (
         max(reach) as reach,
         sum(area) as area,
         sum(area_error) as area_error
-    from best_points
+    from candidates
     group by series, request
 ),
 

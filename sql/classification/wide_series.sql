@@ -6,7 +6,7 @@ with allowed as (
         -- so a twelfth of it is at most a tenth of the true one.
         if($is_overall, $tolerance, greatest($tolerance, standard_error / 12)) as auc_allowed,
         if($is_overall, 10 * $tolerance, 'infinity'::double) as others_allowed
-    from summary
+    from with_standard_error('summary')
 )
 
 select

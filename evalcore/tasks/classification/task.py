@@ -6,9 +6,11 @@ from dataclasses import replace
 import polars as pl
 
 from evalcore.aggregate.cache import digest
+from evalcore.aggregate.slices import refuse_lookalike_slices
 from evalcore.aggregate.task import Survey, TooCoarse, Workspace
 from evalcore.aggregate.views import Views
 from evalcore.late_labels import attach_labels
+from evalcore.sources.columns import matching_names
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.aggregating.aggregation import ClassifierAggregation
 from evalcore.tasks.classification.aggregating.resolution import NeedsResolution, Resolution
@@ -19,6 +21,7 @@ from evalcore.tasks.classification.reading.classes import decide_classes
 from evalcore.tasks.classification.reading.plan import make_plan, open_source
 from evalcore.tasks.classification.reading.score_checks import refuse_confidence_as_score
 
+TEXT_FORMATS = ("delimited", "workbook", "json_lines")
 ESTIMATE_MARGIN = 1.5
 """An input that may be small keeps its rows, since they can still be binned without a second pass."""
 
@@ -38,6 +41,7 @@ class Classification:
         )
         self._counts["files_skipped"] = source.files_skipped
         self.source = repr(source)
+        self._may_be_typed = any(file.format in TEXT_FORMATS for file in source.files)
 
         expressions, self.cache_key = source.reading.expressions, None
         is_repeatable = (not expressions or expressions.is_repeatable) and any(file.stamp for file in source.files)
@@ -60,6 +64,10 @@ class Classification:
         if is_small and any(state.shuffled.keys() - {ROWS} for state in views.cells.states):
             self._refine(Resolution(keeps_rows=True))
             raise TooCoarse
+        if self._may_be_typed and (
+            stored := [name for name in spec.slice_columns if not matching_names(name, list(spec.derive))]
+        ):
+            refuse_lookalike_slices(views.slices.keys, stored)
         hard = {
             number: plan.columns[model.prediction].name for number, model in enumerate(plan.models) if model.prediction
         }

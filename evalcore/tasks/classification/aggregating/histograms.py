@@ -6,10 +6,21 @@ needs by its own counts, so the results never depend on it.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, length, run_starts, sum_all_by, sum_by, take
+from evalcore.aggregate.arrays import (
+    Array,
+    Columns,
+    concatenate,
+    length,
+    run_starts,
+    sort_order,
+    sum_all_by,
+    sum_by,
+    take,
+)
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import SUMS, Members
@@ -30,6 +41,7 @@ CROWDED_SHARE = 0.002
 """Ordinary probabilities put at most a twentieth of this share in one bin."""
 CROWDED_ROWS = 20
 MAX_TIES_PER_BIN = 4
+CELLS_AT_ONCE = 4
 
 
 def make_histograms(
@@ -73,10 +85,17 @@ def merge_histograms(
 ) -> dict[str, Shuffled]:
     """The role `cell` of each member is the merged cell that it goes to."""
     columns = [StoredScores(members, number, model, range(n, n + 1), part_size) for n in range(len(model.scores))]
+    # A few cells at a time, so that their sums fit the processor's cache.
+    cells, by_cell = members.roles["cell"], sort_order(members.roles["cell"])
+    distinct_before = (np.diff(cells[by_cell], prepend=-1) != 0).cumsum() - 1
+    groups = list(map(members.subset, np.split(by_cell, run_starts(distinct_before // CELLS_AT_ONCE)[1:])))
 
     def merged(kind: Kind, keys: list[str], bits: int) -> tuple[int, list[Columns]]:
         bits = columns[0].finest_bits(kind) or bits
-        return bits, [sum_all_by(keys, column.histogram(bits, kind), part_size) or {} for column in columns]
+        parts = ((replace(column, members=some) for some in groups) for column in columns)
+        return bits, [
+            concatenate([sum_all_by(keys, some.histogram(bits, kind), part_size) for some in own]) for own in parts
+        ]
 
     bits, histograms = merged("bins", ["cell", "bin"], resolution.bits)
     buckets = merged("buckets", ["cell", "bin", "bucket"], resolution.bucket_bits) if has_buckets else (0, [])

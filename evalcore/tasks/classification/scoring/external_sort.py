@@ -66,7 +66,7 @@ def sort_externally(series: SeriesSet, exact_bins: Array | None, workspace: Work
     scores = int(series.scores_per_series[0])
     range_size = int(np.clip(scores // MAX_RANGES, sizes.scores_per_step, sizes.scores_per_sort))
     step = max(1, range_size // SAMPLES_PER_RANGE)
-    jobs = [SortJob(part, exact_bins, step, scratch) for part in _groups_of_cells(series, sizes.scores_per_task)]
+    jobs = [SortJob(part, exact_bins, step, scratch) for part in _groups_of_cells(series, 2 * sizes.scores_per_sort)]
     runs_by_job = list(runner.map(sort_runs, jobs))
     runs = [run for own in runs_by_job for run in own]
 
@@ -84,7 +84,7 @@ def sort_externally(series: SeriesSet, exact_bins: Array | None, workspace: Work
     runs = [run._replace(sample=run.sample[:0]) for run in runs]
     ranges = [
         RangeJob(bare, exact_bins, runs, starts[:, some.start : some.stop + 1], places[some])
-        for some in even_slices(np.diff(starts.sum(axis=0)), sizes.scores_per_task)
+        for some in even_slices(np.diff(starts.sum(axis=0)), sizes.scores_per_task // 2)
     ]
     return list(runner.map(rank_ranges, ranges))
 

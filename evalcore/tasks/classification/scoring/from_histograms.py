@@ -4,7 +4,7 @@ The bins that a series ends up with follow from its own counts alone. So neither
 changes a result, and a finished period keeps its results as the log grows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from evalcore.engine import shared_engine
 from evalcore.tasks.classification.aggregating.bins import FINEST_BITS, USUAL_BITS, Bins
 from evalcore.tasks.classification.scoring.losses import log_loss_errors, losses_of_bins
 from evalcore.tasks.classification.scoring.series import SeriesSet
-from evalcore.tasks.classification.scoring.summaries import Summariser, as_bins, finish, register_ranked, without
+from evalcore.tasks.classification.scoring.summaries import Parts, Summariser, as_bins, joined, register_ranked, without
 from evalcore.tasks.classification.scoring.tally import SIDES, with_fewer_bins, with_running_totals
 from evalcore.tasks.classification.scoring.windows import sliding_windows
 
@@ -26,8 +26,8 @@ MICRO_SLACK = 10
 """No tolerance is promised for a micro average. It is refined only when its bound is this many times too wide."""
 FEW_BINS = 2_000
 """A series with no more bins in use than this has rounded or narrow scores, and more bits would not help."""
-
-Tables = dict[str, pl.DataFrame]
+STRIDE_PER_ALLOWANCE = 3.5
+"""Joining bins in such strides along the ROC curve uses up about two thirds of the allowed error."""
 
 
 class ExactBins(NamedTuple):
@@ -58,37 +58,39 @@ def bins_in_use(series: SeriesSet, bits: Array | int) -> Array:
     return np.asarray(np.minimum(series.scores_per_series, DOUBLINGS_IN_USE << bits))
 
 
-def score_histograms(series: SeriesSet) -> tuple[list[Tables], dict[int, ExactBins]]:
-    """The tables of the series for which counts are enough, and what each of the others needs."""
-    bits, found = first_bits(series), []
-    todo = [series] if series.is_overall else []
-    for own in [] if series.is_overall else np.unique(bits).tolist():
-        tables, failed = _attempt(series.subset(np.flatnonzero(bits == own)), own, is_rough=True)
-        found.append(tables)
-        todo += series.only(failed["series"].to_numpy())
-    unresolved: dict[int, ExactBins] = {}
-    for some in todo:
-        tables, failed = _attempt(some, USUAL_BITS)
-        found.append(tables)
-        needs = _exact_bins(some, failed)
-        unresolved |= needs
-        # Where the error is spread thinly over many bins, splitting them all is far cheaper than keeping their scores.
-        near_misses = failed.filter(pl.col("excess") < 2 ** (FINEST_BITS - USUAL_BITS))["series"]
-        spread = [n for n in near_misses if len(needs[n].in_use) > FEW_BINS and len(needs[n].needed) > FEW_BINS / 2]
-        for finer in some.only(np.array(spread, np.int64)):
-            tables, _ = _attempt(finer, FINEST_BITS)
-            found.append(tables)
-            for number in tables["series"]["series"]:
-                del unresolved[number]
-    return found, unresolved
+def score_histograms(series: SeriesSet) -> tuple[list[Parts], dict[int, ExactBins]]:
+    """The parts of the series for which counts are enough, and what each of the others needs."""
+    found, todo = [], [series]
+    if not series.is_overall:
+        bits = first_bits(series)
+        alike = ((series.subset(np.flatnonzero(bits == own)), own) for own in np.unique(bits).tolist())
+        parts, failed = _attempt(series, alike, is_rough=True)
+        found, todo = [parts], list(series.only(failed["series"].to_numpy()))
+    if not todo:
+        return found, {}
+    parts, failed = _attempt(series, ((some, USUAL_BITS) for some in todo))
+    found.append(parts)
+    needs = _exact_bins(series, failed)
+    # Where the error is spread thinly over many bins, splitting them all is far cheaper than keeping their scores.
+    near_misses = failed.filter(pl.col("excess") < 2 ** (FINEST_BITS - USUAL_BITS))["series"]
+    if spread := [n for n in near_misses if len(needs[n].in_use) > FEW_BINS and len(needs[n].needed) > FEW_BINS / 2]:
+        parts, failed = _attempt(series, ((some, FINEST_BITS) for some in series.only(np.array(spread))))
+        found.append(parts)
+        for number in set(spread) - set(failed["series"]):
+            del needs[number]
+    return found, needs
 
 
-def too_wide(series: SeriesSet, summary: pl.DataFrame) -> pl.DataFrame:
-    """The series whose bounds are outside the accuracy promise."""
-    absent = (pl.lit(0.0).alias(name) for name in ("log_loss_bound", "brier_bound") if name not in summary)
+def too_wide(series: SeriesSet, tables: dict[str, pl.DataFrame]) -> pl.DataFrame:
+    """Of the series in these `joined` parts, those whose bounds are outside the accuracy promise."""
+    is_strict = series.is_overall and not series.is_micro
     with shared_engine() as engine:
-        engine.register(summary=summary.with_columns(absent))
-        is_strict = series.is_overall and not series.is_micro
+        if is_strict and "losses" in tables:
+            engine.register(losses=tables["losses"])
+            summary = tables["ranking"].join(engine.query("metrics/probabilities"), "series")
+        else:
+            summary = tables["ranking"].with_columns(log_loss_bound=0.0, brier_bound=0.0)
+        engine.register(summary=summary)
         return engine.query("classification/wide_series", tolerance=_tolerance(series), is_overall=is_strict)
 
 
@@ -101,7 +103,6 @@ def tallies_in_bins(series: SeriesSet, bits: int) -> Iterator[Columns]:
         yield _with_scores(tally, bins)
     for some in series.subset(others).split(np.minimum(series.scores_per_series, 4 * costs)[others], limit):
         sums = sum_all_by(["series", "bin", "positive"], _rows_by_series(some, bits), limit)
-        assert sums
         yield _with_scores(by_side(sums, some.numbers), bins)
 
 
@@ -138,10 +139,12 @@ def _tolerance(series: SeriesSet) -> float:
     return series.scoring.tolerance * (MICRO_SLACK if series.is_micro else 1)
 
 
-def _attempt(series: SeriesSet, bits: int, *, is_rough: bool = False) -> tuple[Tables, pl.DataFrame]:
-    """The tables of the series that keep the promise on these bins, and a row for each that does not."""
-    summariser, strides = Summariser(series), 2 * allowance(series)
-    for tally in tallies_in_bins(series, bits):
+def _attempt(
+    series: SeriesSet, with_bits: Iterable[tuple[SeriesSet, int]], *, is_rough: bool = False
+) -> tuple[Parts, pl.DataFrame]:
+    """The parts of the series that keep the promise on these bins, and a row for each that does not."""
+    summariser, strides = Summariser(series), STRIDE_PER_ALLOWANCE * allowance(series)
+    for tally in (tally for some, bits in with_bits for tally in tallies_in_bins(some, bits)):
         del tally["bin"]
         if series.has_tallies:
             summariser.publish(tally)
@@ -149,8 +152,8 @@ def _attempt(series: SeriesSet, bits: int, *, is_rough: bool = False) -> tuple[T
         own_strides = strides.take(np.searchsorted(series.views["view"], views)) if is_rough else None
         losses = losses_of_bins(tally) if series.scoring.are_probabilities else None
         summariser.add(with_fewer_bins(tally, series.longest_whole_curve, own_strides), losses)
-    tables = finish(series, [summariser.parts()])
-    failed = too_wide(series, tables["series"])
+    tables = joined([summariser.parts()])
+    failed = too_wide(series, tables)
     return without(tables, failed["series"].to_numpy()), failed
 
 

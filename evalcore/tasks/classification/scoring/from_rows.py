@@ -41,7 +41,6 @@ def partly_binned_rows(series: SeriesSet, exact_bins: Array) -> Columns:
 
         keys = ["bin", "actual", *["column"] * (len(stored.columns) > 1)]
         counts = sum_all_by(keys, map(without_balance, stored.histogram(USUAL_BITS)), stored.part_size)
-        assert counts
         missing += int(counts["count"][is_exact.take(counts["bin"])].sum())
         counts = take(counts, np.flatnonzero(~is_exact.take(counts["bin"])))
         counts["score"] = bins.edges.take(counts.pop("bin"))

@@ -7,13 +7,15 @@
 | of any other view | its histogram or, where that is too coarse, that and the scores in its crowded bins |
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from evalcore.aggregate.arrays import Array
 from evalcore.aggregate.scratch import Scratch, StoredFrame
 from evalcore.aggregate.task import Workspace
 from evalcore.tasks.classification.aggregating.resolution import NeedsResolution, Resolution
@@ -28,12 +30,14 @@ from evalcore.tasks.classification.scoring.from_histograms import (
 from evalcore.tasks.classification.scoring.from_rows import all_rows, partly_binned_rows, summarise_ranking
 from evalcore.tasks.classification.scoring.ranking import Ranking
 from evalcore.tasks.classification.scoring.series import SeriesSet
-from evalcore.tasks.classification.scoring.summaries import Summariser, finish, without
+from evalcore.tasks.classification.scoring.summaries import Parts, Summariser, finish, joined, without
 
 SHORT_WINDOW_SHARE = 0.1
 """Sorting a window reads each of its periods again, so only much shorter ones than other series are sorted."""
-BIN_COST = 8
-"""A bin takes about as long as this many rows."""
+BIN_COST, SERIES_COST = 2, 500
+"""A bin and a series take about as long as this many rows."""
+MIN_JOBS = 8
+"""Each job has some queries to plan, so there are no more than it takes to keep the cores busy."""
 
 
 class Job(NamedTuple):
@@ -59,108 +63,108 @@ class Scored:
         self.needs = needs.including(self.needs or needs)
 
 
-def score_series(sets: Iterable[SeriesSet], workspace: Workspace) -> list[Scored]:
+def score_series(sets: Sequence[SeriesSet], workspace: Workspace) -> list[Scored]:
     """Raises `NeedsResolution` with all that any series lacks."""
-    jobs = [job for series in sets for job in _jobs(series, workspace.scratch)]
+    work = [piece for series in sets for piece in _by_method(series)]
+    total = sum(int(costs.sum()) * series.series_per_view for series, _, costs in work)
+    limit = np.clip(total // MIN_JOBS, workspace.sizes.scores_per_task // 16, workspace.sizes.scores_per_task)
+    jobs = [
+        Job(part.for_a_worker(), is_sorted, workspace.scratch)
+        for series, is_sorted, costs in work
+        for part in series.split(costs, limit)
+    ]
     found = list(workspace.runner.map(score_some_series, jobs))
     for scored in found:
         for series, exact_bins in scored.long_series:
             _score_long_series(scored, series, exact_bins, workspace)
     if needs := [scored.needs for scored in found if scored.needs]:
-        for own in needs[1:]:
-            needs[0] = needs[0].including(own)
-        raise NeedsResolution(needs[0])
+        raise NeedsResolution(reduce(Resolution.including, needs))
     return found
 
 
-def _jobs(series: SeriesSet, scratch: Scratch) -> Iterator[Job]:
+def _by_method(series: SeriesSet) -> Iterator[tuple[SeriesSet, bool, Array]]:
+    """Subsets, each with whether it is sorted, and what one series of each of its views costs."""
     scoring, scores = series.scoring, series.scores_per_series
     short = scoring.sizes.short_series_rows * (SHORT_WINDOW_SHARE if series.periods > 1 else 1)
     # Short series are apart from the others even when all are sorted, since their tallies have other bins.
     for is_short in (False, True):
         if len(views := np.flatnonzero((scores <= short) == is_short)):
-            some, is_sorted = series.subset(views), is_short or scoring.is_small_input or not scoring.tolerance
-            costs = scores[views]
-            if not is_sorted:
-                costs = costs // series.periods // 4 + BIN_COST // 2 * bins_in_use(some, first_bits(some))
-            for part in some.split(costs, scoring.sizes.scores_per_task):
-                yield Job(part.for_a_worker(), is_sorted, scratch)
+            some = series.subset(views)
+            if is_short or scoring.is_small_input or not scoring.tolerance:
+                yield some, True, scores[views] + SERIES_COST
+            else:
+                yield some, False, scores[views] // series.periods // 4 + BIN_COST * bins_in_use(some, first_bits(some))
 
 
 def score_some_series(job: Job) -> Scored:
-    series, scored = job.series, Scored(job.series.scoring.number)
-    if job.is_sorted:
-        _sort_rows(scored, series, job.scratch)
-        return scored
+    scored = Scored(job.series.scoring.number)
     try:
-        found, unresolved = score_histograms(series)
+        parts = _from_rows(scored, job.series) if job.is_sorted else _from_histograms(scored, job.series)
     except NeedsResolution as needs:
         scored.ask_for(*needs.args)
-        return scored
-    for tables in found:
-        scored.add(tables, job.scratch)
-    crowded: list[tuple[SeriesSet, ExactBins | None]] = []
-    for some in series.only(np.array(list(unresolved), np.int64)):
-        is_short = some.scores_per_series <= series.scoring.sizes.short_series_rows
-        _sort_rows(scored, some.subset(np.flatnonzero(is_short)), job.scratch)
-        for place in np.flatnonzero(~is_short).tolist():
-            one = some.subset(slice(place, place + 1))
-            is_long = one.scores_per_series[0] > series.scoring.sizes.scores_per_sort
-            (scored.long_series if is_long else crowded).append((one, unresolved[one.numbers[0]]))
-    _sort_crowded_bins(scored, series, crowded, job.scratch)
+    else:
+        scored.add(finish(job.series, parts), job.scratch)
     return scored
 
 
-def _sort_rows(scored: Scored, series: SeriesSet, scratch: Scratch) -> None:
+def _from_rows(scored: Scored, series: SeriesSet) -> list[Parts]:
     sizes = series.scoring.sizes
     is_long = series.scores_per_series > sizes.scores_per_sort
-    long_ones = series.subset(np.flatnonzero(is_long))
+    long_ones, others = (series.subset(np.flatnonzero(side)) for side in (is_long, ~is_long))
     scored.long_series += [(one, None) for one in long_ones.split(long_ones.scores_per_series, 1)]
-    if is_long.all():
-        return
-    series = series.subset(np.flatnonzero(~is_long))
     summariser = Summariser(series)
-    for some in series.split(series.scores_per_series, sizes.scores_per_step):
+    for some in others.split(others.scores_per_series, sizes.scores_per_step):
         summarise_ranking(Ranking(*all_rows(some), some.numbers), some, summariser)
-    scored.add(finish(series, [summariser.parts()]), scratch)
+    return [summariser.parts()]
 
 
-def _sort_crowded_bins(
-    scored: Scored, series: SeriesSet, crowded: Sequence[tuple[SeriesSet, ExactBins | None]], scratch: Scratch
-) -> None:
-    """Should the bins that each series chose not be enough after all, it takes all that it has."""
-    summariser, sorted_ones = Summariser(series), {}
-    for one, bins in crowded:
-        assert bins
-        try:
-            ranking = Ranking(ONE_SERIES, partly_binned_rows(one, bins.needed), one.numbers)
-        except NeedsResolution:
-            scored.ask_for(Resolution().with_exact_bins(scored.model, bins.likely))
-            continue
-        summarise_ranking(ranking, one, summariser, bins.needed)
-        sorted_ones[one.numbers[0]] = one, bins
-    if sorted_ones and not scored.needs:
-        tables = finish(series, [summariser.parts()])
-        failed = _still_too_wide(series, tables, {number: bins for number, (_, bins) in sorted_ones.items()})
-        scored.add(without(tables, np.array(list(failed), np.int32)), scratch)
-        _sort_crowded_bins(scored, series, [(sorted_ones[number][0], bins) for number, bins in failed.items()], scratch)
+def _from_histograms(scored: Scored, series: SeriesSet) -> list[Parts]:
+    found, unresolved = score_histograms(series)
+    sizes, crowded = series.scoring.sizes, {}
+    for some in series.only(np.array(list(unresolved), np.int64)):
+        is_short = some.scores_per_series <= sizes.short_series_rows
+        found += _from_rows(scored, some.subset(np.flatnonzero(is_short)))
+        for place in np.flatnonzero(~is_short).tolist():
+            one = some.subset(slice(place, place + 1))
+            if one.scores_per_series[0] > sizes.scores_per_sort:
+                scored.long_series.append((one, unresolved[one.numbers[0]]))
+            else:
+                crowded[one.numbers[0]] = one
+    while crowded:
+        summariser = Summariser(series)
+        for number, one in crowded.items():
+            bins = unresolved[number]
+            try:
+                ranking = Ranking(ONE_SERIES, partly_binned_rows(one, bins.needed), one.numbers)
+            except NeedsResolution:
+                scored.ask_for(Resolution().with_exact_bins(scored.model, bins.likely))
+            else:
+                summarise_ranking(ranking, one, summariser, bins.needed)
+        if scored.needs:
+            return []
+        tables = joined([summariser.parts()])
+        unresolved = _still_too_wide(series, tables, unresolved)
+        found.append(without(tables, np.array(list(unresolved), np.int32)))
+        crowded = {number: crowded[number] for number in unresolved}
+    return found
 
 
 def _score_long_series(scored: Scored, series: SeriesSet, bins: ExactBins | None, workspace: Workspace) -> None:
     try:
-        tables = finish(series, sort_externally(series, bins and bins.needed, workspace))
+        parts = sort_externally(series, bins and bins.needed, workspace)
     except NeedsResolution:
         assert bins
         scored.ask_for(Resolution().with_exact_bins(scored.model, bins.likely))
         return
-    if bins and (failed := _still_too_wide(series, tables, {series.numbers[0]: bins})):
+    if bins and (failed := _still_too_wide(series, joined(parts), {series.numbers[0]: bins})):
         _score_long_series(scored, series, failed[series.numbers[0]], workspace)
     else:
-        scored.add(tables, workspace.scratch)
+        scored.add(finish(series, parts), workspace.scratch)
 
 
 def _still_too_wide(
     series: SeriesSet, tables: dict[str, pl.DataFrame], tried: dict[int, ExactBins]
 ) -> dict[int, ExactBins]:
-    failed = {number: tried[number] for number in too_wide(series, tables["series"])["series"]}
+    """Should the bins that a series chose not be enough after all, it takes all that it has."""
+    failed = {number: tried[number] for number in too_wide(series, tables)["series"]}
     return {n: ExactBins(*[bins.in_use] * 3) for n, bins in failed.items() if len(bins.needed) < len(bins.in_use)}

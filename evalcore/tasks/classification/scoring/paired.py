@@ -43,12 +43,12 @@ def paired_standard_errors(
     """Rows by `model` and `series`, with a `standard_error` and its `degrees_of_freedom`."""
     scoring, sizes, rows = baseline.scoring, workspace.sizes, baseline.scores_per_series
     is_exact = scoring.is_small_input or not scoring.tolerance
-    have_rows = rows <= (max(sizes.scores_per_task, sizes.exact_scores) if is_exact else sizes.short_series_rows)
+    have_rows = rows <= (max(2 * sizes.scores_per_sort, sizes.exact_scores) if is_exact else sizes.short_series_rows)
     jobs = []
     for has_rows in (False, True):
         some = baseline.subset(views := np.flatnonzero(have_rows == has_rows))
         costs = 2 * rows[views] if has_rows else np.full(len(views), 8 * BUCKETS * DOUBLINGS_IN_USE << BUCKET_BITS[0])
-        for part in some.split(costs, sizes.scores_per_task):
+        for part in some.split(costs, sizes.scores_per_task // 4):
             own = aucs.filter(pl.col("series").is_between(*part.numbers[[0, -1]]))
             jobs.append(PairJob(part.for_a_worker(), others, has_rows, own))
     found = list(workspace.runner.map(compare_series, jobs))
@@ -121,7 +121,6 @@ def _without_each_bucket(series: SeriesSet, bits: int) -> pl.DataFrame:
                 yield {name: rows[name] for name in rows if name != "weight_squares"} | {"series": places}
 
     sums = sum_all_by(["series", "bin", "positive", "bucket"], parts(), series.scoring.sizes.scores_per_step)
-    assert sums
     sums = take(sums, slice(None, None, -1))
     starts = run_starts(sums["series"], sums["bin"])
     by_bucket = np.zeros((2, BUCKETS + 1, len(starts)))

@@ -7,12 +7,12 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, length
+from evalcore.aggregate.arrays import Array, Columns, concatenate, length, run_starts
 from evalcore.engine import Engine, shared_engine
 from evalcore.metrics import CLASSIFICATION_METRICS
 from evalcore.tasks.classification.scoring.operating_points import requests_of
 from evalcore.tasks.classification.scoring.series import SeriesSet
-from evalcore.tasks.classification.scoring.tally import SIDES, RangeOfSeries, weight_of, with_running_totals
+from evalcore.tasks.classification.scoring.tally import SIDES, RangeOfSeries, thinned, weight_of, with_running_totals
 
 Parts = dict[str, list[pl.DataFrame]]
 """Tables whose rows each have a `series`."""
@@ -25,6 +25,12 @@ MERGED_BY_MAX = [
 ]
 
 
+NO_POINTS = pl.DataFrame(
+    schema={"series": pl.Int32, "request": pl.Int32}
+    | dict.fromkeys(["merit", "threshold", "tp", "fp", "reach", "area", "area_error"], pl.Float64)
+)
+
+
 class Summariser:
     """Takes tallies, and queries them whenever enough have gathered."""
 
@@ -32,30 +38,28 @@ class Summariser:
         self._series = series
         self._parts: Parts = defaultdict(list)
         self._waiting: list[Columns] = []
-        self._losses: list[Columns] = []
-        self._has_origin = True
+        self._arrays: defaultdict[str, list[Columns]] = defaultdict(list)
 
     def add(self, tally: Columns, losses: Columns | None, within: RangeOfSeries | None = None) -> None:
         """`tally` says of each bin whether its series `is_whole`: short enough for its curves to keep every point."""
-        if not self._waiting:  # ranges come from the top down
-            self._has_origin = not (within and (within.tp_above or within.fp_above))
-        self._waiting.append(as_bins(with_running_totals(tally, within)))
-        self._losses += [losses] if losses else []
+        running = with_running_totals(tally, within)
+        self._waiting.append(as_bins(running))
+        self._arrays["curves"].append(thinned(running, self._series.curve_resolution))
+        self._arrays["losses"] += [losses] if losses else []
         if sum(map(length, self._waiting)) >= self._series.scoring.sizes.bins_per_query:
             self._query()
 
     def publish(self, tally: Columns) -> None:
         """Add to the `tallies` table, which has a row for each series and a list for each of a tally's columns."""
-        columns = {name: tally[name] for name in tally if name.startswith(("score", *SIDES))}
-        lists = pl.DataFrame(columns | {"series": tally["series"]}).group_by("series", maintain_order=True).all()
-        self._parts["tallies"].append(lists)
+        self._arrays["tallies"].append({name: tally[name] for name in tally if name.startswith(("s", *SIDES))})
 
     def parts(self) -> Parts:
         """What the tallies so far add to each series. `finish` makes tables of them."""
         self._query()
-        if self._losses:
-            self._parts["losses"].append(pl.DataFrame(concatenate(self._losses)))
-        return dict(self._parts)
+        frames = {name: pl.DataFrame(concatenate(parts)) for name, parts in self._arrays.items() if parts}
+        if "tallies" in frames:
+            frames["tallies"] = _as_lists(frames["tallies"])
+        return self._parts | {name: [frame] for name, frame in frames.items()}
 
     def _query(self) -> None:
         if not self._waiting:
@@ -67,20 +71,31 @@ class Summariser:
             if series.has_one_vs_one:
                 ranking = ranking.join(engine.query("metrics/one_vs_one"), "series")
             self._parts["ranking"].append(ranking)
-            curves = engine.query(
-                "classification/curves", resolution=series.curve_resolution, has_origin=self._has_origin
-            )
-            self._parts["curves"].append(curves)
-            if not series.is_micro and (requests := requests_of(series.scoring.operating_points)).height:
-                engine.register(requests=requests)
-                self._parts["points"].append(engine.query("classification/best_points"))
+            for request in [] if series.is_micro else requests_of(series.scoring.operating_points).to_dicts():
+                if request["point"] == "partial_auc":
+                    found = engine.query(
+                        "classification/partial_area", request=request["request"], target=request["target"]
+                    )
+                else:
+                    found = engine.query("classification/best_point", **request)
+                self._parts["points"].append(found)
+
+
+def _as_lists(tally: pl.DataFrame) -> pl.DataFrame:
+    """A row for each run of `series`."""
+    starts = run_starts(tally["series"].to_numpy())
+    runs = pl.Series("run", np.repeat(np.arange(len(starts)), np.diff(starts, append=tally.height))).set_sorted()
+    return (
+        tally.with_columns(runs)
+        .group_by("run", maintain_order=True)
+        .agg(pl.first("series"), pl.exclude("series"))
+        .drop("run")
+    )
 
 
 def as_bins(running: Columns) -> Columns:
     """The columns that the SQL takes."""
-    bins = {name: values for name, values in running.items() if name != "score_max"}
-    if running["score_max"] is running["score_min"]:
-        return bins | {"is_mixed": np.zeros(length(running), np.bool_)}
+    bins = {name: values for name, values in running.items() if name not in ("score_max", "is_whole")}
     return bins | {"is_mixed": (running["score_min"] < running["score_max"]) & (running["positives"] > 0)}
 
 
@@ -90,28 +105,33 @@ def register_ranked(engine: Engine, bins: Columns) -> None:
         weights = weight_of(bins, side).astype(np.float64, copy=False)
         bins = {f"{side}_weight": weights, f"{side}_weight_squares": weights} | bins
     engine.register(bins=pl.DataFrame(bins))
-    engine.execute("classification/ranked" if bins["is_mixed"].any() else "classification/ranked_exactly")
+    engine.execute("classification/ranked")
 
 
-def finish(series: SeriesSet, some_parts: Iterable[Parts]) -> dict[str, pl.DataFrame]:
-    """The tables `series`, `curves`, `calibration`, `operating_points` and `tallies`, as far as there are any."""
+def joined(some_parts: Iterable[Parts]) -> dict[str, pl.DataFrame]:
+    """One frame for each table, and in `ranking` one row for each series."""
     collected: Parts = defaultdict(list)
     for parts in some_parts:
         for name, frames in parts.items():
             collected[name] += frames
-    found, scoring = {name: pl.concat(frames) for name, frames in collected.items()}, series.scoring
-    ranking = found.pop("ranking")
-    if not ranking["series"].is_unique().all():  # it came in ranges of scores
-        columns, sums = ranking.columns, pl.exclude("series", *MERGED_BY_MAX)
-        ranking = ranking.group_by("series").agg(
-            pl.col(MERGED_BY_MAX).max(), pl.when(sums.count() > 0).then(sums.sum())
-        )
-        ranking = ranking.select(columns)
+    found = {name: pl.concat(frames, how="diagonal") for name, frames in collected.items()}
+    if "ranking" in found and not (ranking := found["ranking"])["series"].is_unique().all():  # it came in ranges
+        sums = pl.exclude("series", *MERGED_BY_MAX)
+        merged = ranking.group_by("series").agg(pl.col(MERGED_BY_MAX).max(), pl.when(sums.count() > 0).then(sums.sum()))
+        found["ranking"] = merged.select(ranking.columns)
+    return found
+
+
+def finish(series: SeriesSet, parts: Iterable[Parts]) -> dict[str, pl.DataFrame]:
+    """The tables `series`, `curves`, `calibration`, `operating_points` and `tallies`, as far as there are any."""
+    found, scoring = joined(parts), series.scoring
+    if not (ranking := found.pop("ranking", pl.DataFrame())).height:
+        return {}
     if not series.has_one_vs_one:
         ranking = ranking.with_columns(roc_auc_ovo="roc_auc", roc_auc_ovo_bound="roc_auc_bound")
-    found["curves"] = found["curves"].sort("series", "threshold", descending=[False, True])
     with shared_engine() as engine:
-        engine.register(ranking=ranking)
+        engine.register(ranking=ranking, kept_bins=found["curves"])
+        found["curves"] = engine.query("classification/curves").sort("series", "threshold", descending=[False, True])
         z = NormalDist().inv_cdf((1 + scoring.level) / 2)
         summary = engine.query("classification/auc_intervals", z=z, level=scoring.level)
         if scoring.are_probabilities:
@@ -119,12 +139,13 @@ def finish(series: SeriesSet, some_parts: Iterable[Parts]) -> dict[str, pl.DataF
             summary = summary.join(engine.query("metrics/probabilities"), "series")
             found["calibration"] = engine.query("classification/calibration").sort("series", "score_low")
         if "points" in found:
-            engine.register(best_points=found.pop("points"), requests=requests_of(scoring.operating_points))
+            points = pl.concat([NO_POINTS, found.pop("points")], how="diagonal")
+            engine.register(best_points=points, requests=requests_of(scoring.operating_points))
             found["operating_points"] = engine.query("classification/operating_points")
     return found | {"series": summary}
 
 
-def without(tables: dict[str, pl.DataFrame], numbers: Array) -> dict[str, pl.DataFrame]:
+def without(tables: dict[str, pl.DataFrame], numbers: Array) -> Parts:
     """Leave out the series of these numbers."""
     is_kept = ~pl.col("series").is_in(pl.Series(numbers, dtype=pl.Int32).implode())
-    return {name: rows.filter(is_kept) for name, rows in tables.items()} if len(numbers) else tables
+    return {name: [rows.filter(is_kept) if len(numbers) else rows] for name, rows in tables.items()}

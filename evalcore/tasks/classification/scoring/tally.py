@@ -12,6 +12,8 @@ import polars as pl
 from evalcore.aggregate.arrays import Array, Columns, length, run_starts
 
 SIDES = ("positive", "negative")
+ROWS_PER_LOOP = 100
+"""A turn of a Python loop takes about as long as this many rows."""
 
 
 class RangeOfSeries(NamedTuple):
@@ -52,6 +54,8 @@ def _running_total(amounts: Array, series: Array, edges: Array) -> Array:
             np.cumsum(amounts, dtype=np.float64) if amounts.dtype.kind == "f" else amounts.cumsum().astype(np.float64)
         )
     if amounts.dtype.kind == "f":  # summed apart, lest a heavy series swamp a light one
+        if len(edges) * ROWS_PER_LOOP < len(amounts):
+            return np.concatenate([part.cumsum() for part in np.split(amounts, edges[1:-1])])
         frame = pl.DataFrame({"amount": amounts, "series": series})
         return frame.select(pl.col("amount").cum_sum().over("series")).to_series().to_numpy()
     totals = amounts.cumsum()
@@ -62,8 +66,8 @@ def _running_total(amounts: Array, series: Array, edges: Array) -> Array:
 def with_fewer_bins(tally: Columns, longest_whole: int, strides: Array | None = None) -> Columns:
     """Join each run of bins that have no positives, which changes no ranking metric.
 
-    With `strides`, one for each series, also join the bins within each such stride along its ROC curve. That widens
-    the AUC's error bound by a quarter of the stride at most. A series of up to `longest_whole` bins keeps them all.
+    With `strides`, one for each series, also join the bins within each such stride along its ROC curve. The AUC's
+    error bound is then about a fifth of the stride. A series of up to `longest_whole` bins keeps them all.
     """
     edges = series_edges(tally)
     sizes, has_positives = np.diff(edges), tally["positives"] > 0
@@ -72,7 +76,7 @@ def with_fewer_bins(tally: Columns, longest_whole: int, strides: Array | None = 
     if strides is not None:
         own = np.add(*(_in_strides(weight_of(tally, side), edges, strides) for side in SIDES))
         stride = (_running_total(own, tally["series"], edges) - own).astype(np.int32)
-        is_new = own > 0.25
+        is_new = own > 1
         is_new[1:] |= stride[1:] != stride[:-1]
         begins = is_new
     is_whole = sizes <= longest_whole
@@ -88,6 +92,23 @@ def with_fewer_bins(tally: Columns, longest_whole: int, strides: Array | None = 
         "is_whole": np.repeat(is_whole, np.diff(np.searchsorted(starts, edges))),
     }
     return joined | {name: sum_runs(tally[name], starts, ends) for name in tally if name not in joined}
+
+
+def thinned(running: Columns, resolution: int) -> Columns:
+    """The bins whose points a curve keeps: about `resolution` along each axis, and those at its ends."""
+    tp, fp, all_positive, all_negative = (running[name] for name in ("tp", "fp", "all_positive", "all_negative"))
+    along_roc = (tp / all_positive.clip(1e-300) + fp / all_negative.clip(1e-300)) * resolution
+    # Precision cannot change by more than the number of predicted positives does.
+    along_precision = np.log(tp + fp) * (resolution / 4)
+    is_kept = running["is_whole"].copy()
+    for stretch in (np.floor(along_roc), np.floor(along_precision)):
+        is_kept[1:] |= stretch[1:] != stretch[:-1]
+    edges = series_edges(running)
+    is_kept[edges[:-1]] = is_kept[edges[1:] - 1] = True
+    kept = np.flatnonzero(is_kept)
+    return {
+        name: running[name].take(kept) for name in ("series", "score_min", "tp", "fp", "all_positive", "all_negative")
+    }
 
 
 def _in_strides(weights: Array, edges: Array, strides: Array) -> Array:

@@ -38,7 +38,6 @@ def _tally(block: SeriesSet, bits: int, labels: int) -> Columns:
     offsets = block.views["end"] - block.views["end"][0]
     middle = int(offsets[-1])
     sums = sum_all_by(["slot", "bin", "label"], _rows_by_slot(block, bits, middle), block.scoring.sizes.scores_per_step)
-    assert sums
     is_used = np.zeros(sums["bin"].max() - (lowest := sums["bin"].min()) + 1, np.bool_)
     is_used[sums["bin"] - lowest] = True
     bins = np.flatnonzero(is_used)[::-1] + lowest
