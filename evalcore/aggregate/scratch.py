@@ -140,6 +140,5 @@ class StoredFrame:
         return pl.read_ipc_stream(self._content.read().tobytes())
 
     def lazy(self) -> pl.LazyFrame:
-        if isinstance(self._content, pl.DataFrame):
-            return self._content.lazy()
+        """It keeps this object alive, so that a frame in memory still counts against the scratch's share."""
         return pl.defer(self.read, schema=self.schema)
