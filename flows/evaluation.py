@@ -36,25 +36,24 @@ def evaluate_spec(spec_file: str, skip_if_running: bool = False) -> State[Any]:
     try:
         with errors_fit_for_logs():
             spec = load_spec(Path(spec_file))
-            result = _evaluate(spec, skip_if_running)
+            with open_runner(spec) as runner, _turn_to_run(spec, runner, skip_if_running) as run:
+                run_stage(run.plan)
+                run_stage(run.aggregate)  # with a task for each chunk of new files
+                run_stage(run.merge)  # with one for each branch of the tree
+                run_stage(run.compute)  # with one for each share of the series
+                run_stage(run.judge)
+                return _final_state(spec, run_stage(run.publish))
     except AlreadyRunning:
         return Cancelled(name="Skipped", message="The previous run of this evaluation is still under way.")
     except EvalcoreError as error:
         return Failed(message=str(error), data=error)
+
+
+def _final_state(spec: Spec, result: Result) -> State[Any]:
     create_markdown_artifact(summary_markdown(result, result.path), key=_artifact_key(spec), description="Summary")
     if not result.passed:
         return Failed(message="A gate failed. The results were published.", data=GateFailed(repr(result)))
     return Completed(data=repr(result))
-
-
-def _evaluate(spec: Spec, skip_if_running: bool) -> Result:
-    with open_runner(spec) as runner, _turn_to_run(spec, runner, skip_if_running) as run:
-        run_stage(run.plan)
-        run_stage(run.aggregate)  # with a task for each chunk of new files
-        run_stage(run.merge)  # with one for each branch of the tree
-        run_stage(run.compute)  # with one for each share of the series
-        run_stage(run.judge)
-        return run_stage(run.publish)
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """The two Prefect tasks: a stage of the pipeline, and one of the jobs that a stage hands out."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
@@ -34,10 +35,21 @@ def _job(work: Callable[[], Any]) -> Any:
         return work()
 
 
+_STAGE: ContextVar[Callable[[], Any]] = ContextVar("stage")
+
+
+def _current_stage() -> Any:
+    """It is not retried, since its jobs are. It has no parameters, since Prefect would send them to every worker."""
+    with errors_fit_for_logs():
+        return _STAGE.get()()
+
+
 def run_stage(stage: Callable[[], Outcome]) -> Outcome:
-    """It is not retried, since its jobs are."""
-    outcome: Outcome = _job.with_options(name=stage.__name__, retries=0)(stage)
-    return outcome
+    token = _STAGE.set(stage)
+    try:
+        return cast("Outcome", task(_current_stage, name=stage.__name__, cache_policy=NO_CACHE, persist_result=False)())
+    finally:
+        _STAGE.reset(token)
 
 
 def submitter(

@@ -129,7 +129,7 @@ def test_many_classes_and_slices_are_within_the_limits():
 
 
 def test_too_many_cells_are_refused_before_the_rest_is_read(tmp_path):
-    for part in range(2):
+    for part in range(3):
         rows = pl.select(n=pl.int_range(1_400_000) + part * 1_400_000)
         keys = {
             "y": pl.col("n") % 2,

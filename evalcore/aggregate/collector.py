@@ -59,11 +59,13 @@ class Collector:
         self.files_read |= {id(partition.file) for partition in partitions}
         self.passes += bool(unread)
         chunks = pack_chunks(partitions, worker_count(self._spec), sizes.files_per_task)
-        work = [AggregateJob(chunk, task.aggregation, scratch, self._folder) for chunk in chunks]
-        numbers, limit = iter(unread), CellLimit(self._spec)
+        by, spans = self._spec.by, len(self._spec.period_lengths)
+        work = [AggregateJob(chunk, task.aggregation, scratch, self._folder, by, spans) for chunk in chunks]
+        numbers, limit = iter(unread), CellLimit(by, spans)
         for chunk in runner.map(jobs.aggregate_chunk, work):
             self._chunks.append((chunk, {own: next(numbers) for own in range(len(chunk.fingerprints))}))
-            limit.check(chunk.entries)
+            for selection in self._loaded([(entry, None) for entry in chunk.entries]):
+                limit.check(selection.state)
         self._chunks.sort(key=lambda chunk: min(chunk[1].values()))
 
     def merge(self) -> None:
@@ -176,7 +178,8 @@ class Collector:
                 entry.state = cache.load_state(self._folder / entry.name, self._workspace.scratch)
             return Selection(entry.state, wanted)
 
-        return list(ThreadRunner(worker_count(self._spec)).map(load, parts) if self._folder else map(load, parts))
+        is_slow = any(not entry.state for entry, _ in parts)
+        return list(ThreadRunner(worker_count(self._spec)).map(load, parts) if is_slow else map(load, parts))
 
     def _files(self, described: Chunk | Total) -> list[Path]:
         names = [described.name, *(entry.name for entry in described.entries)]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import polars as pl
 
 from evalcore.aggregate import cache
+from evalcore.aggregate.limits import CellLimit
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.state import Aggregation, Selection, State, merge_states
 from evalcore.sources import Readable
@@ -35,7 +36,7 @@ class Entry:
         periods |= dict(cells.group_by("partition").agg(starts).iter_rows())
         if cache_folder:
             cache.save_state(state, cache_folder / name)
-        return cls(name, periods, cells.height, int(cells["rows"].sum()), state.is_mergeable, state)
+        return cls(name, periods or {0: []}, cells.height, int(cells["rows"].sum()), state.is_mergeable, state)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -73,6 +74,9 @@ class AggregateJob(NamedTuple):
     aggregation: Aggregation
     scratch: Scratch
     cache_folder: Path | None
+    by: Sequence[Sequence[str]]
+    spans: int
+    """How many lengths of period and window there are."""
 
 
 class MergeJob(NamedTuple):
@@ -85,7 +89,10 @@ class MergeJob(NamedTuple):
 
 
 def aggregate_chunk(job: AggregateJob) -> Chunk:
-    entries = [Entry.of(state, job.cache_folder) for state in job.aggregation.aggregate(job.partitions, job.scratch)]
+    entries, limit = [], CellLimit(job.by, job.spans)
+    for state in job.aggregation.aggregate(job.partitions, job.scratch):
+        limit.check(state)
+        entries.append(Entry.of(state, job.cache_folder))
     fingerprints = [
         partition.fingerprint
         if job.cache_folder and partition.file.stamp and not partition.file.has_changed()

@@ -47,11 +47,11 @@ class Scratch:
     def put_frame(self, frame: pl.DataFrame) -> "StoredFrame":
         size = int(frame.estimated_size())
         if self._reserve(size):
-            kept = StoredFrame(frame.schema, frame)
+            kept = StoredFrame(frame.schema, frame.height, frame)
             weakref.finalize(kept, self._reserve, -size)
             return kept
         frame.write_ipc_stream(encoded := io.BytesIO(), compression="lz4")
-        return StoredFrame(frame.schema, self.put(np.frombuffer(encoded.getbuffer(), np.uint8)))
+        return StoredFrame(frame.schema, frame.height, self.put(np.frombuffer(encoded.getbuffer(), np.uint8)))
 
     def _reserve(self, size: int) -> bool:
         with self._lock:
@@ -132,6 +132,7 @@ class StoredArray:
 @dataclass(frozen=True, eq=False)
 class StoredFrame:
     schema: pl.Schema
+    height: int
     _content: pl.DataFrame | StoredArray
 
     def read(self) -> pl.DataFrame:

@@ -204,8 +204,9 @@ def _joined(batches: Sequence[_Batch]) -> pl.DataFrame:
     if batches[0].partition != batches[-1].partition:
         frames = [batch.frame.with_columns(partition=pl.lit(batch.partition, pl.UInt32)) for batch in batches]
     if any(frame.dtypes != frames[0].dtypes for frame in frames):  # each file has categories of its own
-        keys = {name: categorical() for name, dtype in frames[0].schema.items() if dtype in (pl.Categorical, pl.Enum)}
-        frames = [frame.cast(keys) for frame in frames]  # type: ignore[arg-type]
+        texts = [name for name, dtype in frames[0].schema.items() if isinstance(dtype, pl.Categorical | pl.Enum)]
+        shared = [pl.col(name).cast(categorical()) for name in texts]
+        frames = [frame.with_columns(shared) for frame in frames]
     return pl.concat(frames, how="vertical_relaxed", rechunk=False)
 
 
