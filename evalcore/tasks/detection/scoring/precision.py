@@ -22,7 +22,7 @@ class Envelope(NamedTuple):
 
 
 def coco_figures(tally: Columns, series: Array, boxes: Columns) -> tuple[Columns, Envelope]:
-    """Each series's figures, and the curves behind `ap_50`. A figure is NaN if the series has no box of its size.
+    """The figures of each series, and the curves behind `ap_50`. A figure is NaN without a box of its size.
 
     `series` is sorted and has all those of the tally. `boxes` has their true boxes by area range.
     """
