@@ -173,7 +173,8 @@ def with_duckdb_nightly(job: Job) -> Answers:
                 select 0, null, g, k, sum(p), sum(n) from days group by all
             ),
             ranked as (
-                select *, sum(n) over (partition by span, day, g order by k rows unbounded preceding) as below from tally
+                select *, sum(n) over (partition by span, day, g order by k rows unbounded preceding) as below
+                from tally
             )
             select span, day, g, sum(p * (below - n / 2)) / (sum(p) * sum(n)) from ranked group by all
         """

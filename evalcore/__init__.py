@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from evalcore.results.result import Result
     from evalcore.results.store.reading import connect
 
-__version__ = "0.1.0"
 __all__ = ["EvalcoreError", "Result", "connect", "evaluate", "evaluate_detection"]
 
 # Imported on first use, so that `evalcore --help` does not wait for the engines.

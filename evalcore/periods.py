@@ -15,7 +15,7 @@ def truncate(times: pl.Series, period: str, zone: str) -> pl.Series:
     """The start of each time's period. Dates and times without a zone are on the wall clock already."""
     times = on_wall_clock(times, zone)
     starts = extremes(times).dt.truncate(LENGTHS[period])
-    if starts.n_unique() == 1 and not times.has_nulls():  # as in most blocks of a log, and far quicker
+    if starts.n_unique() == 1 and not times.has_nulls():  # as in most batches of a log, and far quicker
         return starts.new_from_index(0, len(times))
     return times.dt.truncate(LENGTHS[period])
 

@@ -12,7 +12,6 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from evalcore import __version__
 from evalcore.aggregate.cache import DamagedState
 from evalcore.aggregate.collector import Collector
 from evalcore.aggregate.limits import refuse_too_many_views
@@ -33,6 +32,7 @@ from evalcore.sizes import Sizes
 from evalcore.spec import ClassificationSpec, Spec
 from evalcore.tables import BY_PERIOD, FORMAT_VERSION, LEFT_OUT_REASONS, conformed
 from evalcore.tasks import open_task
+from evalcore.version import VERSION
 
 Parts = defaultdict[str, list[pl.LazyFrame]]
 """The rows of each result table, in parts."""
@@ -128,7 +128,7 @@ class Run:
         self._views = views = Views(cells, Slices(self._refuse_empty(cells), spec), spec, len(checksums))
         self._survey = survey = self._task.survey(views)
         refuse_too_many_views(len(survey.classes), len(views))
-        settings = __version__, survey.classes, survey.positive, survey.settings, views.slices.renamed
+        settings = VERSION, survey.classes, survey.positive, survey.settings, views.slices.renamed
         self._schedule = Periods(checksums, spec, settings)
         finished = finished_periods(self._layout) if self._layout else LIST_SCHEMA.to_frame()
         self._reused = finished.join(self._schedule.signatures, "signature", "semi")
@@ -199,7 +199,7 @@ class Run:
             "passed": passed,
             "level": spec.level if isinstance(spec, ClassificationSpec) else None,
             "spec": spec.model_dump_json(exclude_none=True),
-            "versions": json.dumps({"evalcore": __version__, "polars": pl.__version__, "duckdb": duckdb.__version__}),
+            "versions": json.dumps({"evalcore": VERSION, "polars": pl.__version__, "duckdb": duckdb.__version__}),
             "format_version": FORMAT_VERSION,
         }
         return pl.DataFrame([row])

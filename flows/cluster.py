@@ -21,7 +21,7 @@ from evalcore.errors import EvalcoreError, OutsideFault, first_line, listing
 from evalcore.flows.tasks import submitter
 
 OUR_VERSION = version("evalcore")
-FEWEST_TASKS_AHEAD = 256
+MIN_TASKS_AHEAD = 256
 SECONDS_BETWEEN_CHECKS = 2.0
 SECONDS_WITHOUT_WORKERS = 600.0
 """Long enough for a cluster that starts its workers on demand."""
@@ -44,7 +44,7 @@ class Cluster:
         submit = submitter(self._tasks, step)
         with self._explaining_losses():
             self._check_new_workers()
-            ahead = max(FEWEST_TASKS_AHEAD, 2 * sum(self._client.nthreads().values()))
+            ahead = max(MIN_TASKS_AHEAD, 2 * sum(self._client.nthreads().values()))
             yield from in_order(lambda job: partial(self._outcome, submit(job)), jobs, ahead)
 
     def _connect(self) -> Any:

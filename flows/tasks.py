@@ -47,7 +47,7 @@ def _current_stage() -> Any:
 def run_stage(stage: Callable[[], Outcome]) -> Outcome:
     token = _STAGE.set(stage)
     try:
-        return cast("Outcome", task(_current_stage, name=stage.__name__, cache_policy=NO_CACHE, persist_result=False)())
+        return cast("Outcome", task(name=stage.__name__, cache_policy=NO_CACHE, persist_result=False)(_current_stage)())
     finally:
         _STAGE.reset(token)
 

@@ -143,12 +143,12 @@ def test_no_task_outlasts_a_failed_run(prefect_server, tmp_path):
 
 FLAKY = """
 from evalcore.sources import Reading
-read, failures = Reading.blocks, [ConnectionError("lost https://store.invalid/a?sig=hunter2")]
+read, failures = Reading.batches, [ConnectionError("lost https://store.invalid/a?sig=hunter2")]
 def flaky(*arguments):
     if failures:
         raise failures.pop()
     return read(*arguments)
-Reading.blocks = flaky
+Reading.batches = flaky
 """
 
 

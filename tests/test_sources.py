@@ -144,7 +144,7 @@ def test_nan_is_found_although_statistics_hide_it(tmp_path):
 def test_a_large_file_is_split_without_loss(tmp_path):
     frame = pl.concat([LOG] * 5_000)
     frame.write_parquet(tmp_path / "log.parquet", row_group_size=4_000)
-    assert len(source_module.Source([str(tmp_path)], source_module.Reading([])).pieces(7_001)) == 5
+    assert len(source_module.Source([str(tmp_path)], source_module.Reading([])).partitions(7_001)) == 5
     for source in (tmp_path, frame, frame.to_pandas()):
         assert cells(evaluate(source, sizes=Sizes(rows_per_partition=7_001))) == {
             cell: 5_000 * n for cell, n in cells(evaluate(LOG)).items()

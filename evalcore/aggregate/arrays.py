@@ -17,7 +17,6 @@ MAX_KEYS_SEARCHED = 8
 MAX_KEYS_PER_ROW, MAX_DENSE_KEYS = 3, 1 << 21
 """Up to here, an array with a place for every possible key is quicker than sorting."""
 ROWS_PER_BINCOUNT = 1 << 18
-"""So that its 64-bit copies stay in the processor's cache."""
 
 
 def as_columns(frame: pl.DataFrame) -> Columns:
@@ -52,6 +51,26 @@ def run_starts(*keys: Array) -> Array:
     for key in keys[1:]:
         differs[1:] |= key[1:] != key[:-1]
     return np.flatnonzero(differs)
+
+
+def run_lengths(starts: Array, total: int) -> Array:
+    """Of the runs that begin at `starts`, among `total` rows."""
+    lengths = np.empty(len(starts), np.int64)
+    np.subtract(starts[1:], starts[:-1], out=lengths[:-1])
+    lengths[-1:] = total - starts[-1:]
+    return lengths
+
+
+def count_keys(keys: Array, span: int, weights: Array | None = None) -> Array:
+    """`np.bincount`, in steps whose 64-bit copies stay in the processor's cache."""
+    if span == 2 and weights is None:
+        return np.array([len(keys) - (ones := np.count_nonzero(keys)), ones])
+    step = max(ROWS_PER_BINCOUNT, 2 * span)
+    counts = np.bincount(keys[:step].astype(np.intp), None if weights is None else weights[:step], span)
+    for start in range(step, len(keys), step):
+        some = slice(start, start + step)
+        counts += np.bincount(keys[some].astype(np.intp), None if weights is None else weights[some], span)
+    return counts
 
 
 def offsets_of(sizes: Array) -> Array:
@@ -143,13 +162,7 @@ def _packed(keys: Columns, lows: dict[str, int], spans: dict[str, int], rows: in
 
 
 def _sum_dense(packed: Array, span: int, amounts: Columns) -> tuple[Array, Columns]:
-    sums: Columns = {}
-    step = max(ROWS_PER_BINCOUNT, 4 * span)
-    for start in range(0, len(packed), step):
-        places, some = packed[start : start + step].astype(np.intp), take(amounts, slice(start, start + step))
-        for name in ("count", *(name for name in amounts if name != "count")):
-            own = np.bincount(places, some.get(name), span)
-            sums[name] = np.add(sums[name], own, out=own) if start else own
+    sums = {name: count_keys(packed, span, amounts.get(name)) for name in dict.fromkeys(["count", *amounts])}
     found = np.flatnonzero(sums["count"] > 0)
     sums = take(sums, found)
     return found.astype(packed.dtype), sums | {"count": sums["count"].astype(np.int64, copy=False)}
@@ -166,4 +179,4 @@ def _sum_sorted(packed: Array, amounts: Columns) -> tuple[Array, Columns]:
         name: np.add.reduceat(values, starts, dtype=np.int64 if name == "count" else np.float64)
         for name, values in amounts.items()
     }
-    return packed.take(starts), sums if "count" in sums else {"count": np.diff(starts, append=len(packed)), **sums}
+    return packed.take(starts), sums if "count" in sums else {"count": run_lengths(starts, len(packed)), **sums}

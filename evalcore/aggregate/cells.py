@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, narrowest
+from evalcore.aggregate.arrays import Array, count_keys, narrowest
 from evalcore.aggregate.slices import MAX_SLICES, SLICE_ORDER, refuse_too_many, slice_name
 from evalcore.labels import MAX_CLASSES, label_text
 
@@ -123,10 +123,7 @@ def _group_rows(keys: Sequence[pl.Series]) -> tuple[Array, Array, pl.DataFrame]:
         digits = [*(digit.take(possible // base) for digit in digits), possible % base]
         values.append(own_values.alias(key.name))
         span = len(possible)
-    if span == 2:  # a tenth of the time of a bincount
-        counts = np.array([len(codes) - (ones := np.count_nonzero(codes)), ones])
-    else:
-        counts = np.bincount(codes)
+    counts = count_keys(codes, span)
     found = np.flatnonzero(counts)
     columns = [known.gather(digit.take(found)) for known, digit in zip(values, digits, strict=True)]
     return codes, found, pl.DataFrame([*columns, pl.Series("rows", counts.take(found))])

@@ -52,17 +52,17 @@ class Collector:
 
     def aggregate(self) -> None:
         """Read the partitions that no state covers."""
-        task, (runner, scratch, sizes, *_) = self._task, self._workspace
+        task, workspace = self._task, self._workspace
         covered = {number for _, numbers in self._chunks for number in numbers.values()}
         unread = [number for number in range(len(task.partitions)) if number not in covered]
         partitions = [task.partitions[number] for number in unread]
         self.files_read |= {id(partition.file) for partition in partitions}
         self.passes += bool(unread)
-        chunks = pack_chunks(partitions, worker_count(self._spec), sizes.files_per_task)
+        chunks = pack_chunks(partitions, worker_count(self._spec), workspace.sizes.files_per_task)
         by, spans = self._spec.by, len(self._spec.period_lengths)
-        work = [AggregateJob(chunk, task.aggregation, scratch, self._folder, by, spans) for chunk in chunks]
+        work = [AggregateJob(chunk, task.aggregation, workspace.scratch, self._folder, by, spans) for chunk in chunks]
         numbers, limit = iter(unread), CellLimit(by, spans)
-        for chunk in runner.map(jobs.aggregate_chunk, work):
+        for chunk in workspace.runner.map(jobs.aggregate_chunk, work):
             self._chunks.append((chunk, {own: next(numbers) for own in range(len(chunk.fingerprints))}))
             for selection in self._loaded([(entry, None) for entry in chunk.entries]):
                 limit.check(selection.state)

@@ -28,7 +28,6 @@ class Periods:
         numbers = pl.select(period_number(pl.lit(starts), spec.period_unit)).to_series().to_numpy()
         self._window_starts = np.searchsorted(numbers, numbers - max(spec.period_lengths, default=1), "right").tolist()
         sums, shared = [0, *accumulate(checksums[start] for start in self._starts)], digest(settings)
-        # A sum does not say in which period each partition is, but a partition's rows cannot move while it is unchanged.
         signatures = [
             digest(shared, start, sums[last + 1] - sums[first])
             for last, (start, first) in enumerate(zip(self._starts, self._window_starts, strict=True))

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, offsets_of, positions, sort_order
+from evalcore.aggregate.arrays import Array, Columns, concatenate, count_keys, offsets_of, positions, sort_order
 from evalcore.aggregate.scratch import Scratch, StoredArray
 
 
@@ -25,7 +25,7 @@ class Shuffled:
             offsets = np.append(firsts, len(keys)) if sizes is None else offsets_of(sizes)
             return cls(scratch.put(offsets), {name: scratch.put(values) for name, values in columns.items()})
         offsets, order = (
-            offsets_of(np.bincount(keys, minlength=key_count) if sizes is None else sizes),
+            offsets_of(count_keys(keys, key_count) if sizes is None else sizes),
             sort_order(keys),
         )
         stored = {name: scratch.put(values.take(order, axis=-1)) for name, values in columns.items()}

@@ -16,7 +16,7 @@ import polars as pl
 from evalcore.errors import EvalcoreError
 from evalcore.results.store.reading import connect
 
-MOST_TABLE_ROWS = 1_000
+MAX_TABLE_ROWS = 1_000
 ROWS_PER_BATCH = 10_000
 FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]+$)")
 
@@ -33,7 +33,7 @@ def print_query(output: Path, sql: str, style: str) -> None:
 
 def _print_table(relation: duckdb.DuckDBPyRelation) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
-    relation.show(max_width=width, max_rows=MOST_TABLE_ROWS)
+    relation.show(max_width=width, max_rows=MAX_TABLE_ROWS)
 
 
 def _print_csv(relation: duckdb.DuckDBPyRelation) -> None:

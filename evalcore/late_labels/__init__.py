@@ -16,14 +16,14 @@ from evalcore.late_labels import checks
 from evalcore.late_labels.index import Index, index_folder
 from evalcore.late_labels.join import Join
 from evalcore.late_labels.key_files import Side, read_keys
-from evalcore.sources import Piece, Reading, Source
+from evalcore.sources import Partition, Reading, Source
 from evalcore.sources.expressions import parse_expressions
 from evalcore.sources.joined import JoinedColumn
 from evalcore.spec import ClassificationSpec
 
 
 class Labelled(NamedTuple):
-    pieces: list[Piece]
+    partitions: list[Partition]
     """Each gives the column "label" when it is read. Its fingerprint changes only when one of its own labels does."""
     cache_files: list[Path]
     counts: dict[str, int]
@@ -31,23 +31,23 @@ class Labelled(NamedTuple):
 
 
 def attach_labels(
-    pieces: Sequence[Piece],
+    partitions: Sequence[Partition],
     reading: Reading,
     spec: ClassificationSpec,
     runner: Runner,
     cache: Path | None,
     scratch: Path,
 ) -> Labelled:
-    """`pieces` are all the predictions of the run. `scratch` must last for as long as they are read."""
+    """`partitions` are all the predictions of the run. `scratch` must last for as long as they are read."""
     if not (table := spec.labels):
-        return Labelled(list(pieces), [], {})
+        return Labelled(list(partitions), [], {})
     expressions = parse_expressions(table.where, table.derive, spec.timezone)
     source = Source(table.source, Reading([spec.label, *table.on], spec.encoding, None, expressions))
-    predictions = Side(pieces, reading, table.on, spec.timezone)
-    labels = Side(source.pieces(), source.reading, table.on, spec.timezone, spec.label)
+    predictions = Side(partitions, reading, table.on, spec.timezone)
+    labels = Side(source.partitions(), source.reading, table.on, spec.timezone, spec.label)
     missing = None if table.missing is None else label_texts([table.missing])[0]
 
-    is_cached = any(side.can_reuse(piece) for side in (predictions, labels) for piece in side.pieces)
+    is_cached = any(side.can_reuse(partition) for side in (predictions, labels) for partition in side.partitions)
     cache = cache if is_cached else None
     # `expected` names the models' columns too, and a new model is no reason to join again.
     readings = [replace(side.reading, expected=()) for side in (predictions, labels)]
@@ -66,9 +66,9 @@ def attach_labels(
         checks.refuse_unmatched(join, predictions, labels, source, table)
 
     attached = []
-    for piece, entry in zip(pieces, index.predictions, strict=True):
+    for partition, entry in zip(partitions, index.predictions, strict=True):
         keys, values = folder / entry.keys, folder / entry.values if entry.values else None
         digest = repr((table.on, missing, entry.digest))
         column = JoinedColumn("label", table.on, spec.timezone, index.numeric, keys, values, missing, digest)
-        attached.append(piece._replace(joined=column))
+        attached.append(partition._replace(joined=column))
     return Labelled(attached, index.files() if cache else [], index.counts())

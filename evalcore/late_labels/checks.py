@@ -15,17 +15,17 @@ EXAMPLES = 3
 
 
 def refuse_blank_files(index: Index, labels: Side) -> None:
-    for piece, entry in zip(labels.pieces, index.labels, strict=True):
+    for partition, entry in zip(labels.partitions, index.labels, strict=True):
         if entry.is_blank:
             raise EvalcoreError(
-                f"The label file {piece.file} is blank, as after a failed export, and its rows would all get the "
+                f"The label file {partition.file} is blank, as after a failed export, and its rows would all get the "
                 "label in `labels.missing`. Export it again. If it truly has no rows, replace it with a CSV that has "
                 "just the header, or remove it from its folder."
             )
 
 
 def repeated_keys(repeat: Repeat, labels: Side, source: Source) -> EvalcoreError:
-    files = dict.fromkeys(repr(labels.pieces[place.piece].file) for place in (repeat.first, repeat.last))
+    files = dict.fromkeys(repr(labels.partitions[place.partition].file) for place in (repeat.first, repeat.last))
     return EvalcoreError(
         f"The labels in {source} repeat {repeat.keys:,} of their keys: {listing(labels.on)} is "
         f"{_keys_at(labels, [repeat.first])} in {repeat.times:,} rows, in {' and '.join(files)}. Keep one label for "
@@ -40,8 +40,8 @@ def refuse_unmatched(join: Join, predictions: Side, labels: Side, source: Source
     limit = MAX_UNMATCHED if table.max_unmatched is None and table.missing is not None else table.max_unmatched
     if not unmatched or (unmatched < total if limit is None else unmatched / total <= limit):
         return
-    piece = max(range(len(predictions.pieces)), key=lambda number: join.index.predictions[number].rows)
-    if not join.index.predictions[piece].rows:  # the evaluation will say that it has no rows
+    partition = max(range(len(predictions.partitions)), key=lambda number: join.index.predictions[number].rows)
+    if not join.index.predictions[partition].rows:  # the evaluation will say that it has no rows
         return
     on = listing(table.on)
     problem = (
@@ -51,18 +51,18 @@ def refuse_unmatched(join: Join, predictions: Side, labels: Side, source: Source
     )
     raise EvalcoreError(
         f"{problem} Those labels have keys such as {_keys_at(labels, join.unmatched())}, and the predictions "
-        f"{_keys_at(predictions, [Place(piece, row) for row in range(EXAMPLES)])}. Make them alike with `derive` or "
-        "`labels.derive`, as in lower(id). If they belong to other predictions, leave them out with `labels.where`"
-        + ("." if limit is None else f", or raise `labels.max_unmatched` from {limit:g}.")
+        f"{_keys_at(predictions, [Place(partition, row) for row in range(EXAMPLES)])}. Make them alike with "
+        "`derive` or `labels.derive`, as in lower(id). If they belong to other predictions, leave them out with "
+        "`labels.where`" + ("." if limit is None else f", or raise `labels.max_unmatched` from {limit:g}.")
     )
 
 
 def _keys_at(side: Side, places: list[Place]) -> str:
-    """The keys of some rows of one piece, as the file has them."""
+    """The keys of some rows of one partition, as the file has them."""
     rows, keys = [place.row for place in places], []
-    for block in side.reading.blocks(side.pieces[places[0].piece], key_columns(side.on)):
-        keys += [_shown(block.frame.row(row)) for row in rows if row < block.frame.height]
-        if not (rows := [row - block.frame.height for row in rows if row >= block.frame.height]):
+    for batch in side.reading.batches(side.partitions[places[0].partition], key_columns(side.on)):
+        keys += [_shown(batch.frame.row(row)) for row in rows if row < batch.frame.height]
+        if not (rows := [row - batch.frame.height for row in rows if row >= batch.frame.height]):
             break
     return listing(keys)
 

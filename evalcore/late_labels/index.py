@@ -20,7 +20,7 @@ ROWS_PER_GROUP = 1 << 19
 
 @dataclass
 class Entry:
-    """A piece of either table."""
+    """A partition of either table."""
 
     fingerprint: str | None
     """None if no later run may rely on it."""
@@ -139,6 +139,6 @@ def is_whole(path: Path) -> bool:
 def _checksum(path: Path) -> str:
     checksum = 0
     with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            checksum = zlib.crc32(block, checksum)
+        while batch := stream.read(1 << 20):
+            checksum = zlib.crc32(batch, checksum)
     return f".{checksum:08x}"

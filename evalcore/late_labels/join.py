@@ -13,7 +13,7 @@ from evalcore.late_labels.index import ROWS_PER_GROUP, Entry, Index, is_whole, w
 
 
 class Place(NamedTuple):
-    piece: int
+    partition: int
     row: int
 
 
@@ -62,11 +62,13 @@ class Join:
     def unmatched(self) -> list[Place]:
         """A few of the labels that match no prediction."""
         labels = self.index.labels
-        piece = max(range(len(labels)), key=lambda n: labels[n].rows - labels[n].matched - labels[n].matched_filtered)
-        rows = self.engine.query(
-            "labels/unmatched", labels=self._paths([labels[piece]]), predictions=self._paths(self.index.predictions)
+        partition = max(
+            range(len(labels)), key=lambda n: labels[n].rows - labels[n].matched - labels[n].matched_filtered
         )
-        return [Place(piece, row) for row in rows["row"]]
+        rows = self.engine.query(
+            "labels/unmatched", labels=self._paths([labels[partition]]), predictions=self._paths(self.index.predictions)
+        )
+        return [Place(partition, row) for row in rows["row"]]
 
     def _overlapping(self, entries: Sequence[Entry], others: Sequence[Entry]) -> set[str]:
         if not (entries and others):

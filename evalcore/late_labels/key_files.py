@@ -1,4 +1,4 @@
-"""Reading the keys of both tables into a file for each piece, unless the last run left one."""
+"""Reading the keys of both tables into a file for each partition, unless the last run left one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from evalcore.aggregate.runner import Runner
 from evalcore.errors import OutsideFault
 from evalcore.labels import label_text
 from evalcore.late_labels.index import Entry, Index, is_whole, write_file
-from evalcore.sources import Column, DataFile, Kind, Piece, Reading, pack_chunks
+from evalcore.sources import Column, DataFile, Kind, Partition, Reading, pack_chunks
 from evalcore.sources.joined import key_columns, key_values
 from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder
 
@@ -21,16 +21,16 @@ from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder
 class Side:
     """The predictions or the labels."""
 
-    pieces: Sequence[Piece]
+    partitions: Sequence[Partition]
     reading: Reading
     on: Sequence[str]
     timezone: str
     label: str | None = None
     """The column of the labels, on their side."""
 
-    def can_reuse(self, piece: Piece) -> bool:
+    def can_reuse(self, partition: Partition) -> bool:
         expressions = self.reading.expressions
-        return bool(piece.file.stamp) and (not expressions or expressions.is_repeatable)
+        return bool(partition.file.stamp) and (not expressions or expressions.is_repeatable)
 
 
 class KeysJob(NamedTuple):
@@ -41,11 +41,11 @@ class KeysJob(NamedTuple):
 
 
 def read_keys(predictions: Side, labels: Side, before: Index, runner: Runner, workers: int) -> Index:
-    """An entry for each piece, in order. Those that are taken from `before` are still joined as they were."""
+    """An entry for each partition, in order. Those that are taken from `before` are still joined as they were."""
 
     def complete(side: Side, known: Sequence[Entry | None], as_numbers: frozenset[str]) -> list[Entry]:
-        unread = [piece for piece, entry in zip(side.pieces, known, strict=True) if not entry]
-        chunks = (replace(side, pieces=chunk) for chunk in pack_chunks(unread, workers))
+        unread = [partition for partition, entry in zip(side.partitions, known, strict=True) if not entry]
+        chunks = (replace(side, partitions=chunk) for chunk in pack_chunks(unread, workers))
         jobs = [KeysJob(chunk, as_numbers, before.folder, pl.__version__) for chunk in chunks]
         fresh = chain.from_iterable(list(runner.map(copy_keys, jobs)))
         return [entry or next(fresh) for entry in known]
@@ -65,41 +65,41 @@ def read_keys(predictions: Side, labels: Side, before: Index, runner: Runner, wo
 
 def _reusable(side: Side, entries: Sequence[Entry], folder: Path) -> list[Entry | None]:
     known = {entry.fingerprint: entry for entry in entries}
-    found = (known.pop(piece.fingerprint, None) for piece in side.pieces)
+    found = (known.pop(partition.fingerprint, None) for partition in side.partitions)
     return [entry if entry and is_whole(folder / entry.keys) else None for entry in found]
 
 
 def copy_keys(job: KeysJob) -> list[Entry]:
     if job.polars_version != pl.__version__:  # its hashes might match none of the other workers'
         raise OutsideFault(f"A worker has Polars {pl.__version__}, not {job.polars_version}. Install the same on all.")
-    return [_copy_piece(job, piece) for piece in job.side.pieces]
+    return [_copy_partition(job, partition) for partition in job.side.partitions]
 
 
-def _copy_piece(job: KeysJob, piece: Piece) -> Entry:
+def _copy_partition(job: KeysJob, partition: Partition) -> Entry:
     side, rows, filtered = job.side, 0, 0
-    encoder = KeyEncoder(side.timezone, job.as_numbers, piece.file)
+    encoder = KeyEncoder(side.timezone, job.as_numbers, partition.file)
     columns = key_columns(side.on) | ({"label": Column(side.label, Kind.KEY)} if side.label else {})
 
     def frames() -> Iterator[pl.DataFrame]:
         nonlocal rows, filtered
-        for block in side.reading.blocks(piece, columns):
-            rows, filtered = rows + block.frame.height, filtered + block.filtered
-            keys = encoder.encode(key_values(block.frame, side.on))
-            yield keys.with_columns(value=_labels(block.frame)) if side.label else keys.with_columns(is_kept=True)
+        for batch in side.reading.batches(partition, columns):
+            rows, filtered = rows + batch.frame.height, filtered + batch.filtered
+            keys = encoder.encode(key_values(batch.frame, side.on))
+            yield keys.with_columns(value=_labels(batch.frame)) if side.label else keys.with_columns(is_kept=True)
         # The label of a prediction that `where` took out is no sign of keys that fail to match.
         if filtered and not side.label:
-            for block in _opposite(side.reading).blocks(piece, columns):
-                yield encoder.encode(key_values(block.frame, side.on)).with_columns(is_kept=False)
+            for batch in _opposite(side.reading).batches(partition, columns):
+                yield encoder.encode(key_values(batch.frame, side.on)).with_columns(is_kept=False)
 
     name = write_file(
         job.folder, KEY_SCHEMA | ({"value": pl.String} if side.label else {"is_kept": pl.Boolean}), frames()
     )
     return Entry(
-        piece.fingerprint if side.can_reuse(piece) and not piece.file.has_changed() else None,
+        partition.fingerprint if side.can_reuse(partition) and not partition.file.has_changed() else None,
         name,
         rows,
         filtered,
-        is_blank=not (rows or filtered) and _is_blank(piece.file, side.reading),
+        is_blank=not (rows or filtered) and _is_blank(partition.file, side.reading),
         numeric=sorted(encoder.numeric),
         padded=sorted(encoder.padded),
     )

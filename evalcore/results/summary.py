@@ -15,7 +15,7 @@ HEADLINES = {
     "multiclass": ["roc_auc", "roc_auc_ovo", "average_precision", "log_loss", "accuracy", "f1"],
     "detection": ["ap", "ap_50", "ap_75", "ar_100", "precision", "recall", "f1"],
 }
-MOST_ROWS_SHOWN = 12
+MAX_ROWS_SHOWN = 12
 ERRORS_FILE = "errors.txt"
 """In a run's folder, if a plot or the report failed."""
 
@@ -94,10 +94,10 @@ def _about_run(tables: Tables) -> list[str]:
         notes.append(f"Gates: {gates.height - failed.height:,} of {gates.height:,} checks passed.")
     notes += [
         f"FAILED {gate['gate']} ({gate['model']}, {_describe_view(gate)}): {gate['reason']}."
-        for gate in failed.head(MOST_ROWS_SHOWN).iter_rows(named=True)
+        for gate in failed.head(MAX_ROWS_SHOWN).iter_rows(named=True)
     ]
-    if failed.height > MOST_ROWS_SHOWN:
-        notes.append(f"{failed.height - MOST_ROWS_SHOWN:,} more failures are in the `gates` table.")
+    if failed.height > MAX_ROWS_SHOWN:
+        notes.append(f"{failed.height - MAX_ROWS_SHOWN:,} more failures are in the `gates` table.")
     return notes
 
 
@@ -149,7 +149,7 @@ def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
 
 
 def _first_rows(header: list[str], rows: pl.DataFrame, cells: Callable[[dict[str, Any]], list[str]]) -> list[list[str]]:
-    shown = [cells(row) for row in rows.head(MOST_ROWS_SHOWN).iter_rows(named=True)]
+    shown = [cells(row) for row in rows.head(MAX_ROWS_SHOWN).iter_rows(named=True)]
     more = [[f"({rows.height - len(shown):,} more)", *[""] * (len(header) - 1)]] if rows.height > len(shown) else []
     return [header, *shown, *more] if shown else []
 
@@ -187,8 +187,8 @@ def summary_text(tables: Tables, path: Path | None) -> str:
     # A published run has its report for the details.
     details = [] if path else filter(None, _details(tables, summary.header[1:]))
     notes = "\n".join(_notes(summary, path))
-    blocks = map(_aligned, [[summary.header, *summary.rows], *details])
-    return printable("\n\n".join([summary.title, *blocks, notes]).rstrip())
+    batches = map(_aligned, [[summary.header, *summary.rows], *details])
+    return printable("\n\n".join([summary.title, *batches, notes]).rstrip())
 
 
 def summary_markdown(tables: Tables, path: Path | None) -> str:

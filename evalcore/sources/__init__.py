@@ -2,7 +2,7 @@
 
 from evalcore.sources.columns import Column, Kind
 from evalcore.sources.files import DataFile
-from evalcore.sources.reading import Block, Piece, Reading
+from evalcore.sources.reading import Batch, Partition, Reading
 from evalcore.sources.source import Readable, Source, pack_chunks
 
-__all__ = ["Block", "Column", "DataFile", "Kind", "Piece", "Readable", "Reading", "Source", "pack_chunks"]
+__all__ = ["Batch", "Column", "DataFile", "Kind", "Partition", "Readable", "Reading", "Source", "pack_chunks"]

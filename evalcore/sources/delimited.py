@@ -24,7 +24,7 @@ from evalcore.sources.text_types import TextTable
 
 SEPARATORS = ",;\t|"
 CHARACTERS_SEARCHED = 4 << 20
-BYTES_PER_BLOCK = 16 << 20
+BYTES_PER_BATCH = 16 << 20
 UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
@@ -51,17 +51,17 @@ class DelimitedTable(TextTable):
         numbers = (row[place] for row in cells[header.end :] for place in places if place < len(row))
         self.decimal_comma = writes_decimal_commas(numbers, if_unknown=self._separator == ";")
 
-    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         if not self._has_rows:
             return
         fields = {name: str(self.names.index(name)) for name, _ in columns}
-        batches, parsed, checked = self._batches(list(fields.values()), size), 0, 0
-        # The next block is parsed while this one is worked on.
-        with closing(batches), closing(self._records()) as slow, ThreadPoolExecutor(1) as parser:
+        tables, parsed, checked = self._parsed(list(fields.values()), size), 0, 0
+        # The next batch is parsed while this one is worked on.
+        with closing(tables), closing(self._records()) as slow, ThreadPoolExecutor(1) as parser:
             blanks = (record.is_blank for record in slow if record.width == len(self.names))
-            coming = parser.submit(next, batches, None)
+            coming = parser.submit(next, tables, None)
             while (batch := coming.result()) is not None:
-                coming = parser.submit(next, batches, None)
+                coming = parser.submit(next, tables, None)
                 try:
                     frame = pl.DataFrame({name: _tidied(batch[fields[name]], kind) for name, kind in columns})
                 except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):  # not UTF-8
@@ -85,7 +85,7 @@ class DelimitedTable(TextTable):
                     break
         return top
 
-    def _batches(self, fields: list[str], size: int) -> Generator[Any, None, None]:
+    def _parsed(self, fields: list[str], size: int) -> Generator[Any, None, None]:
         rows, waiting = 0, []
         try:
             with self._text(skip=self._header_lines) as text:
@@ -93,7 +93,7 @@ class DelimitedTable(TextTable):
                 for batch in filter(len, self._reader(body, fields)):
                     rows += len(batch)
                     waiting.append(batch)
-                    if sum(map(len, waiting)) >= size or sum(some.nbytes for some in waiting) > BYTES_PER_BLOCK:
+                    if sum(map(len, waiting)) >= size or sum(some.nbytes for some in waiting) > BYTES_PER_BATCH:
                         yield pa.Table.from_batches(waiting)
                         waiting = []
         except pa.ArrowInvalid as error:
@@ -109,7 +109,7 @@ class DelimitedTable(TextTable):
             body,
             arrow_csv.ReadOptions(
                 column_names=[str(index) for index in range(len(self.names))],
-                block_size=16 * MAX_LINE_LENGTH,  # only an upper bound, since `body` cuts the blocks
+                block_size=16 * MAX_LINE_LENGTH,  # only an upper bound, since `body` cuts the batches
                 use_threads=False,
             ),
             arrow_csv.ParseOptions(
@@ -162,7 +162,7 @@ class DelimitedTable(TextTable):
 
 
 class _Body(io.RawIOBase):
-    """The text below the header as UTF-8, in blocks of whole rows, since Arrow refuses a row that outgrows one."""
+    """The text below the header as UTF-8, in batches of whole rows, since Arrow refuses a row that outgrows one."""
 
     def __init__(self, text: IO[str], file: DataFile) -> None:
         self._text, self._file = text, file
@@ -173,15 +173,15 @@ class _Body(io.RawIOBase):
         return True
 
     def read(self, size: int = -1) -> bytes:
-        block = whole_lines(self._text, self._file)
-        if '"' in block:
+        batch = whole_lines(self._text, self._file)
+        if '"' in batch:
             self.has_quotes = True
-            quotes = block.count('"')
-            while quotes % 2 and len(block) < MAX_LINE_LENGTH and (more := whole_lines(self._text, self._file)):
-                block, quotes = block + more, quotes + more.count('"')
-        self.lines += block.count("\n") + (block.count("\r") - block.count("\r\n") if "\r" in block else 0)
-        self.lines += block[-1:] not in "\r\n"
-        return block.encode(errors="surrogateescape")
+            quotes = batch.count('"')
+            while quotes % 2 and len(batch) < MAX_LINE_LENGTH and (more := whole_lines(self._text, self._file)):
+                batch, quotes = batch + more, quotes + more.count('"')
+        self.lines += batch.count("\n") + (batch.count("\r") - batch.count("\r\n") if "\r" in batch else 0)
+        self.lines += batch[-1:] not in "\r\n"
+        return batch.encode(errors="surrogateescape")
 
 
 def _fields(line: str, separator: str) -> list[str]:

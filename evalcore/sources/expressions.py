@@ -48,14 +48,14 @@ class Expressions:
             return self._query(connection, typed, typed[ROW], place)
         mixed, parts = with_peers_as_text(mixed, self.peers), []
         for types, rows in rows_by_types([column.types for column in mixed.values()]):
-            block = typed | {name: mixed[name].values[key] for name, key in zip(mixed, types, strict=True)}
+            batch = typed | {name: mixed[name].values[key] for name, key in zip(mixed, types, strict=True)}
             try:
-                parts.append(self._query(connection, block, rows, place))
+                parts.append(self._query(connection, batch, rows, place))
             except EvalcoreError:
-                nulls = {name: mixed[name].typed_nulls() for name in mixed if block[name].dtype == pl.Null}
+                nulls = {name: mixed[name].typed_nulls() for name in mixed if batch[name].dtype == pl.Null}
                 if not nulls:
                     raise
-                parts.append(self._query(connection, block | nulls, rows, place))
+                parts.append(self._query(connection, batch | nulls, rows, place))
         if len(parts) == 1:
             return parts[0]
         columns = zip([ROW, *self.derive], zip(*parts, strict=True), strict=True)
@@ -64,18 +64,18 @@ class Expressions:
     def _query(
         self,
         connection: duckdb.DuckDBPyConnection,
-        block: Mapping[str, pl.Series],
+        batch: Mapping[str, pl.Series],
         rows: pl.Series,
         place: Callable[[int | None], str],
     ) -> pl.DataFrame:
-        is_whole = len(rows) == len(block[ROW])
-        stored = {name: column for name, column in block.items() if column.dtype != pl.Null}
+        is_whole = len(rows) == len(batch[ROW])
+        stored = {name: column for name, column in batch.items() if column.dtype != pl.Null}
         frame = pl.DataFrame(stored)
-        connection.register("block", ArrowStream(frame if is_whole else frame[rows]))
+        connection.register("batch", ArrowStream(frame if is_whole else frame[rows]))
         # DuckDB cannot take a column of Polars' type Null.
-        query = "select *" + "".join(f", null as {quote(name)}" for name in block if name not in stored) + " from block"
+        query = "select *" + "".join(f", null as {quote(name)}" for name in batch if name not in stored) + " from batch"
         for name, text in self.derive.items():
-            others = f"* exclude ({quote(name)})" if name.lower() in block else "*"
+            others = f"* exclude ({quote(name)})" if name.lower() in batch else "*"
             query = f"select {others}, ({text}\n) as {quote(name)} from ({query})"
         outputs = ", ".join(map(quote, [ROW, *self.derive]))
         try:

@@ -47,7 +47,7 @@ class DataFile:
         return COMPRESSIONS.get(suffixes(_path_of(self.location))[1])
 
     @property
-    def partitions(self) -> dict[str, str | None]:
+    def folder_columns(self) -> dict[str, str | None]:
         """The columns that folders such as `country=JP` give to the rows below them."""
         pairs = (unquote(part).partition("=") for part in _path_of(self.location).split("/")[:-1] if "=" in part)
         return {name: None if value in ("", *NULL_FOLDERS) else value for name, _, value in pairs}

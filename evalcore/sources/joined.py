@@ -1,4 +1,4 @@
-"""A column that another table supplies, stored by the number of each of a piece's rows."""
+"""A column that another table supplies, stored by the number of each of a partition's rows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class JoinedColumn:
         return {key: column for key, column in columns.items() if key != self.name} | key_columns(self.on)
 
     def attacher(self, place: object) -> Callable[[pl.DataFrame], pl.DataFrame]:
-        """A function that gives each of a piece's blocks, in turn, its share of the column."""
+        """A function that gives each of a partition's batches, in turn, its share of the column."""
         encoder, first_row = KeyEncoder(self.timezone, self.as_numbers, place), 0
 
         def attach(frame: pl.DataFrame) -> pl.DataFrame:

@@ -24,7 +24,7 @@ NESTED = r"^[\[{]"
 
 
 class JsonTable(TextTable):
-    """Its blocks hold each value as JSON text."""
+    """Its batches hold each value as JSON text."""
 
     def __init__(self, file: DataFile, expected: Sequence[str]) -> None:
         self._file = file
@@ -32,15 +32,15 @@ class JsonTable(TextTable):
         self._is_array = json_rows.is_array(file)
         self._structures: dict[str, str] = {}
         self._connection = _database().cursor()
-        self.names = list(dict.fromkeys(name for batch in self._batches() for name in self._keys(batch)))
+        self.names = list(dict.fromkeys(name for batch in self._texts() for name in self._keys(batch)))
 
-    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         names = [name for name, _ in columns]
-        for batch in self._batches():
+        for batch in self._texts():
             yield from self._extracted(batch, names).iter_slices(size)
 
     def locate(self, row: int) -> str:
-        batches = self._batches()
+        batches = self._texts()
         while row >= (batch := next(batches)).height:
             row -= batch.height
         return self._place(batch["number"][row])
@@ -81,7 +81,7 @@ class JsonTable(TextTable):
         }
         return MixedColumn.of(words, readings)
 
-    def _batches(self) -> Iterator[pl.DataFrame]:
+    def _texts(self) -> Iterator[pl.DataFrame]:
         batches = json_rows.array_items(self._file) if self._is_array else json_rows.lines(self._file)
         return (batch for batch in batches if batch.height)
 
@@ -125,7 +125,7 @@ class JsonTable(TextTable):
 
         def batches() -> Iterator[Any]:
             nonlocal depth
-            for batch in self._batches():
+            for batch in self._texts():
                 values = self._extracted(batch, [name]).to_series().alias("value")
                 if (depth := _depth(values)) > MAX_DEPTH:
                     return

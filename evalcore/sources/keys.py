@@ -28,7 +28,7 @@ NANOSECONDS = {"ms": 1_000_000, "us": 1_000, "ns": 1}
 
 @dataclass
 class KeyEncoder:
-    """Turns the key columns of one piece into keys, and notes what it met."""
+    """Turns the key columns of one partition into keys, and notes what it met."""
 
     timezone: str
     """Of dates, and of times that have none."""

@@ -36,7 +36,7 @@ class ParquetTable(ScannedTable):
     def _scan_with(self, **options: Any) -> pl.LazyFrame:
         return pl.scan_parquet(self._locations, glob=False, hive_partitioning=False, **options)
 
-    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         types = {name: self._schema[name] for name, _ in columns}
         for name, dtype in types.items():
             if dtype == INTERVAL:
@@ -48,12 +48,12 @@ class ParquetTable(ScannedTable):
         unzoned = [name for name, dtype in types.items() if _with_times(dtype, _in_utc) != dtype]
         instants = self._int96_among(unzoned) if unzoned else frozenset()
         if not instants:
-            yield from super().blocks(columns, size, rows)
+            yield from super().batches(columns, size, rows)
             return
         # Nanoseconds end in the year 2262, and warehouses write 9999 for "never".
         schema = dict(self._schema) | {name: _with_times(types[name], _in_microseconds) for name in instants}
         scan = self._scan_with(schema=schema, cast_options=pl.ScanCastOptions(datetime_cast="nanosecond-downcast"))
-        for frame in ScannedTable(scan, knows_length=True).blocks(columns, size, rows):
+        for frame in ScannedTable(scan, knows_length=True).batches(columns, size, rows):
             yield _as_instants(frame, instants)
 
     def _int96_among(self, names: Sequence[str]) -> frozenset[str]:
@@ -76,7 +76,7 @@ class ArrowParquetTable(Table):
     def count_rows(self) -> int:
         return int(sum(self._group_sizes))
 
-    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         names = [name for name, _ in columns]
         rows = rows or range(self.count_rows())
         start = 0

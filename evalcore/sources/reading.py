@@ -1,4 +1,4 @@
-"""A piece of a source as blocks of checked columns."""
+"""A partition of a source as batches of checked columns."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,10 +21,10 @@ from evalcore.sources.parquet import scan_parquet
 from evalcore.sources.tables import Table, scan_delta, scan_frame
 from evalcore.sources.text_types import MixedColumn, TextTable, typed_by_spelling
 
-VALUES_PER_BLOCK = 1 << 22
+VALUES_PER_BATCH = 1 << 22
 
 
-class Piece(NamedTuple):
+class Partition(NamedTuple):
     """A file, or a range of a large file's rows."""
 
     file: DataFile
@@ -37,15 +37,15 @@ class Piece(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """Changes whenever the piece's rows may have."""
+        """Changes whenever the partition's rows may have."""
         file = self.file
         # A signed URL changes its query string from run to run, but its stamp tells one file from another.
         place = repr(file) if file.is_remote else str(Path(file.location).absolute())
-        parts = (place, file.size, file.stamp, file.partitions, self.rows, self.joined and self.joined.digest)
+        parts = (place, file.size, file.stamp, file.folder_columns, self.rows, self.joined and self.joined.digest)
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-class Block(NamedTuple):
+class Batch(NamedTuple):
     frame: pl.DataFrame
     filtered: int
     """How many rows `where` took out."""
@@ -89,65 +89,67 @@ class Reading:
         return scan_delta(file) if file.format == "delta" else scan_parquet(file.location, *file.companions)
 
     def names(self, file: DataFile) -> list[str]:
-        """The columns that `blocks` can give from this file, which has none if it is empty."""
+        """The columns that `batches` can give from this file, which has none if it is empty."""
         with blaming(file):
             stored = self.open(file).names
         derived = self.expressions.derive if self.expressions else {}
-        return list(dict.fromkeys([*stored, *file.partitions, *derived])) if stored else []
+        return list(dict.fromkeys([*stored, *file.folder_columns, *derived])) if stored else []
 
-    def blocks(self, piece: Piece, columns: Mapping[str, Column]) -> Iterator[Block]:
-        """Yield the rows of `piece`, with each of `columns` under its key's name."""
-        with blaming(piece.file):
-            table = self.open(piece.file, list(columns.values()))
-            if table.names and piece.joined:
-                attach = piece.joined.attacher(piece.file)
-                reader = _PieceReader(piece, table, piece.joined.with_keys(columns), self.expressions)
-                yield from (block._replace(frame=attach(block.frame)) for block in reader.blocks(self.rows_per_batch))
+    def batches(self, partition: Partition, columns: Mapping[str, Column]) -> Iterator[Batch]:
+        """Yield the rows of `partition`, with each of `columns` under its key's name."""
+        with blaming(partition.file):
+            table = self.open(partition.file, list(columns.values()))
+            if table.names and partition.joined:
+                attach = partition.joined.attacher(partition.file)
+                reader = _PartitionReader(partition, table, partition.joined.with_keys(columns), self.expressions)
+                yield from (batch._replace(frame=attach(batch.frame)) for batch in reader.batches(self.rows_per_batch))
             elif table.names:
-                yield from _PieceReader(piece, table, columns, self.expressions).blocks(self.rows_per_batch)
-        if piece.rows and piece.file.has_changed():  # its other pieces may be of the old content
-            raise EvalcoreError(f"{piece.file} changed while it was being read. Run again once it is complete.")
+                yield from _PartitionReader(partition, table, columns, self.expressions).batches(self.rows_per_batch)
+        if partition.rows and partition.file.has_changed():  # its other partitions may be of the old content
+            raise EvalcoreError(f"{partition.file} changed while it was being read. Run again once it is complete.")
 
 
-class _PieceReader:
+class _PartitionReader:
     def __init__(
-        self, piece: Piece, table: Table, columns: Mapping[str, Column], expressions: Expressions | None
+        self, partition: Partition, table: Table, columns: Mapping[str, Column], expressions: Expressions | None
     ) -> None:
-        self.piece, self.table, self.columns, self.expressions = piece, table, columns, expressions
-        self.partitions = {
-            name: value for name, value in piece.file.partitions.items() if not matching_names(name, table.names)
+        self.partition, self.table, self.columns, self.expressions = partition, table, columns, expressions
+        self.folder_columns = {
+            name: value
+            for name, value in partition.file.folder_columns.items()
+            if not matching_names(name, table.names)
         }
-        stored = [*table.names, *self.partitions]
+        stored = [*table.names, *self.folder_columns]
         self.derived = list(expressions.derive) if expressions else []
         # Each name as the spec spells it, with the file's own spelling.
         self.operands = {
-            name: find_column(name, stored, piece.file)
+            name: find_column(name, stored, partition.file)
             for name in (expressions.names if expressions else ())
             if matching_names(name, stored)
         }
         if len({name.lower() for name in self.operands}) < len(set(self.operands.values())):
             raise EvalcoreError(
-                f"`where` or `derive` uses columns of {piece.file} that differ only by case. Rename one."
+                f"`where` or `derive` uses columns of {partition.file} that differ only by case. Rename one."
             )
-        place = f"{piece.file}{table.part}"
+        place = f"{partition.file}{table.part}"
         self.actual = {
             name: next(iter(matching_names(name, self.derived)), None)
             or find_column(name, [*stored, *self.derived], place)
             for name, _ in columns.values()
         }
 
-    def blocks(self, max_rows: int) -> Iterator[Block]:
+    def batches(self, max_rows: int) -> Iterator[Batch]:
         needed = self._stored_columns()
         width = sum(100 if kind is Kind.VECTOR else 1 for _, kind in needed)
-        size = min(max_rows, VALUES_PER_BLOCK // width)
-        first_row = self.piece.rows.start if self.piece.rows else 0
+        size = min(max_rows, VALUES_PER_BATCH // width)
+        first_row = self.partition.rows.start if self.partition.rows else 0
         with ExitStack() as stack:
             connection = stack.enter_context(self.expressions.connect()) if self.expressions else None
-            for frame in self.table.blocks(needed, size, self.piece.rows):
+            for frame in self.table.batches(needed, size, self.partition.rows):
                 # Polars takes some names, such as `^a$`, for patterns.
                 values = {column.name: column.alias("") for column in frame}
-                for name in self.partitions.keys() & {*self.actual.values(), *self.operands.values()}:
-                    values[name] = pl.repeat(self.partitions[name], frame.height, dtype=pl.String, eager=True)
+                for name in self.folder_columns.keys() & {*self.actual.values(), *self.operands.values()}:
+                    values[name] = pl.repeat(self.folder_columns[name], frame.height, dtype=pl.String, eager=True)
                 kept = None
                 if self.expressions and connection:
                     operands = self._operands(values, self.expressions.names, first_row)
@@ -162,7 +164,7 @@ class _PieceReader:
                 checked = pl.DataFrame(
                     {key: self._conformed(values, column, locate) for key, column in self.columns.items()}
                 )
-                yield Block(checked, frame.height - checked.height, locate)
+                yield Batch(checked, frame.height - checked.height, locate)
                 first_row += frame.height
 
     def _stored_columns(self) -> list[Column]:
@@ -171,7 +173,7 @@ class _PieceReader:
             if self.actual[name] not in self.derived:
                 kinds[self.actual[name]] = kind if kinds.get(self.actual[name], kind) is kind else Kind.RAW
         kinds |= dict.fromkeys(self.operands.values(), Kind.RAW)
-        needed = [Column(name, kind) for name, kind in kinds.items() if name not in self.partitions]
+        needed = [Column(name, kind) for name, kind in kinds.items() if name not in self.folder_columns]
         return needed or [Column(self.table.names[0], Kind.RAW)]
 
     def _operands(
@@ -181,7 +183,7 @@ class _PieceReader:
         for name, actual in self.operands.items():
             column = values[actual]
             with self._naming_bad_values(name, partial(self._locate, first_row, None)):
-                if actual in self.partitions:
+                if actual in self.folder_columns:
                     value = typed_by_spelling(column.head(1), uses[name], decimal_comma=False).unified()
                     operands[name.lower()] = value.new_from_index(0, len(column))
                 elif isinstance(self.table, TextTable):
@@ -195,13 +197,13 @@ class _PieceReader:
 
     def _rows_like(self, first_row: int, row: int | None) -> str:
         example = "" if row is None else f", in rows such as {self._locate(first_row, None, row)}"
-        return f"{self.piece.file}{example}"
+        return f"{self.partition.file}{example}"
 
     def _conformed(self, values: dict[str, pl.Series], column: Column, locate: Callable[[int], str]) -> pl.Series:
         actual = self.actual[column.name]
         stored = values[actual]
         with self._naming_bad_values(column.name, locate):
-            if isinstance(self.table, TextTable) and actual not in self.derived and actual not in self.partitions:
+            if isinstance(self.table, TextTable) and actual not in self.derived and actual not in self.folder_columns:
                 stored = self.table.for_role(actual, stored, column.kind)
             return conform(stored, column.kind, decimal_comma=self.table.decimal_comma)
 
@@ -210,7 +212,7 @@ class _PieceReader:
         try:
             yield
         except BadValue as bad:
-            place = repr(self.piece.file)
+            place = repr(self.partition.file)
             if bad.row is not None:
                 place += f", {locate(bad.row)}"
             raise EvalcoreError(f"In {place}, the column {column!r} {bad.problem}.") from None

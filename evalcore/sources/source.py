@@ -1,4 +1,4 @@
-"""A source as pieces of work."""
+"""A source as partitions of work."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from evalcore.sizes import Sizes
 from evalcore.sources.column_uses import Use
 from evalcore.sources.columns import Column, Kind, matching_names
 from evalcore.sources.files import DataFile, search
-from evalcore.sources.reading import Piece, Reading, blaming
+from evalcore.sources.reading import Partition, Reading, blaming
 from evalcore.sources.tables import Table
 from evalcore.sources.text_types import TextTable
 from evalcore.sources.times import TEXT_TYPES, YEAR_LAST, DateOrder, find_date_order
@@ -43,7 +43,7 @@ class Source:
     @property
     def names(self) -> list[str]:
         derived = self.reading.expressions.derive if self.reading.expressions else {}
-        return list(dict.fromkeys([*self._sample.names, *self.largest.partitions, *derived]))
+        return list(dict.fromkeys([*self._sample.names, *self.largest.folder_columns, *derived]))
 
     def date_order(self, column: str) -> DateOrder | None:
         """How to read dates such as 01/03/2026, if the column has them. Each file must show it, and all must agree."""
@@ -81,42 +81,37 @@ class Source:
             return size // BYTES_PER_TEXT_ROW if size else None
         return rows * size // self.largest.size if size else rows * len(self.files)
 
-    def opening_piece(self, rows: int) -> Piece:
-        """A piece whose first block is quick to read."""
+    def opening_partition(self, rows: int) -> Partition:
+        """A partition whose first batch is quick to read."""
         return self._part_of(self.largest, slice(rows))
 
-    def ends(self, rows: int) -> list[Piece]:
-        """Such pieces from the start of the input and, if it can be skipped to, from the end."""
-        first, last = self._part_of(self.files[0], slice(rows)), self._part_of(self.files[-1], slice(-rows, None))
-        return [first, last] if last.rows or len(self.files) > 1 else [first]
-
-    def _part_of(self, file: DataFile, rows: slice) -> Piece:
+    def _part_of(self, file: DataFile, rows: slice) -> Partition:
         with blaming(file):
             count = self.reading.open(file).count_rows()
-        return Piece(file, range(count)[rows] if count else None)
+        return Partition(file, range(count)[rows] if count else None)
 
-    def pieces(self, most_rows: int = Sizes.rows_per_partition) -> list[Piece]:
-        pieces = []
+    def partitions(self, max_rows: int = Sizes.rows_per_partition) -> list[Partition]:
+        partitions = []
         is_dense = (self.estimate_rows() or 0) > sum(file.size for file in self.files)
         for file in self.files:
             rows = 0
             if file.format in ("parquet", "frame") and (is_dense or file.size > BYTES_ALWAYS_WHOLE):
                 with blaming(file):
                     rows = self.reading.open(file).count_rows() or 0
-            if rows <= most_rows:
-                pieces.append(Piece(file))
+            if rows <= max_rows:
+                partitions.append(Partition(file))
             else:
-                step = -(-rows // -(-rows // most_rows))
-                pieces += [Piece(file, range(start, min(start + step, rows))) for start in range(0, rows, step)]
-        return pieces
+                step = -(-rows // -(-rows // max_rows))
+                partitions += [Partition(file, range(start, min(start + step, rows))) for start in range(0, rows, step)]
+        return partitions
 
 
 def _text_of(table: Table, column: str) -> Iterator[pl.Series]:
-    """The blocks of a column, if it holds text."""
+    """The batches of a column, if it holds text."""
     names = matching_names(column, table.names)
     if not names or not table.may_hold_text(names[0]):
         return
-    for frame in table.blocks([Column(names[0], Kind.RAW)], ROWS_OF_DATES, None):
+    for frame in table.batches([Column(names[0], Kind.RAW)], ROWS_OF_DATES, None):
         values = frame.to_series().alias("")
         if isinstance(table, TextTable):
             values = table.for_expression(names[0], values, Use.AS_TEXT).unified()
@@ -125,18 +120,18 @@ def _text_of(table: Table, column: str) -> Iterator[pl.Series]:
         yield values.cast(pl.String)
 
 
-def bundle_tiny_files(pieces: Sequence[Piece]) -> Iterator[tuple[Piece | None, list[Piece]]]:
-    """Runs of tiny Parquet files, each with one piece that reads them all at once if their columns agree."""
+def bundle_tiny_files(partitions: Sequence[Partition]) -> Iterator[tuple[Partition | None, list[Partition]]]:
+    """Runs of tiny Parquet files, each with one partition that reads them all at once if their columns agree."""
 
-    def family(piece: Piece) -> object:
-        file = piece.file
-        is_tiny = file.format == "parquet" and file.size < BYTES_BUNDLED and not (piece.rows or piece.joined)
-        return file.partitions if is_tiny else object()
+    def family(partition: Partition) -> object:
+        file = partition.file
+        is_tiny = file.format == "parquet" and file.size < BYTES_BUNDLED and not (partition.rows or partition.joined)
+        return file.folder_columns if is_tiny else object()
 
-    for _, run in groupby(pieces, family):
+    for _, run in groupby(partitions, family):
         members = list(run)
-        others = tuple(piece.file.location for piece in members[1:])
-        yield Piece(replace(members[0].file, companions=others)) if others else None, members
+        others = tuple(partition.file.location for partition in members[1:])
+        yield Partition(replace(members[0].file, companions=others)) if others else None, members
 
 
 class Readable(Protocol):
@@ -157,16 +152,16 @@ class Readable(Protocol):
 R = TypeVar("R", bound=Readable)
 
 
-def pack_chunks(pieces: Sequence[R], workers: int, max_files: int = Sizes.files_per_task) -> list[list[R]]:
+def pack_chunks(partitions: Sequence[R], workers: int, max_files: int = Sizes.files_per_task) -> list[list[R]]:
     """Group small files, so that each task has enough to do and every worker has some."""
-    most_bytes = min(BYTES_PER_CHUNK, max(BYTES_ALWAYS_WHOLE, sum(p.file.size for p in pieces) // workers))
+    max_bytes = min(BYTES_PER_CHUNK, max(BYTES_ALWAYS_WHOLE, sum(p.file.size for p in partitions) // workers))
     chunks: list[list[R]] = []
-    filled = most_bytes
-    for piece in pieces:
-        size = piece.size or most_bytes
-        if filled + size > most_bytes or len(chunks[-1]) == max_files:
+    filled = max_bytes
+    for partition in partitions:
+        size = partition.size or max_bytes
+        if filled + size > max_bytes or len(chunks[-1]) == max_files:
             chunks.append([])
             filled = 0
-        chunks[-1].append(piece)
+        chunks[-1].append(partition)
         filled += size
     return chunks

@@ -26,7 +26,7 @@ class Table(ABC):
     names: list[str]
 
     @abstractmethod
-    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         """Yield the columns about `size` rows at a time. Only a table that counts its rows gets `rows`."""
 
     def count_rows(self) -> int | None:
@@ -59,7 +59,7 @@ class ScannedTable(Table):
     def may_hold_text(self, name: str) -> bool:
         return self._schema[name] in (pl.String, pl.Categorical, pl.Enum)
 
-    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         scan = self._scan if rows is None else self._scan.slice(rows.start, len(rows))
         position = {name: index for index, name in enumerate(self.names)}
         selected = []
@@ -84,11 +84,11 @@ class PandasTable(Table):
     def count_rows(self) -> int:
         return len(self._frame)
 
-    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         rows = rows or range(len(self._frame))
         for start in rows[::size]:
-            block = self._frame.iloc[start : min(start + size, rows.stop)]
-            yield pl.DataFrame({name: _converted(block.iloc[:, self.names.index(name)]) for name, _ in columns})
+            batch = self._frame.iloc[start : min(start + size, rows.stop)]
+            yield pl.DataFrame({name: _converted(batch.iloc[:, self.names.index(name)]) for name, _ in columns})
 
 
 def _converted(column: Any) -> pl.Series:

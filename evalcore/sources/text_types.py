@@ -65,7 +65,7 @@ class MixedColumn(NamedTuple):
 
 
 class TextTable(Table):
-    """A format that has no type for a column. `blocks` gives text, which these methods interpret."""
+    """A format that has no type for a column. `batches` gives text, which these methods interpret."""
 
     def for_role(self, name: str, text: pl.Series, kind: Kind) -> pl.Series:
         if kind is Kind.KEY and (errors := text.is_in(SHEET_ERRORS)).any():

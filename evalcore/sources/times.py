@@ -94,14 +94,14 @@ def _respelled(text: pl.Series, order: DateOrder | None) -> pl.Series:
     return text.str.replace(r"([T ]\d\d?:\d\d)(Z|[+-][\d:]+)$", "${1}:00${2}")
 
 
-def find_date_order(blocks: Iterable[pl.Series]) -> tuple[DateOrder | None, str | None]:
+def find_date_order(batches: Iterable[pl.Series]) -> tuple[DateOrder | None, str | None]:
     """What the first date such as 14/03/2026 says, with that date.
 
     Failing that, None and a date that has two readings, if there is one.
     """
     doubtful = None
-    for block in blocks:
-        dates = block.cast(pl.String).unique(maintain_order=True)
+    for batch in batches:
+        dates = batch.cast(pl.String).unique(maintain_order=True)
         parts = dates.str.extract_groups(YEAR_LAST).struct.unnest()
         first, second = (parts[name].cast(pl.Int8, strict=False) for name in ("1", "2"))
         for row in ((first > 12) != (second > 12)).arg_true().head(1):

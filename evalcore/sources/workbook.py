@@ -42,7 +42,7 @@ class SheetTable(TextTable):
         numbers = (row[place] for row in cells[header.end : header.end + ROWS_SEARCHED] for place in places)
         self.decimal_comma = writes_decimal_commas((c for c in numbers if isinstance(c, str)), if_unknown=False)
 
-    def blocks(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         uncomputed = self._xml.uncomputed_formulas()
         for place in (self.names.index(name) for name, _ in columns):
             if row := next((row for row in uncomputed.get(place, ()) if row > self._header_rows), None):

@@ -14,8 +14,10 @@ select
     -- At best the bin's positives come first, all tied.
     tp / (tp + fp_above) as best_precision,
     -- At worst they come last, one by one. Precision is then concave in tp, so this chord lies below it.
-    (tp / (tp + fp) + if(tp_above + fp > 0, tp_above / (tp_above + fp), 1)) / 2 as worst_precision,
-    if(is_mixed, (tp + tp_above) / (tp + tp_above + fp + fp_above), tp / (tp + fp)) as likely_precision,
+    -- A lone positive is admitted all at once.
+    if(positives > 1, tp_above, tp) as tp_at_first,
+    (tp / (tp + fp) + if(tp_at_first + fp > 0, tp_at_first / (tp_at_first + fp), 1)) / 2 as worst_precision,
+    if(is_mixed, (tp + tp_at_first) / (tp + tp_at_first + fp + fp_above), tp / (tp + fp)) as likely_precision,
     positive_share * likely_precision as average_precision_term,
     if(is_mixed, positive_share * greatest(best_precision - likely_precision, likely_precision - worst_precision), 0)
         as average_precision_error,

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from evalcore.results.plots.margins import FitMargins
 from evalcore.results.plots.style import FAINT, line_style, shortened
 
-MOST_NAMED_CLASSES = 12
+MAX_NAMED_CLASSES = 12
 WORST_CLASSES_NAMED = 6
 
 
@@ -133,7 +133,7 @@ def named_classes(
     by_class: pl.DataFrame, curves: dict[Any, pl.DataFrame], gap: pl.DataFrame, *, higher_is_worse: bool = False
 ) -> tuple[pl.DataFrame, list[Line]]:
     """The classes that the legend has room for and, if they are only the worst, one faint line for the rest."""
-    if by_class.height <= MOST_NAMED_CLASSES:
+    if by_class.height <= MAX_NAMED_CLASSES:
         return by_class, []
     by_class = by_class.sort("value", descending=higher_is_worse, maintain_order=True)
     others = by_class["class"][WORST_CLASSES_NAMED:]

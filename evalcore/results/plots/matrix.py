@@ -14,9 +14,9 @@ from evalcore.results.plots.margins import FitMargins
 from evalcore.results.plots.style import shortened
 from evalcore.tables import BACKGROUND
 
-MOST_CLASSES = 101
+MAX_CLASSES = 101
 CLASSES_WHEN_TOO_MANY = 50
-MOST_ANNOTATED = 24
+MAX_ANNOTATED = 24
 POINTS_PER_INCH = 72
 POINTS_BETWEEN_LABELS = 4
 
@@ -28,7 +28,7 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
     cells = confusion.with_columns(
         value=pl.col("weight") / (pl.col("weight").sum().over("actual") if normalized else 1)
     )
-    if len(classes) > MOST_CLASSES:
+    if len(classes) > MAX_CLASSES:
         title += f": the {CLASSES_WHEN_TOO_MANY} most confused of {len(classes):,} classes"
         classes = _most_confused(confusion, classes)
     classes = [*classes, BACKGROUND] if task == "detection" else classes
@@ -43,7 +43,7 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
 
     names = [shortened(name) for name in classes]
     longest = max(map(len, names))
-    is_annotated = len(classes) <= MOST_ANNOTATED
+    is_annotated = len(classes) <= MAX_ANNOTATED
     grid_side = max(3.2, len(classes) * (0.5 if is_annotated else 0.135))
     side = grid_side + 0.07 * longest
     figure = Figure(figsize=(side + 1.7, side + 0.7), layout=FitMargins())

@@ -7,13 +7,13 @@ from evalcore.aggregate.slices import describe_slice
 from evalcore.results.plots.margins import FitMargins
 from evalcore.results.plots.style import fonts_for, line_style, shortened
 
-MOST_SLICES = 20
+MAX_SLICES = 20
 
 
 def draw_worst_slices(worst: pl.DataFrame, models: list[str]) -> Figure | None:
     if worst.is_empty():
         return None
-    shown = worst.head(MOST_SLICES)
+    shown = worst.head(MAX_SLICES)
     figure = Figure(figsize=(8.5, 1.5 + 0.3 * shown.height), layout=FitMargins())
     axes = figure.subplots()
     legend = {}

@@ -18,8 +18,8 @@ from evalcore.results.summary import HEADLINES, metric_columns, summarise, unuse
 from evalcore.results.weak_spots import confused_pairs
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
-MOST_ROWS = 40
-MOST_MODELS_PICTURED = 6
+MAX_ROWS = 40
+MAX_MODELS_PICTURED = 6
 OVERVIEW_PLOTS_ELSEWHERE = ("over_time", "worst_slices")
 
 
@@ -84,7 +84,7 @@ def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
         "left_out": [(rows, LEFT_OUT_REASONS[reason]) for reason, rows in left_out.iter_rows()],
         "unused_input": unused_input(run),
         "overview": _pictures(plots),
-        "pictures": {model: _pictures(plots / file_name(model)) for model in models[:MOST_MODELS_PICTURED]},
+        "pictures": {model: _pictures(plots / file_name(model)) for model in models[:MAX_MODELS_PICTURED]},
         "elsewhere": OVERVIEW_PLOTS_ELSEWHERE,
     }
 
@@ -96,7 +96,7 @@ def _wide(metrics: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFr
 
 
 def _classes(rows: pl.DataFrame, metrics: list[str]) -> dict[str, Any]:
-    if rows.height <= MOST_ROWS or not metrics:
+    if rows.height <= MAX_ROWS or not metrics:
         return _cut(rows)
     metric = metrics[0]
     worst_first = rows.sort(pl.min(metric).over("class"), nulls_last=True, maintain_order=True)
@@ -108,7 +108,7 @@ def _confused_pairs(tables: Tables) -> dict[str, Any]:
 
 
 def _slices(rows: pl.DataFrame, overview: Overview) -> dict[str, Any]:
-    if rows.height <= MOST_ROWS:
+    if rows.height <= MAX_ROWS:
         return _cut(rows)
     keys = ["slice_by", "slice"]
     weak = overview.worst_slices.select(keys).unique(maintain_order=True).with_row_index("rank")
@@ -117,7 +117,7 @@ def _slices(rows: pl.DataFrame, overview: Overview) -> dict[str, Any]:
     return _cut(ranked, shown="any slices that are clearly worse, and then the largest")
 
 
-def _cut(rows: pl.DataFrame, most: int = MOST_ROWS, shown: str = "") -> dict[str, Any]:
+def _cut(rows: pl.DataFrame, most: int = MAX_ROWS, shown: str = "") -> dict[str, Any]:
     return {"rows": rows.head(most).to_dicts(), "more": max(rows.height - most, 0), "shown": shown}
 
 

@@ -32,7 +32,7 @@ class Classification:
         source = open_source(spec, workspace.sizes.rows_per_batch)
         self._plan = plan = make_plan(spec, source)
         self.partitions, self.cache_files, self._counts = attach_labels(
-            source.pieces(self._sizes.rows_per_partition),
+            source.partitions(self._sizes.rows_per_partition),
             source.reading,
             spec,
             workspace.runner,

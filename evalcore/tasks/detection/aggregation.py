@@ -14,7 +14,7 @@ from evalcore.aggregate.scratch import Scratch, StoredFrame
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import Members, State
 from evalcore.sources import DataFile
-from evalcore.tasks.detection.reading.boxes import NO_BOXES, BoxBlock, BoxPart, reach
+from evalcore.tasks.detection.reading.boxes import NO_BOXES, BoxBatch, BoxPart, reach
 from evalcore.tasks.detection.reading.detections import DetectionReader
 
 BUCKET_BITS = 12
@@ -132,21 +132,21 @@ def _state(cells: pl.DataFrame, batches: Sequence[_Batch], shuffled: dict[str, S
 
 def _batches(number: int, partition: DetectionPartition) -> Iterator[_Batch]:
     """At least one, so that a model without detections has a state too."""
-    blocks = partition.part.blocks()
-    yield _batch(number, partition, next(blocks, NO_BOXES))
-    yield from (_batch(number, partition, block) for block in blocks)
+    found = partition.part.batches()
+    yield _batch(number, partition, next(found, NO_BOXES))
+    yield from (_batch(number, partition, rows) for rows in found)
 
 
-def _batch(number: int, partition: DetectionPartition, block: BoxBlock) -> _Batch:
-    boxes, images = partition.reader.numbered(block), partition.reader.images
+def _batch(number: int, partition: DetectionPartition, rows: BoxBatch) -> _Batch:
+    boxes, images = partition.reader.numbered(rows), partition.reader.images
     low, high = float(boxes["score"].min(initial=np.inf)), float(boxes["score"].max(initial=-np.inf))
     notes = {
         "ranges": pl.DataFrame([(number, partition.model, low, high, reach(boxes))], NOTES["ranges"], orient="row")
     }
-    if filtered := block.filtered + block.rows.height - length(boxes):
+    if filtered := rows.filtered + rows.rows.height - length(boxes):
         notes["left_out"] = pl.DataFrame([(number, None, "filtered", filtered)], NOTES["left_out"], orient="row")
     if images.by_stem:
-        names = block.rows["image"].unique()
+        names = rows.rows["image"].unique()
         named = pl.DataFrame({"name": names.cast(pl.String), "number": images.find(names)})
         keyed = named.select(pl.lit(number).alias("partition"), pl.lit(partition.model).alias("model"), pl.all())
         notes["image_names"] = keyed.cast(NOTES["image_names"])

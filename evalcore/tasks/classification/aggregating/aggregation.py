@@ -18,7 +18,7 @@ from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import Members, State
 from evalcore.errors import EvalcoreError
 from evalcore.sizes import Sizes
-from evalcore.sources import Piece, Reading
+from evalcore.sources import Partition, Reading
 from evalcore.sources.columns import categorical
 from evalcore.sources.source import bundle_tiny_files
 from evalcore.tasks.classification.aggregating.confusion import Counter, predict
@@ -60,7 +60,7 @@ class ClassifierAggregation:
     def resolution(self) -> str:
         return self.at_least.as_json()
 
-    def aggregate(self, partitions: Sequence[Piece], scratch: Scratch) -> Iterator[State]:
+    def aggregate(self, partitions: Sequence[Partition], scratch: Scratch) -> Iterator[State]:
         waiting: list[_Batch] = []
         rows = 0
         for batch in self._batches(partitions):
@@ -110,7 +110,7 @@ class ClassifierAggregation:
         types = [[dtype.base_type() for dtype in one.frame.dtypes] for one in (last, batch)]
         return is_full or is_new_file or (bool(rows) and types[0] != types[1])
 
-    def _batches(self, partitions: Sequence[Piece]) -> Iterator[_Batch]:
+    def _batches(self, partitions: Sequence[Partition]) -> Iterator[_Batch]:
         if not self.keeps_partitions_apart and self.plan.baseline is None:
             for number, (bundle, files) in enumerate(bundle_tiny_files(partitions)):
                 yield from (_Batch(number, *rows) for rows in self._bundled_rows(bundle, files))
@@ -124,15 +124,15 @@ class ClassifierAggregation:
                 yield _Batch(number, frame, left_out)
                 place += frame.height
 
-    def _bundled_rows(self, bundle: Piece | None, files: Sequence[Piece]) -> Iterator[Rows]:
+    def _bundled_rows(self, bundle: Partition | None, files: Sequence[Partition]) -> Iterator[Rows]:
         together = []
         with suppress(EvalcoreError):  # one by one, files may differ in their types, and an error names the right one
             together = list(islice(self._rows(bundle), BATCHES_PER_BUNDLE)) if bundle else []
         is_whole = 0 < len(together) < BATCHES_PER_BUNDLE
         return iter(together) if is_whole else chain.from_iterable(map(self._rows, files))
 
-    def _rows(self, partition: Piece) -> Iterator[Rows]:
-        return usable_rows(self.reading.blocks(partition, self.plan.columns), self.plan, partition.file)
+    def _rows(self, partition: Partition) -> Iterator[Rows]:
+        return usable_rows(self.reading.batches(partition, self.plan.columns), self.plan, partition.file)
 
     def _states(self, batches: Sequence[_Batch], scratch: Scratch) -> Iterator[State]:
         """One for each slicing."""

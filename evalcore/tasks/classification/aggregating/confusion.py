@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, sum_by
+from evalcore.aggregate.arrays import Array, Columns, count_keys, sum_by
 from evalcore.aggregate.cells import number_values
 from evalcore.aggregate.slices import refuse_too_many
 from evalcore.aggregate.state import SUMS
@@ -93,8 +93,8 @@ class Counter:
         if len(predictions.labels) > 2 or self._weights:
             return self._count(predicted=predictions.choices)
         # The second label is usually rare, and the first has the remaining rows.
-        chosen = self._cell.take(np.flatnonzero(predictions.choices != 0))
-        seconds = np.bincount(chosen, minlength=len(self._cell_rows))
+        chosen = self._cell.take(np.flatnonzero(predictions.choices.astype(np.bool_)))
+        seconds = count_keys(chosen, len(self._cell_rows))
         counts = np.stack([self._cell_rows - seconds, seconds], axis=1)
         cell, predicted = counts.nonzero()
         return {"cell": cell, "predicted": predicted, "count": counts[cell, predicted]}

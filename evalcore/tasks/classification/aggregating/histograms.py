@@ -66,8 +66,10 @@ def make_histograms(
         keys = {"cell": rows["cell"], "bin": bins.number(scores)}
         histograms.append(histogram := sum_by(keys, weights))
         is_kept = _bins_to_keep(bins, histogram, cell_rows, sample, Bins.of(model), resolution.exact_bins_of(number))
-        kept: Array | slice = slice(0) if is_kept is None else np.flatnonzero(is_kept.take(keys["bin"]))
-        exact.append(_with_ties_counted(take(keys | weights | {"score": scores}, kept)))
+        kept = keys | weights | {"score": scores}
+        if is_kept is None or not is_kept.take(histogram["bin"]).all():
+            kept = take(kept, slice(0) if is_kept is None else np.flatnonzero(is_kept.take(keys["bin"])))
+        exact.append(_with_ties_counted(kept, histogram if length(kept) == len(scores) else None))
         if "bucket" in rows:
             buckets.append(sum_by(keys | {"bin": bucket_bins.number(scores), "bucket": rows["bucket"]}, weights))
     return _stored(number, len(cell_rows), scratch, (bins.bits, histograms), exact, (bucket_bins.bits, buckets))
@@ -170,19 +172,30 @@ def _are_discrete(sample: Array) -> bool:
     return bool((repeats == 1).sum() < 0.3 * len(scores))
 
 
-def _with_ties_counted(rows: Columns) -> Columns:
-    """Rows by `cell` and `score`. In a crowded bin most rows usually share one score, and then become one row."""
+def _with_ties_counted(rows: Columns, histogram: Columns | None = None) -> Columns:
+    """Rows by `cell` and `score`. In a crowded bin most rows usually share one score, and then become one row.
+
+    `histogram` is that of these very rows, if it is at hand.
+    """
     parts = []
     for _ in range(MAX_TIES_PER_BIN if length(rows) else 0):
-        usual_score = np.empty(rows["bin"].max() + 1, rows["score"].dtype)
-        usual_score[rows["bin"]] = rows["score"]
-        is_tied = usual_score.take(rows["bin"]) == rows["score"]
-        if 10 * np.count_nonzero(is_tied) < len(is_tied):
+        sample = take(rows, slice(None, None, max(1, length(rows) // SAMPLE_SIZE)))
+        usual_score = np.full(rows["bin"].max() + 1, np.nan, rows["score"].dtype)
+        usual_score[sample["bin"]] = sample["score"]
+        if 10 * np.count_nonzero(usual_score.take(sample["bin"]) == sample["score"]) < length(sample):
             break
-        tied = rows if is_tied.all() else take(rows, np.flatnonzero(is_tied))
-        sums = sum_by({key: tied[key] for key in ("cell", "bin")}, {name: tied[name] for name in SUMS if name in tied})
+        is_tied = usual_score.take(rows["bin"]) == rows["score"]
+        others = take(rows, np.flatnonzero(~is_tied))
+        if histogram and not np.isfinite(usual_score.take(others["bin"])).any():
+            sums = take(histogram, np.flatnonzero(np.isfinite(usual_score.take(histogram["bin"]))))
+        else:
+            tied = take(rows, np.flatnonzero(is_tied))
+            sums = sum_by(
+                {key: tied[key] for key in ("cell", "bin")}, {name: tied[name] for name in SUMS if name in tied}
+            )
         parts.append(sums | {"score": usual_score.take(sums["bin"])})
-        if not length(rows := take(rows, np.flatnonzero(~is_tied))):
+        rows, histogram = others, None
+        if not length(rows):
             break
     counted = concatenate([*parts, with_sums(rows)])
     return {name: counted[name] for name in counted if name != "bin"} | {"cell": counted["cell"].astype(np.int32)}

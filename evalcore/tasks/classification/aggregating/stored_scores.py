@@ -14,7 +14,7 @@ from typing import Literal
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Columns, concatenate, length
+from evalcore.aggregate.arrays import Columns, concatenate, length, narrowest
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import SUMS, Members
@@ -37,9 +37,9 @@ def stored_name(kind: Kind, model: int, bits: int = 0) -> str:
 
 def store_columns(by_column: Sequence[Columns], cell_count: int, scratch: Scratch) -> Shuffled:
     """Each score column's rows have a `cell`. Their key counts the cells of one column after another."""
-    keys = np.concatenate([rows["cell"] + number * cell_count for number, rows in enumerate(by_column)])
+    keys = concatenate([{"key": rows["cell"] + number * cell_count} for number, rows in enumerate(by_column)])["key"]
     rows = concatenate([{name: rows[name] for name in rows if name != "cell"} for rows in by_column])
-    rows["count"] = rows["count"].astype(np.min_scalar_type(rows["count"].max(initial=0)))
+    rows["count"] = rows["count"].astype(narrowest(rows["count"].max(initial=0)), copy=False)
     return Shuffled.store(keys, len(by_column) * cell_count, rows, scratch)
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from evalcore.errors import BadValue, EvalcoreError
 from evalcore.labels import has_label
-from evalcore.sources import Block, DataFile, Kind
+from evalcore.sources import Batch, DataFile, Kind
 from evalcore.sources.times import period_starts
 from evalcore.sources.vectors import has_labels
 from evalcore.tasks.classification.reading.plan import Plan
@@ -20,7 +20,7 @@ LeftOut = Counter[tuple[str, datetime | None]]
 """Rows by the reason they were left out and by their period."""
 
 ROW = "row"
-"""The column with each row's place in its block, from when the first row is left out."""
+"""The column with each row's place in its batch, from when the first row is left out."""
 
 INVALID = {
     "score": "null, NaN or infinite scores",
@@ -36,10 +36,10 @@ class Rows(NamedTuple):
     left_out: LeftOut
 
 
-def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator[Rows]:
+def usable_rows(batches: Iterable[Batch], plan: Plan, file: DataFile) -> Iterator[Rows]:
     refused: Counter[str] = Counter()
     first_fault: tuple[str, str] | None = None
-    for frame, filtered, locate in blocks:
+    for frame, filtered, locate in batches:
         left_out: LeftOut = Counter({("filtered", None): filtered})
         if "period" in plan.columns and frame.height:
             frame = with_periods(frame, plan, file, locate)
@@ -51,7 +51,7 @@ def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator
             refused.update({name: int(mask.sum()) for name, mask in faults.items()})
             if not first_fault:
                 row, name = min((mask.arg_true()[0], name) for name, mask in faults.items())
-                first_fault = name, locate(_row_in_block(frame, row))
+                first_fault = name, locate(_row_in_batch(frame, row))
         if first_fault:
             continue  # only to count them all
         if faults:
@@ -62,7 +62,7 @@ def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator
             try:
                 frame = with_plain_scores(frame, model, plan)
             except BadValue as bad:
-                place = locate(_row_in_block(frame, bad.row or 0))
+                place = locate(_row_in_batch(frame, bad.row or 0))
                 raise EvalcoreError(f"In {file}, {place}, the model {model.name!r} {bad.problem}.") from None
         yield Rows(frame.drop(ROW) if ROW in frame else frame, left_out)
     if first_fault:
@@ -74,7 +74,7 @@ def usable_rows(blocks: Iterable[Block], plan: Plan, file: DataFile) -> Iterator
         )
 
 
-def _row_in_block(frame: pl.DataFrame, row: int) -> int:
+def _row_in_batch(frame: pl.DataFrame, row: int) -> int:
     return int(frame[ROW][row]) if ROW in frame else row
 
 

@@ -13,7 +13,7 @@ from evalcore.sources import Column, Kind
 from evalcore.sources.columns import CLASS_PLACEHOLDER
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.reading.plan import Plan, open_source
-from evalcore.tasks.classification.reading.score_columns import SUM_TOLERANCE, sample_blocks
+from evalcore.tasks.classification.reading.score_columns import SUM_TOLERANCE, sample_batchs
 
 MIN_ROWS_NEVER_POSITIVE = 20
 """With fewer, an honest model may well have no score below 0.5 and none above its threshold."""
@@ -38,7 +38,7 @@ def refuse_stray_columns(spec: ClassificationSpec, plan: Plan, unseen: Collectio
 
 
 def _add_up_to_one(spec: ClassificationSpec, columns: Mapping[str, Column]) -> bool:
-    for frame in sample_blocks(open_source(spec), columns):
+    for frame in sample_batchs(open_source(spec), columns):
         sums = frame.sum_horizontal(ignore_nulls=False).drop_nulls().drop_nans()
         if len(sums):
             return bool(((sums - 1).abs() <= SUM_TOLERANCE).all())
@@ -77,9 +77,9 @@ def _scores_by_prediction(
     source = open_source(spec)
     columns = {"score": Column(score, Kind.NUMBER), "prediction": Column(prediction, Kind.KEY)}
     scores, parts = pl.col("score").cast(pl.Float64), []
-    for piece in source.pieces():
-        for block in source.reading.blocks(piece, columns):
-            frame = block.frame.filter(scores.is_between(0.5, 1), pl.col("prediction").is_not_null())
+    for partition in source.partitions():
+        for batch in source.reading.batches(partition, columns):
+            frame = batch.frame.filter(scores.is_between(0.5, 1), pl.col("prediction").is_not_null())
             groups = frame.group_by(is_positive=has_label(frame["prediction"], spellings_of(positive)))
             parts.append(groups.agg(low=scores.min(), high=scores.max(), total=scores.sum(), rows=pl.len().cast(int)))
     totals = pl.concat(parts).group_by("is_positive").agg(pl.min("low"), pl.max("high"), pl.sum("total", "rows"))

@@ -8,7 +8,7 @@ import polars as pl
 
 from evalcore.errors import EvalcoreError, listing
 from evalcore.labels import class_position, in_natural_order, label_text, label_texts
-from evalcore.sources import Column, Kind, Piece, Source
+from evalcore.sources import Column, Kind, Partition, Source
 from evalcore.sources.columns import CLASS_PLACEHOLDER, matching_names, name_pattern
 from evalcore.sources.vectors import has_labels
 from evalcore.spec import ClassificationSpec, Model
@@ -97,10 +97,10 @@ def score_columns(
     return [by_class[label] for label in classes]
 
 
-def sample_blocks(source: Source, columns: Mapping[str, Column]) -> Iterator[pl.DataFrame]:
+def sample_batchs(source: Source, columns: Mapping[str, Column]) -> Iterator[pl.DataFrame]:
     """A few rows that are quick to read, and then the whole source, for when those are not enough."""
-    for piece in chain([source.opening_piece(SAMPLE_ROWS)], map(Piece, source.files)):
-        yield from (block.frame for block in source.reading.blocks(piece, columns))
+    for partition in chain([source.opening_partition(SAMPLE_ROWS)], map(Partition, source.files)):
+        yield from (batch.frame for batch in source.reading.batches(partition, columns))
 
 
 def _classes_of_lists(columns: Sequence[str], source: Source) -> list[str]:
@@ -116,7 +116,7 @@ def _classes_of_lists(columns: Sequence[str], source: Source) -> list[str]:
 
 def _classes_of_list(column: str, source: Source) -> list[str]:
     """The labels in the lists, or else 0, 1, 2 and so on. Every row must have them all, so a sample is enough."""
-    for frame in sample_blocks(source, {"lists": Column(column, Kind.VECTOR)}):
+    for frame in sample_batchs(source, {"lists": Column(column, Kind.VECTOR)}):
         lists = frame["lists"]
         longest = frame.select(pl.col("lists").list.len().max()).item()
         if not longest:

@@ -48,7 +48,7 @@ def _softmax(logits: NDArray[np.float64]) -> NDArray[np.float64]:
     """`logits` has a line for each class, and is overwritten."""
     logits -= logits.max(axis=0)
     powers: NDArray[np.float64] = np.exp(logits, out=logits)
-    # The order of `sum`'s additions depends on the shape, and equal rows must tie in blocks of any size.
+    # The order of `sum`'s additions depends on the shape, and equal rows must tie in batches of any size.
     powers /= reduce(np.add, powers)
     return powers
 

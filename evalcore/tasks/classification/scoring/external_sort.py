@@ -62,7 +62,7 @@ class RangeJob(NamedTuple):
 
 def sort_externally(series: SeriesSet, exact_bins: Array | None, workspace: Workspace) -> list[Parts]:
     """`series` holds one."""
-    runner, scratch, sizes, *_ = workspace
+    runner, scratch, sizes = workspace.runner, workspace.scratch, workspace.sizes
     scores = int(series.scores_per_series[0])
     range_size = int(np.clip(scores // MAX_RANGES, sizes.scores_per_step, sizes.scores_per_sort))
     step = max(1, range_size // SAMPLES_PER_RANGE)

@@ -96,7 +96,7 @@ def too_wide(series: SeriesSet, tables: dict[str, pl.DataFrame]) -> pl.DataFrame
 
 def tallies_in_bins(series: SeriesSet, bits: int) -> Iterator[Columns]:
     """Tallies of whole series. They have each bin's number as `bin`."""
-    bins, limit = Bins.of(series.scoring.model, bits), series.scoring.sizes.scores_per_step
+    bins, limit = Bins.of(series.scoring.model, bits), series.scores_per_read
     costs = bins_in_use(series, bits)
     sliding, others = sliding_windows(series, bits, costs)
     for tally in sliding:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, sum_all_by, take
-from evalcore.aggregate.state import SUMS
+from evalcore.aggregate.arrays import Array, Columns, concatenate, length, sum_all_by, take
 from evalcore.tasks.classification.aggregating.bins import USUAL_BITS, Bins
 from evalcore.tasks.classification.aggregating.resolution import NeedsResolution, Resolution
 from evalcore.tasks.classification.aggregating.stored_scores import with_sums
@@ -33,7 +32,7 @@ def partly_binned_rows(series: SeriesSet, exact_bins: Array) -> Columns:
     bins = Bins.of(series.scoring.model)
     is_exact = np.zeros(len(bins.edges), np.bool_)
     is_exact[exact_bins] = bins.edges[exact_bins] < bins.highest(exact_bins)
-    parts, missing = [], 0
+    parts, missing, has_binned_rows = [], 0, False
     for stored in series.stored_scores():
 
         def without_balance(rows: Columns) -> Columns:
@@ -43,19 +42,22 @@ def partly_binned_rows(series: SeriesSet, exact_bins: Array) -> Columns:
         counts = sum_all_by(keys, map(without_balance, stored.histogram(USUAL_BITS)), stored.part_size)
         missing += int(counts["count"][is_exact.take(counts["bin"])].sum())
         counts = take(counts, np.flatnonzero(~is_exact.take(counts["bin"])))
+        has_binned_rows |= bool(length(counts))
         counts["score"] = bins.edges.take(counts.pop("bin"))
         if series.has_one_vs_one:
             counts["balance"] = series.views["balance"][counts["actual"], 0]
         parts.append(series.in_series(counts, stored)[1])
         for rows in _kept_scores(stored.rows(), stored.exact()):
-            kept = take(rows, np.flatnonzero(is_exact.take(bins.number(rows["score"]))))
+            is_wanted = is_exact.take(bins.number(rows["score"]))
+            kept = rows if is_wanted.all() else take(rows, np.flatnonzero(is_wanted))
             missing -= int(kept["count"].sum())
             parts.append(series.in_series(kept, stored)[1])
     if missing:
         raise NeedsResolution(Resolution())
-    return concatenate(
-        [{name: part[name] for name in part if name in (*SUMS, "score", "positive", "balance")} for part in parts]
-    )
+    rows = concatenate([part for part in parts if length(part)])
+    if not has_binned_rows and rows["count"].max() == 1:  # they are plain rows then, which are far quicker to sort
+        return {name: values for name, values in rows.items() if name not in ("count", "weight_squares")}
+    return rows
 
 
 def _kept_scores(*sources: Iterator[Columns]) -> Iterator[Columns]:
@@ -79,7 +81,7 @@ def summarise_ranking(
         numbers = bins.number(tally["score_min"])
         return tally | {"score_max": np.where(np.isin(numbers, exact_bins), tally["score_max"], bins.highest(numbers))}
 
-    if exact_bins is None and not ranking.has_counts:
+    if not ranking.has_counts:
         summariser.add(ranking.steps(longest_whole), ranking.losses() if scoring.are_probabilities else None, within)
     else:
         tally = with_highest_scores(ranking.distinct_scores())

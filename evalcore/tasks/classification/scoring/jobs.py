@@ -65,7 +65,7 @@ class Scored:
 
 def score_series(sets: Sequence[SeriesSet], workspace: Workspace) -> list[Scored]:
     """Raises `NeedsResolution` with all that any series lacks."""
-    work = [piece for series in sets for piece in _by_method(series)]
+    work = [subset for series in sets for subset in _by_method(series)]
     total = sum(int(costs.sum()) * series.series_per_view for series, _, costs in work)
     limit = np.clip(total // MIN_JOBS, workspace.sizes.scores_per_task // 16, workspace.sizes.scores_per_task)
     jobs = [

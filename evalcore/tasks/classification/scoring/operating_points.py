@@ -20,7 +20,7 @@ def requests_of(asked: OperatingPoints) -> pl.DataFrame:
 
 
 def points_at_thresholds(counts: pl.DataFrame, asked: OperatingPoints, positive: int | None) -> pl.DataFrame:
-    """`counts` has rows by `view`, score `column`, `actual` class and how many of the thresholds they have `reached`."""
+    """`counts` has rows by `view`, score `column`, `actual` class and the number of thresholds `reached`."""
     targets: Array = np.array(list(dict.fromkeys(asked.thresholds)))
     requests = pl.DataFrame({"target": targets, "rank": targets.argsort().argsort() + 1})
     own_class = pl.col("column") if positive is None else pl.lit(positive, pl.Int32)

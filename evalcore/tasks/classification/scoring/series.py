@@ -75,6 +75,12 @@ class SeriesSet:
         return self.views["rows"] * (len(self.columns) if self.is_micro else 1)
 
     @property
+    def scores_per_read(self) -> int:
+        """A cell has few rows when there are many classes, so several columns are then read together."""
+        sizes = self.scoring.sizes
+        return sizes.scores_per_sort if len(self.columns) > 1 else sizes.scores_per_step
+
+    @property
     def has_one_vs_one(self) -> bool:
         return "balance" in self.views
 
@@ -126,8 +132,8 @@ class SeriesSet:
         return self.read(self.members.subset(places, roles))
 
     def read(self, members: Members) -> Iterator[StoredScores]:
-        scoring, size = self.scoring, self.scoring.sizes.scores_per_step
-        step = max(1, 2 * size // int(self.views["rows"].sum())) if self.is_micro else len(self.columns)
+        scoring, size = self.scoring, self.scores_per_read
+        step = max(1, size // int(self.views["rows"].sum())) if self.is_micro else len(self.columns)
         for first in range(0, len(self.columns), step):
             yield StoredScores(members, scoring.number, scoring.model, self.columns[first : first + step], size)
 

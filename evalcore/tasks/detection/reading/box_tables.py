@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from evalcore.errors import EvalcoreError, listing
-from evalcore.sources import Column, DataFile, Kind, Piece, Reading, Source
+from evalcore.sources import Column, DataFile, Kind, Partition, Reading, Source
 from evalcore.sources.columns import matching_names
 from evalcore.sources.expressions import Expressions
 from evalcore.spec.detection import BoxFormat, BoxSource, DetectionSpec, Role
-from evalcore.tasks.detection.reading.boxes import COORDINATES, BoxBlock
+from evalcore.tasks.detection.reading.boxes import COORDINATES, BoxBatch
 
 USUAL_NAMES: dict[Role, tuple[str, ...]] = {
     "image": ("image", "image_id", "file_name", "filename"),
@@ -61,7 +61,7 @@ def required_column(role: Role, layout: BoxSource, names: Sequence[str], place: 
 
 @dataclass(frozen=True)
 class TablePart:
-    partition: Piece
+    partition: Partition
     reading: Reading
     layout: BoxSource
     is_truth: bool
@@ -74,14 +74,14 @@ class TablePart:
     def size(self) -> int:
         return self.partition.size
 
-    def blocks(self) -> Iterator[BoxBlock]:
+    def batches(self) -> Iterator[BoxBatch]:
         if not (names := self.reading.names(self.file)):
             return
         box, box_format = _box_columns(self.layout, names, self.file)
-        for rows, filtered, _ in self.reading.blocks(self.partition, self._columns(names, box, self.file)):
+        for rows, filtered, _ in self.reading.batches(self.partition, self._columns(names, box, self.file)):
             if "box" in rows.columns:
                 rows = spread_boxes(rows, repr(self.file))
-            yield BoxBlock(rows, box_format, repr(self.file), filtered)
+            yield BoxBatch(rows, box_format, repr(self.file), filtered)
 
     def _columns(self, names: list[str], box: Sequence[str], place: object) -> dict[str, Column]:
         columns = {

@@ -21,7 +21,7 @@ Conversely, a source whose boxes all end short of it is not taken for pixels unl
 
 
 @dataclass(frozen=True)
-class BoxBlock:
+class BoxBatch:
     rows: pl.DataFrame
     """`image`, `class` and the coordinates; and `score`, `crowd`, `area` and `file` where there are any."""
     box_format: BoxFormat
@@ -39,7 +39,7 @@ class BoxBlock:
         raise EvalcoreError(f"In {place}, the box [{box}] on image {row['image']!r} {problem}.")
 
 
-NO_BOXES = BoxBlock(
+NO_BOXES = BoxBatch(
     pl.DataFrame(schema={"image": pl.String, "class": pl.String} | dict.fromkeys([*COORDINATES, "score"], pl.Float64)),
     "xywh",
     "nothing",
@@ -56,23 +56,23 @@ class BoxPart(Protocol):
     def size(self) -> int:
         """In bytes, or 0 if that is unknown."""
 
-    def blocks(self) -> Iterator[BoxBlock]: ...
+    def batches(self) -> Iterator[BoxBatch]: ...
 
 
-def checked_boxes(block: BoxBlock) -> Columns:
+def checked_boxes(batch: BoxBatch) -> Columns:
     """The boxes as `x`, `y`, `w` and `h`, which is how COCO computes with them."""
-    a, b, c, d = (block.rows[name].to_numpy() for name in COORDINATES)
-    block.refuse(
+    a, b, c, d = (batch.rows[name].to_numpy() for name in COORDINATES)
+    batch.refuse(
         ~(np.isfinite(a) & np.isfinite(b) & np.isfinite(c) & np.isfinite(d)),
         "has a missing, NaN or infinite coordinate. Mend or remove it",
     )
-    if block.box_format == "xyxy":
+    if batch.box_format == "xyxy":
         c, d = np.subtract(c, a, dtype=np.float64), np.subtract(d, b, dtype=np.float64)
-    elif block.box_format == "cxcywh":
+    elif batch.box_format == "cxcywh":
         a, b = np.subtract(a, c / 2, dtype=np.float64), np.subtract(b, d / 2, dtype=np.float64)
-    block.refuse(
+    batch.refuse(
         (c < 0) | (d < 0),
-        f"is inverted: read as {block.box_format}, its width or height is negative. Mend it, or check `box_format`",
+        f"is inverted: read as {batch.box_format}, its width or height is negative. Mend it, or check `box_format`",
     )
     return {"x": a, "y": b, "w": c, "h": d}
 
@@ -82,9 +82,9 @@ def reach(boxes: Columns) -> float:
     return float(max((boxes["x"] + boxes["w"]).max(initial=0), (boxes["y"] + boxes["h"]).max(initial=0)))
 
 
-def in_pixels(block: BoxBlock, boxes: Columns, sizes: Array | None) -> Columns:
+def in_pixels(batch: BoxBatch, boxes: Columns, sizes: Array | None) -> Columns:
     """Scale normalised boxes by their images' sizes. IoU does not depend on them, so they may be unknown."""
-    block.refuse(
+    batch.refuse(
         (boxes["x"] + boxes["w"] >= SURELY_PIXELS) | (boxes["y"] + boxes["h"] >= SURELY_PIXELS),
         "should be in shares of the image's size, but lies far beyond 1. If it is in pixels, set `normalized = false`",
     )

@@ -13,7 +13,7 @@ from evalcore.errors import EvalcoreError, listing
 from evalcore.labels import in_natural_order, label_texts, refuse_lookalikes
 from evalcore.spec import DetectionSpec
 from evalcore.tables import BACKGROUND
-from evalcore.tasks.detection.reading.boxes import BoxBlock
+from evalcore.tasks.detection.reading.boxes import BoxBatch
 from evalcore.tasks.detection.reading.inputs import BoxInput
 from evalcore.tasks.detection.reading.lookup import UNKNOWN, Lookup
 from evalcore.tasks.detection.reading.yolo import NAMES_FILE, read_names
@@ -27,9 +27,9 @@ class ClassKeys:
     known: str
     """What to say when a class is unknown."""
 
-    def numbers(self, block: BoxBlock) -> Array:
-        numbers = self.lookup.find(block.rows["class"])
-        block.refuse(numbers == UNKNOWN, f"has the unknown class {{}}. {self.known}", "class")
+    def numbers(self, batch: BoxBatch) -> Array:
+        numbers = self.lookup.find(batch.rows["class"])
+        batch.refuse(numbers == UNKNOWN, f"has the unknown class {{}}. {self.known}", "class")
         return numbers.astype(np.uint16)
 
 

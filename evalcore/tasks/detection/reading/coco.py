@@ -14,7 +14,7 @@ import polars as pl
 from evalcore.errors import EvalcoreError, first_line
 from evalcore.sizes import Sizes
 from evalcore.sources import DataFile
-from evalcore.tasks.detection.reading.boxes import BoxBlock
+from evalcore.tasks.detection.reading.boxes import BoxBatch
 from evalcore.tasks.detection.reading.json_arrays import (
     open_json,
     query_array,
@@ -35,7 +35,7 @@ class CocoDataset:
     images: list[dict[str, Any]]
     categories: dict[str, str]
     """Names by id."""
-    annotations: list[BoxBlock]
+    annotations: list[BoxBatch]
 
     @property
     def has_text_ids(self) -> bool:
@@ -77,7 +77,7 @@ def read_dataset(file: DataFile, sizes: Sizes) -> CocoDataset:
         return CocoDataset(
             images,
             {str(entry["id"]): str(entry.get("name", entry["id"])) for entry in categories},
-            [BoxBlock(rows, "xywh", repr(file)) for rows in annotations],
+            [BoxBatch(rows, "xywh", repr(file)) for rows in annotations],
         )
 
 
@@ -104,11 +104,11 @@ class ResultsPart:
     def size(self) -> int:
         return (self.stop or self.file.size) - self.start
 
-    def blocks(self) -> Iterator[BoxBlock]:
+    def batches(self) -> Iterator[BoxBatch]:
         with _blaming(self.file, RESULTS):
             text = read_stretch(self.file, self.start, self.stop, self.bytes_per_read)
             for rows in query_array("detection/coco_results", text):
-                yield BoxBlock(rows, "xywh", repr(self.file))
+                yield BoxBatch(rows, "xywh", repr(self.file))
 
 
 def results_parts(file: DataFile, sizes: Sizes) -> list[ResultsPart]:

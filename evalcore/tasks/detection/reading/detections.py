@@ -9,7 +9,7 @@ import polars as pl
 from evalcore.aggregate.arrays import Array, Columns, take
 from evalcore.aggregate.scratch import Scratch, StoredArray
 from evalcore.errors import EvalcoreError, listing
-from evalcore.tasks.detection.reading.boxes import SURELY_PIXELS, BoxBlock, checked_boxes, in_pixels
+from evalcore.tasks.detection.reading.boxes import SURELY_PIXELS, BoxBatch, checked_boxes, in_pixels
 from evalcore.tasks.detection.reading.classes import ClassKeys
 from evalcore.tasks.detection.reading.inputs import BoxInput
 from evalcore.tasks.detection.reading.lookup import UNKNOWN, Lookup
@@ -35,19 +35,19 @@ class DetectionReader:
     is_normalized: bool
     confidence: float
 
-    def numbered(self, block: BoxBlock) -> Columns:
+    def numbered(self, batch: BoxBatch) -> Columns:
         """The detections on the images that pass `where`."""
-        image = self.images.find(block.rows["image"])
+        image = self.images.find(batch.rows["image"])
         if (is_unknown := image == UNKNOWN).any():
             problem = "is on an image that the truth does not declare"
             if is_unknown.all() and len(image) > 1:
                 problem += ", like all near it: the two sides seem to share no image"
-            block.refuse(is_unknown, f"{problem}. {self.known_images}")
-        boxes, score = checked_boxes(block), block.rows["score"].to_numpy()
-        block.refuse(~np.isfinite(score), "has a missing, NaN or infinite score. Mend or remove it")
+            batch.refuse(is_unknown, f"{problem}. {self.known_images}")
+        boxes, score = checked_boxes(batch), batch.rows["score"].to_numpy()
+        batch.refuse(~np.isfinite(score), "has a missing, NaN or infinite score. Mend or remove it")
         if self.is_normalized:
-            boxes = in_pixels(block, boxes, self.image_sizes.read()[image] if self.image_sizes else None)
-        boxes |= {"image": image, "class": self.classes.numbers(block), "score": score}
+            boxes = in_pixels(batch, boxes, self.image_sizes.read()[image] if self.image_sizes else None)
+        boxes |= {"image": image, "class": self.classes.numbers(batch), "score": score}
         boxes["is_confident"] = score > self.confidence  # in the column's own type, as a user's SQL compares
         return take(boxes, np.flatnonzero(self.is_kept.read(image))) if self.is_kept else boxes
 
@@ -89,8 +89,8 @@ def _goes_by_file_name(found: BoxInput, truth: Truth, file_names: pl.Series) -> 
     can_be_mistaken = ((ids_as_names != UNKNOWN) & (ids_as_names != np.arange(len(ids_as_names)))).any()
     if not (has_ultralytics_name or can_be_mistaken):
         return False
-    for block in (block for part in found.parts for block in part.blocks() if block.rows.height):
-        as_ids, as_names = (keys.find(block.rows["image"]) for keys in (truth.images.by_id, by_name))
+    for batch in (batch for part in found.parts for batch in part.batches() if batch.rows.height):
+        as_ids, as_names = (keys.find(batch.rows["image"]) for keys in (truth.images.by_id, by_name))
         if (as_ids != UNKNOWN).all() and (as_names != UNKNOWN).all() and (as_ids != as_names).any():
             raise EvalcoreError(
                 f"The image ids in {found} fit both the ids and the file names of {truth.input}, which are "

@@ -101,12 +101,12 @@ class ImageTable:
         return open_table(self._spec, self._layout, expressions)
 
     def _read(self, source: Source, columns: dict[str, Column]) -> pl.DataFrame:
-        """The distinct rows of each block, with keys as text, and how often each occurs."""
+        """The distinct rows of each batch, with keys as text, and how often each occurs."""
         columns = {"image": self._image, **columns}
         types = {key: pl.String if kind is Kind.KEY else pl.Float64 for key, (_, kind) in columns.items()}
         parts = [pl.DataFrame(schema={**types, "rows": pl.Int64})]
-        for partition in source.pieces():
-            for rows, *_ in source.reading.blocks(partition, columns):
+        for partition in source.partitions():
+            for rows, *_ in source.reading.batches(partition, columns):
                 distinct = rows.group_by(rows.columns).len("rows")
                 texts = (value_text(distinct[key]) for key in types if key != "image" and types[key] == pl.String)
                 parts.append(distinct.with_columns(key_text(distinct["image"]), *texts).cast(parts[0].schema))
@@ -150,7 +150,7 @@ def _picture_size(path: Path) -> tuple[int, int]:
 
     try:
         with Image.open(path) as picture:
-            # A PNG would be decoded whole in search of its EXIF block.
+            # A PNG would be decoded whole in search of its EXIF batch.
             turn = picture.getexif().get(EXIF_ORIENTATION, 1) if "exif" in picture.info else 1
             return picture.size[::-1] if turn >= FIRST_SIDEWAYS_ORIENTATION else picture.size
     except (OSError, Image.DecompressionBombError) as error:

@@ -87,7 +87,7 @@ def _open_input(
             raise EvalcoreError(
                 f"{source} is empty, as after a failed export. A table without boxes still needs its header."
             )
-        partitions = source.pieces(sizes.boxes_per_partition)
+        partitions = source.partitions(sizes.boxes_per_partition)
         parts = [TablePart(partition, source.reading, layout, is_truth) for partition in partitions]
         return BoxInput(layout, kind, parts, source.files, source.files_skipped)
     if own.where or own.derive or own.box or own.box_format or own.columns:

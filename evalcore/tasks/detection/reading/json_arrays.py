@@ -20,7 +20,7 @@ from evalcore.engine import Engine, open_duckdb
 from evalcore.sources import DataFile
 
 BYTES_SEARCHED = 1 << 16
-ROWS_PER_BLOCK = 1 << 18
+ROWS_PER_BATCH = 1 << 18
 _KEY_BEFORE_A_VALUE = re.compile(rb'("[^"\\]*")\s*:\s*$')
 
 
@@ -92,4 +92,4 @@ def query_array(name: str, text: Iterable[bytes | memoryview]) -> Iterator[pl.Da
         path = Path(folder) / "array.json"
         with path.open("wb") as file:
             file.writelines(text)
-        yield from Engine(connection).batches(name, ROWS_PER_BLOCK, path=str(path))
+        yield from Engine(connection).batches(name, ROWS_PER_BATCH, path=str(path))

@@ -15,7 +15,7 @@ from evalcore.tasks.detection.reading.boxes import (
     COORDINATES,
     NO_BOXES,
     SURELY_PIXELS,
-    BoxBlock,
+    BoxBatch,
     checked_boxes,
     in_pixels,
     reach,
@@ -55,21 +55,21 @@ class Truth:
 
 def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxInput], sizes: Sizes) -> Truth:
     table = open_image_table(spec)
-    blocks = [block for part in source.parts for block in part.blocks()]
+    batches = [batch for part in source.parts for batch in part.batches()]
     categories: dict[str, str] = {}
     needs_attributes = bool(spec.by or spec.where)
     if source.format == "coco":
         dataset = read_dataset(_only_file(source), sizes)
-        blocks, categories, images = dataset.annotations, dataset.categories, _coco_images(dataset)
+        batches, categories, images = dataset.annotations, dataset.categories, _coco_images(dataset)
         if needs_attributes and not table:
             table = ImageTable(spec, [dataset.image_attributes()], place=f"the images of {source}")
     elif source.format == "yolo":
         images = _yolo_images(source, table, detections)
     else:
         # An image stays declared when `where` removes all of its boxes.
-        ids = _boxes_as_image_table(spec, source).ids() if source.layout.where else _distinct(blocks, "image")
+        ids = _boxes_as_image_table(spec, source).ids() if source.layout.where else _distinct(batches, "image")
         images = _listed_images(ids)
-        blocks = list(map(_without_blank_rows, blocks))
+        batches = list(map(_without_blank_rows, batches))
     if images.ids.is_empty():
         raise EvalcoreError(f"There are no images in {source}. Check `truth`.")
 
@@ -81,9 +81,9 @@ def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxIn
     if spec.where:
         images.is_kept = np.bincount(attributes["number"].to_numpy(), minlength=len(images.ids)) > 0
 
-    classes = decide_classes(spec, source, categories, _distinct(blocks, "class").to_list())
+    classes = decide_classes(spec, source, categories, _distinct(batches, "class").to_list())
     keys = classes.keys_of_truth(source)
-    boxes = concatenate([_numbered(block, source, images, keys) for block in blocks or [NO_BOXES]])
+    boxes = concatenate([_numbered(batch, source, images, keys) for batch in batches or [NO_BOXES]])
     slices = slice_images(spec, len(images.ids), attributes)
     are_images_listed = source.format != "yolo" or table is not None
     return Truth(source, images, classes, slices, boxes, reach(boxes), are_images_listed)
@@ -96,8 +96,8 @@ def _only_file(source: BoxInput) -> DataFile:
     return source.files[0]
 
 
-def _distinct(blocks: Sequence[BoxBlock], column: str) -> pl.Series:
-    texts = [key_text(block.rows[column].unique()) for block in blocks]
+def _distinct(batches: Sequence[BoxBatch], column: str) -> pl.Series:
+    texts = [key_text(batch.rows[column].unique()) for batch in batches]
     return pl.concat([pl.Series(dtype=pl.String), *texts]).drop_nulls().unique()
 
 
@@ -128,7 +128,7 @@ def _yolo_images(source: BoxInput, table: ImageTable | None, detections: Sequenc
     for found in (found for found in detections if found.is_normalized):
         named = found.yolo_images
         if found.format != "yolo":
-            named = pl.concat([named, *(_distinct([b], "image") for part in found.parts for b in part.blocks())])
+            named = pl.concat([named, *(_distinct([b], "image") for part in found.parts for b in part.batches())])
         ids.append(stems(named.filter(lookup.find(named) == UNKNOWN)))
     return _listed_images(pl.concat(ids).unique(), by_stem=True)
 
@@ -157,41 +157,41 @@ def _boxes_as_image_table(spec: DetectionSpec, source: BoxInput) -> ImageTable:
     return ImageTable(spec, source.layout.source, truth=source.layout)
 
 
-def _without_blank_rows(block: BoxBlock) -> BoxBlock:
+def _without_blank_rows(batch: BoxBatch) -> BoxBatch:
     """A row without a box or a class only declares its image."""
-    block.refuse(block.rows["image"].is_null().to_numpy(), "has no image. Fill it in")
+    batch.refuse(batch.rows["image"].is_null().to_numpy(), "has no image. Fill it in")
     is_null = pl.all_horizontal(pl.col(COORDINATES).is_null())
-    block.refuse(
-        block.rows.select(is_null & pl.col("class").is_not_null()).to_series().to_numpy(),
+    batch.refuse(
+        batch.rows.select(is_null & pl.col("class").is_not_null()).to_series().to_numpy(),
         "has the class {} but no coordinates. Fill them in, or leave the class null too if the image has no objects",
         "class",
     )
     # pandas writes NaN for null.
     is_nan = pl.all_horizontal(pl.col(COORDINATES).is_nan()).fill_null(False) & pl.col("class").is_null()
-    return replace(block, rows=block.rows.filter(~is_null & ~is_nan))
+    return replace(batch, rows=batch.rows.filter(~is_null & ~is_nan))
 
 
-def _numbered(block: BoxBlock, source: BoxInput, images: Images, classes: ClassKeys) -> Columns:
-    image = images.by_id.find(block.rows["image"])
-    block.refuse(image == UNKNOWN, "is on an image that `images` does not list. Add the image there")
-    boxes = {name: values.astype(np.float64, copy=False) for name, values in checked_boxes(block).items()}
+def _numbered(batch: BoxBatch, source: BoxInput, images: Images, classes: ClassKeys) -> Columns:
+    image = images.by_id.find(batch.rows["image"])
+    batch.refuse(image == UNKNOWN, "is on an image that `images` does not list. Add the image there")
+    boxes = {name: values.astype(np.float64, copy=False) for name, values in checked_boxes(batch).items()}
     if source.is_normalized:
-        boxes = in_pixels(block, boxes, None if images.sizes is None else images.sizes[image])
-    crowd, area = _crowd_flags(block), boxes["w"] * boxes["h"]
-    if "area" in block.rows.columns:
+        boxes = in_pixels(batch, boxes, None if images.sizes is None else images.sizes[image])
+    crowd, area = _crowd_flags(batch), boxes["w"] * boxes["h"]
+    if "area" in batch.rows.columns:
         if source.format == "table" or source.is_normalized:
-            _refuse_areas_in_shares(block, area)
-        area = np.where(block.rows["area"].is_null().to_numpy(), area, block.rows["area"].to_numpy())
-        block.refuse(~np.isfinite(area) | (area < 0), "has the area {}. Mend it, or leave it null", "area")
+            _refuse_areas_in_shares(batch, area)
+        area = np.where(batch.rows["area"].is_null().to_numpy(), area, batch.rows["area"].to_numpy())
+        batch.refuse(~np.isfinite(area) | (area < 0), "has the area {}. Mend it, or leave it null", "area")
     # A crowd counts in no area range.
-    boxes |= {"image": image, "class": classes.numbers(block), "crowd": crowd, "areas": area_bits(area) * ~crowd}
+    boxes |= {"image": image, "class": classes.numbers(batch), "crowd": crowd, "areas": area_bits(area) * ~crowd}
     return boxes if images.is_kept is None else take(boxes, np.flatnonzero(images.is_kept[image]))
 
 
-def _refuse_areas_in_shares(block: BoxBlock, box_areas: Array) -> None:
-    stated = block.rows["area"].fill_null(0).to_numpy()
+def _refuse_areas_in_shares(batch: BoxBatch, box_areas: Array) -> None:
+    stated = batch.rows["area"].fill_null(0).to_numpy()
     if stated.max(initial=0) < SURELY_PIXELS:
-        block.refuse(
+        batch.refuse(
             (stated > 0) & (box_areas >= SURELY_PIXELS**2),
             "has the area {}, which like all near it looks like a share of the image. Give areas in pixels, "
             "or drop the column",
@@ -199,12 +199,12 @@ def _refuse_areas_in_shares(block: BoxBlock, box_areas: Array) -> None:
         )
 
 
-def _crowd_flags(block: BoxBlock) -> Array:
-    if "crowd" not in block.rows.columns:
-        return np.zeros(block.rows.height, bool)
-    values = block.rows["crowd"].cast(pl.String).fill_null("")
+def _crowd_flags(batch: BoxBatch) -> Array:
+    if "crowd" not in batch.rows.columns:
+        return np.zeros(batch.rows.height, bool)
+    values = batch.rows["crowd"].cast(pl.String).fill_null("")
     distinct = values.unique()
     meanings = key_text(distinct).str.to_lowercase().replace_strict(CROWD_FLAGS, default=None, return_dtype=pl.Boolean)
     flags = values.replace_strict(distinct, meanings, return_dtype=pl.Boolean)
-    block.refuse(flags.is_null().to_numpy(), "has the crowd flag {}. Write 0, 1, true or false", "crowd")
+    batch.refuse(flags.is_null().to_numpy(), "has the crowd flag {}. Write 0, 1, true or false", "crowd")
     return flags.to_numpy()

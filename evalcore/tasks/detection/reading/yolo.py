@@ -11,7 +11,7 @@ import polars as pl
 from evalcore.errors import EvalcoreError, listing
 from evalcore.sources import DataFile
 from evalcore.sources.files import is_hidden
-from evalcore.tasks.detection.reading.boxes import COORDINATES, BoxBlock
+from evalcore.tasks.detection.reading.boxes import COORDINATES, BoxBatch
 
 FILES_PER_PART = 5_000
 NAMES_FILE = "classes.txt"
@@ -64,7 +64,7 @@ class YoloPart:
     def file(self) -> DataFile:
         return DataFile(str(self.files[0].parent) if self.files else "the folder", "yolo")
 
-    def blocks(self) -> Iterator[BoxBlock]:
+    def batches(self) -> Iterator[BoxBatch]:
         files = pl.DataFrame(
             {
                 "file": map(str, self.files),
@@ -83,7 +83,7 @@ class YoloPart:
         malformed = rows.filter((fields.list.len() != len(names)) | pl.any_horizontal(pl.col(names).is_null()))
         if malformed.height:
             raise self._malformed(malformed["file"][0], malformed["line"][0])
-        yield BoxBlock(rows.drop("line"), "cxcywh", self.file.location)
+        yield BoxBatch(rows.drop("line"), "cxcywh", self.file.location)
 
     def _malformed(self, file: str, line: str) -> EvalcoreError:
         layout = "class x_center y_center width height" + ("" if self.is_truth else " confidence")
