@@ -1,40 +1,56 @@
-"""What one task costs on one core, in seconds and in bytes. The estimate for a cluster rests on these."""
+"""What one job costs on one core, in seconds and in bytes. The estimate for a cluster rests on these."""
 
 import os
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from statistics import median
 
 from harness import DATA, python
 
 os.environ["POLARS_MAX_THREADS"] = "1"
 
-import evalcore
-from evalcore.tasks.classification import cache
+from evalcore.aggregate.runner import ThreadRunner
+from evalcore.pipeline import start_run
+from evalcore.spec import parse_spec
 
 HERE = Path(__file__).parent
 
 
-def timed(step, work):
-    started = time.process_time()
-    outcome = step(work)
-    print(f"{step.__name__}: {time.process_time() - started:.2f} s of one core")
-    return outcome
+class TimingRunner(ThreadRunner):
+    """Notes the seconds of each job, and the bytes that it adds to the cache."""
+
+    def __init__(self, output: Path) -> None:
+        super().__init__(1)
+        self._output, self.costs = output, defaultdict(list)
+
+    def map(self, step, jobs):
+        for job in jobs:
+            started, before = time.process_time(), self._cached_bytes()
+            outcome = step(job)
+            self.costs[step.__name__].append((time.process_time() - started, self._cached_bytes() - before))
+            yield outcome
+
+    def _cached_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self._output.rglob("*.state"))
 
 
 def main() -> None:
     subprocess.run(python(HERE / "datasets.py", "clicks"), check=True)
-    file, tally_chunk, seen = DATA / "clicks" / "0000.parquet", cache.tally_chunk, []
-    cache.tally_chunk = lambda work: seen.append(work) or tally_chunk(work)
     with tempfile.TemporaryDirectory() as output:
-        evalcore.evaluate(DATA / "clicks", label="y", models={"a": "a", "b": "b"}, by="country", output=output)
-        entry = timed(tally_chunk, seen[0])
-        print(f"10M rows: {file.stat().st_size / 1e6:.0f} MB read, {entry.stat().st_size / 1e6:.0f} MB written")
-        shares = [cache.Share(path) for path in sorted(entry.parent.glob("*.zip"))[:8]]
-        job = seen[0].job
-        merged = timed(cache.merge_tallies, cache.MergeJob(shares, job.plan, job.bins, Path(output)))
-        print(f"8 entries become {merged.path.stat().st_size / 1e6:.0f} MB")
+        keys = {"source": DATA / "clicks", "label": "y", "models": {"a": "a", "b": "b"}, "by": "country"}
+        with start_run(
+            parse_spec(keys | {"output": output, "threads": 1}), runner := TimingRunner(Path(output))
+        ) as run:
+            run.plan()
+            run.aggregate()
+            run.merge()
+    print(f"\n100M rows in {sum(file.stat().st_size for file in (DATA / 'clicks').iterdir()) / 1e6:.0f} MB")
+    for step, costs in runner.costs.items():
+        seconds, written = zip(*costs, strict=True)
+        print(f"{step}: {len(costs)} jobs of {median(seconds):.2f} s, which write {median(written) / 1e6:.0f} MB each")
 
 
 if __name__ == "__main__":
