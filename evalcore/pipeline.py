@@ -23,6 +23,7 @@ from evalcore.aggregate.task import Task, TooCoarse, Workspace
 from evalcore.aggregate.views import Slices, Views
 from evalcore.errors import EvalcoreError
 from evalcore.layout import Layout
+from evalcore.metrics import METRICS
 from evalcore.results.gates import judge_gates
 from evalcore.results.pictures import add_pictures
 from evalcore.results.result import Result
@@ -128,7 +129,7 @@ class Run:
         self._views = views = Views(cells, Slices(self._refuse_empty(cells), spec), spec, len(checksums))
         self._survey = survey = self._task.survey(views)
         refuse_too_many_views(len(survey.classes), len(views))
-        settings = VERSION, survey.classes, survey.positive, survey.settings, views.slices.renamed
+        settings = VERSION, list(METRICS), survey.classes, survey.positive, survey.settings, views.slices.renamed
         self._schedule = Periods(checksums, spec, settings)
         finished = finished_periods(self._layout) if self._layout else LIST_SCHEMA.to_frame()
         self._reused = finished.join(self._schedule.signatures, "signature", "semi")

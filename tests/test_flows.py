@@ -12,6 +12,7 @@ import httpx
 import numpy as np
 import polars as pl
 import pytest
+from detection_support import random_scene, write_coco
 from support import answers, assert_same_results, free_port, running, stored, wait_until
 
 import evalcore
@@ -256,8 +257,8 @@ def assert_refused(done, status, words):
 
 
 def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_server, tmp_path):
-    for number in range(16):
-        add_file(tmp_path, number, rows=150_000)
+    for number in range(16):  # enough states for a merge
+        add_file(tmp_path, number, rows=220_000)
     keys = {"label": "y", "models": {"m": "s", "other": "t"}, "by": ["g"], "baseline": "other"}
     with ExitStack() as stack:
         address, _ = stack.enter_context(dask_scheduler())
@@ -285,6 +286,16 @@ def test_exact_results_are_sorted_on_the_workers(prefect_server, cli, tmp_path):
     assert run_counts(prefect_server, spec, "sort-runs") and run_counts(prefect_server, spec, "rank-ranges")
     local = evalcore.evaluate(tmp_path / "log", label="y", models={"m": "s"}, tolerance=0)
     assert_same_results(stored(tmp_path / "out", ["metrics"]), local, ["metrics"])
+
+
+def test_a_detector_is_evaluated_on_the_workers(prefect_server, cli, tmp_path):
+    files = write_coco(tmp_path, *random_scene(6, images=200))
+    keys = 'task = "detection"\nsource = "results.json"\ntruth = "truth.json"\nby = ["camera"]\noutput = "out"'
+    with dask_scheduler() as (address, _), dask_worker(address):
+        (spec := tmp_path / "boxes.toml").write_text(f'{keys}\ncluster = "{address}"')
+        assert cli("run", spec).returncode == 0
+    tables = ["metrics", "confusion"]
+    assert_same_results(stored(tmp_path / "out", tables), evalcore.evaluate_detection(**files, by="camera"), tables)
 
 
 @pytest.mark.parametrize("address", ["http://127.0.0.1:1", "tcp://127.0.0.1", "tcp://me:hunter2@127.0.0.1:1"])

@@ -97,6 +97,23 @@ def test_the_report_stays_small_with_ten_thousand_slices(tmp_path):
     assert len(page) < 1_000_000 and page.count("9,960 more rows") == 2
 
 
+def test_the_report_knows_which_way_is_better(tmp_path):
+    random = np.random.default_rng(0)
+    y = random.random(2_000) < 0.5
+    frame = pl.DataFrame({"y": y, "noise": random.random(2_000), "good": (y + random.random(2_000)) / 2})
+    models = {"noise": "noise", "good": "good", "same": "noise"}
+    result = evalcore.evaluate(frame, label="y", models=models, baseline="noise", output=tmp_path)
+    changes = re.findall(
+        r"<td>(\w+)</td><td>(ROC AUC|Log loss)</td>\s*<td>(\w+)", (result.path / "report.html").read_text()
+    )
+    assert changes == [
+        ("good", "ROC AUC", "better"),
+        ("good", "Log loss", "better"),
+        ("same", "ROC AUC", "unclear"),
+        ("same", "Log loss", "unclear"),
+    ]
+
+
 def test_the_summary_shows_a_target_of_zero():
     frame = pl.DataFrame({"y": [0, 1], "s": [0.1, 0.9]})
     assert "fpr 0.0 " in repr(evalcore.evaluate(frame, label="y", models={"m": "s"}, operating_points={"fpr": 0}))

@@ -20,7 +20,7 @@ from sklearn.metrics import roc_auc_score
 from support import ROOT, wait_until
 
 import evalcore
-from evalcore.tables import SCHEMAS
+from evalcore.tables import FORMAT_VERSION, SCHEMAS
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 SMALL = pl.DataFrame({"y": [0, 1, 0, 1], "s": [0.1, 0.8, 0.5, 0.3]})
@@ -85,8 +85,9 @@ def test_no_results_or_a_later_format_is_explained(tmp_path):
         evalcore.connect(tmp_path)
 
 
-def test_format_version_1_still_opens(tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "stored" / "version_1", tmp_path / "results")
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_version_opens(tmp_path, version):
+    folder = shutil.copytree(ROOT / "tests" / "stored" / f"version_{version}", tmp_path / "results")
     connection = evalcore.connect(folder)
 
     def one(query):
@@ -103,6 +104,13 @@ def test_format_version_1_still_opens(tmp_path):
         "select roc_auc from tally_auc('a')"
     ) == approx(8 / 9)
     assert all(one(f"select count(*) from {table}") for table in SCHEMAS)
+    stored = {table: one(f"select count(*) from {table}") for table in SCHEMAS}
+
+    publish(folder, SMALL.with_columns(day=date(2026, 1, 1)), name="newer", time="day")
+    connection = evalcore.connect(folder)
+    assert {table: one(f"select count(*) from {table} where evaluation != 'newer'") for table in SCHEMAS} == stored
+    assert one("select count(*) from tallies where evaluation = 'newer' and period is not null") == 4
+
     gate = {"metric": "roc_auc", "against": "last_passed", "min": -1}
     assert publish(folder, name="paired", models={"a": "s"}, gates=gate).gates["reference"].item() == approx(8 / 9)
 

@@ -7,17 +7,17 @@ from matplotlib import dates
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from evalcore.metrics import METRICS
 from evalcore.periods import LENGTHS
 from evalcore.results.plots.style import DASHES, FAINT, line_style, shortened
 from evalcore.tables import Tables, headline_rows
 
-NAMES = {"roc_auc": "ROC AUC", "accuracy": "Accuracy"}
 FIRST_YEAR, LAST_YEAR = 1700, 2200
 """Dates such as 9999-12-31 stand for "unknown", and would squeeze the real ones into a point."""
 
 
 def draw_over_time(tables: Tables) -> Figure | None:
-    is_shown = pl.col("period").is_not_null() & pl.col("metric").is_in(list(NAMES))
+    is_shown = pl.col("period").is_not_null() & pl.col("metric").is_in(["roc_auc", "accuracy"])
     rows = tables.scan("metrics").filter(is_shown, slice_by="all").collect()
     is_on_axis = pl.col("period").dt.year().is_between(FIRST_YEAR, LAST_YEAR)
     left_out = rows.filter(~is_on_axis, periods=1)["period"].n_unique()
@@ -50,7 +50,7 @@ def draw_over_time(tables: Tables) -> Figure | None:
     volume.set(ylabel="Rows", ylim=(0, None))
     volume.yaxis.set_major_formatter(EngFormatter(sep=""))
     volume.xaxis.set_major_formatter(dates.ConciseDateFormatter(volume.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-    name = NAMES[metric]
+    name = METRICS[metric].title
     axes.set_ylabel(name)
     note = f" (periods outside {FIRST_YEAR} to {LAST_YEAR} not shown: {left_out:,})" if left_out else ""
     axes.set_title(f"{name} over time{note}", loc="left")

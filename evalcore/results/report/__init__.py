@@ -49,7 +49,7 @@ def _environment() -> Environment:
         "short": _formatter(".6g"),
     }
     environment.filters["chance"] = lambda p: "–" if p is None else "< 0.0001" if p < 1e-4 else f"{p:.4f}"
-    environment.globals["describe_slice"] = describe_slice
+    environment.globals |= {"describe_slice": describe_slice, "metrics": METRICS}
     return environment
 
 

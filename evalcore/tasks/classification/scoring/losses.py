@@ -68,12 +68,14 @@ def losses_of_rows(series: Array, edges: Array, scores: Array, positives: Array,
     tenth = cuts_reached(scores, TENTHS)
     starts = np.union1d(run_starts(tenth), edges[:-1])
     sizes = np.diff(starts, append=len(scores))
-    positive_counts = np.diff(np.searchsorted(positives, starts), append=len(positives))
-    group = np.repeat(np.arange(len(starts)), positive_counts)
+    firsts = np.searchsorted(positives, starts)
+    filled = np.flatnonzero(np.diff(firsts, append=len(positives)))
     own_weights = None if weights is None else weights.take(positives)
 
     def of_positives(values: Array) -> Array:
-        return np.bincount(group, values if own_weights is None else values * own_weights, len(starts))
+        sums = np.zeros(len(starts))  # `bincount` would add one by one, and lose digits
+        sums[filled] = np.add.reduceat(values if own_weights is None else values * own_weights, firsts[filled])
+        return sums
 
     def of_negatives(values: Array) -> Array:
         return np.add.reduceat(values if weights is None else values * weights, starts)
@@ -90,7 +92,7 @@ def losses_of_rows(series: Array, edges: Array, scores: Array, positives: Array,
         "tenth": tenth.take(starts),
         "count": sizes,
         "weight": sizes.astype(np.float64) if weights is None else np.add.reduceat(weights, starts),
-        "positive_weight": np.bincount(group, own_weights, len(starts)).astype(np.float64),
+        "positive_weight": of_positives(np.ones(len(positives))),
         "score_sum": score_sum,
         "positive_log_loss": -of_positives(np.log(positive.clip(EPSILON, 1))),
         "negative_log_loss": -of_negatives(np.log(work.clip(EPSILON, 1, out=work), out=work)),
