@@ -72,15 +72,15 @@ class Run:
     def plan(self) -> None:
         """List the input, and find what the cache holds of it."""
         self._task: Task = open_task(self._spec, self._workspace)
-        self._states = Collector(self._spec, self._task, self._workspace)
+        self._collector = Collector(self._spec, self._task, self._workspace)
 
     def aggregate(self) -> None:
         """Reduce each new or changed file to states."""
-        self._states.aggregate()
+        self._collector.aggregate()
 
     def merge(self) -> None:
         """Add up the states over all time."""
-        while not self._attempt(self._states.merge):
+        while not self._attempt(self._collector.merge):
             self.aggregate()
 
     def compute(self) -> None:
@@ -102,8 +102,8 @@ class Run:
         """Write the tables, the plots and the report, if the spec has an `output`."""
         result = self._result
         if self._layout:
-            cache_files = [*self._states.cache_files, *self._task.cache_files]
-            result.path = publish(self._layout, result, self._periods, partial(_add_pictures, result), cache_files)
+            cache_files = [*self._collector.cache_files, *self._task.cache_files]
+            result.path = publish(self._layout, result, self._periods, partial(add_pictures, result), cache_files)
         elif self._survey.has_tallies:
             result.before_tallies = self._add_tallies
         return result
@@ -113,24 +113,24 @@ class Run:
         try:
             step()
         except DamagedState as damaged:
-            self._states.forget_damaged(damaged.args[0].name)
+            self._collector.forget_damaged(damaged.args[0].name)
         except TooCoarse as too_coarse:
-            self._states.forget_coarse(too_coarse.periods)
+            self._collector.forget_coarse(too_coarse.periods)
         else:
             return True
         return False
 
     def _compute_tables(self) -> None:
-        spec, cells = self._spec, Cells(self._states.over_all_time())
+        spec, cells = self._spec, Cells(self._collector.over_all_time())
         self._left_out = (
             cells.notes("left_out").group_by("period", "reason").agg(pl.sum("rows")).sort("period", "reason")
         )
-        checksums = self._states.period_checksums()
+        checksums = self._collector.period_checksums()
         self._views = views = Views(cells, Slices(self._refuse_empty(cells), spec), spec, len(checksums))
         self._survey = survey = self._task.survey(views)
         refuse_too_many_views(len(survey.classes), len(views))
-        settings = VERSION, list(METRICS), survey.classes, survey.positive, survey.settings, views.slices.renamed
-        self._schedule = Periods(checksums, spec, settings)
+        found = survey.classes, survey.positive, survey.settings, views.slices.renamed
+        self._schedule = Periods(checksums, spec, settings=(VERSION, list(METRICS), self._task.cache_key, found))
         finished = finished_periods(self._layout) if self._layout else LIST_SCHEMA.to_frame()
         self._reused = finished.join(self._schedule.signatures, "signature", "semi")
         listed = self._schedule.signatures.join(self._reused.drop("period"), "signature", "left", maintain_order="left")
@@ -150,7 +150,7 @@ class Run:
         series = len(whole) * len(self._survey.classes) * max(1, len(self._spec.period_lengths))
         for due in self._schedule.rounds(self._reused["signature"], max(1, workspace.sizes.series_per_round // series)):
             try:
-                cells = Cells(self._states.in_periods(due.needs))
+                cells = Cells(self._collector.in_periods(due.needs))
                 add(Views(cells, whole.slices, self._spec, whole.period_count, due.periods), by_period)
             except TooCoarse:
                 too_coarse |= due.needs  # and go on, so that one more pass will do for all the rounds
@@ -193,9 +193,9 @@ class Run:
             "rows_read": used + sum(left_out.values()),
             "rows_used": used,
             **{f"rows_{reason}": rows for reason, rows in left_out.items()},
-            "files_read": len(self._states.files_read),
-            "files_reused": files - len(self._states.files_read),
-            "passes": self._states.passes,
+            "files_read": len(self._collector.files_read),
+            "files_reused": files - len(self._collector.files_read),
+            "passes": self._collector.passes,
             **survey.counts,
             "passed": passed,
             "level": spec.level if isinstance(spec, ClassificationSpec) else None,
@@ -204,7 +204,3 @@ class Run:
             "format_version": FORMAT_VERSION,
         }
         return pl.DataFrame([row])
-
-
-def _add_pictures(result: Result, folder: Path) -> None:
-    add_pictures(result, folder)

@@ -58,4 +58,4 @@ def shared_data() -> Path:
 @pytest.fixture
 def no_pictures(monkeypatch):
     """Plots and the report take most of a small run's time."""
-    monkeypatch.setattr("evalcore.pipeline._add_pictures", lambda result, folder: None)
+    monkeypatch.setattr("evalcore.pipeline.add_pictures", lambda result, folder: None)

@@ -133,6 +133,34 @@ def test_periods_are_computed_anew_when_the_spec_changes(log, change):
     assert stored_periods(log.parent / "out") == [[1, 2, 3]]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"where": "w > 0.5"},
+        {"weight": "w"},
+        {"derive": {"y": "not y"}},
+        {"label": "g"},
+        {"threshold": 0.7},
+        {"models": {"m": "t"}},
+        {"models": {"m": {"score": "s", "scale": "logits"}}},
+    ],
+)
+def test_periods_are_computed_anew_when_the_same_files_are_read_in_another_way(log, change):
+    rerun(log, time="day")
+    assert rerun(log, time="day", **change) == (3, 0)
+
+
+def test_a_log_that_shrinks_below_the_limit_gets_exact_results(tmp_path):
+    sizes = Sizes(exact_scores=1_400, short_series_rows=50, states_per_merge=2, files_per_task=1)
+    for day in range(8):
+        write_day(tmp_path / "log", day, rows=1_000)
+    rerun(tmp_path / "log", where="w < 0.2", sizes=sizes)
+    for day in (0, 2):
+        (tmp_path / "log" / f"{day}.parquet").unlink()
+    rerun(tmp_path / "log", where="w < 0.2", sizes=sizes)
+    assert stored(tmp_path / "out", ["metrics"]).metrics["error_bound"].max() == 0
+
+
 def test_periods_are_computed_anew_when_a_night_shows_that_scores_are_no_probabilities(log):
     rerun(log, time="day")
     write_day(log, 3, shape=lambda z: z)

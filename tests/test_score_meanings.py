@@ -159,6 +159,19 @@ def test_confidence_is_refused_until_the_scale_says_so(negative_and_positive):
     assert value(apart, "roc_auc", model="s") == approx(roc_auc_score(IS_ONE, log["s"]))
 
 
+@pytest.mark.parametrize(
+    ("logged", "remedy"), [(lambda p: 100 * p, "s / 100"), (lambda p: np.log(p / (1 - p)), "1 / (1 + exp(-s))")]
+)
+def test_a_confidence_must_be_a_probability(logged, remedy):
+    p = P[:, 1]
+    log = {"y": IS_ONE, "guess": p >= 0.5, "s": logged(np.maximum(p, 1 - p))}
+    model = {"score": "s", "prediction": "guess", "scale": "confidence"}
+    with pytest.raises(EvalcoreError, match="no probability") as refusal:
+        evaluate(log, model)
+    assert remedy in str(refusal.value)
+    assert value(evaluate(log, model, derive={"s": remedy}), "roc_auc") == approx(roc_auc_score(IS_ONE, p))
+
+
 def test_the_confidence_of_a_model_that_never_predicts_positive_is_refused():
     log = {"y": IS_ONE, "guess": 0 * Y, "s": 1 - P[:, 1] / 2}
     with pytest.raises(EvalcoreError, match="confidence"):

@@ -163,7 +163,7 @@ def test_macros_refuse_an_unsound_selection(sliced, question, where, message):
 
 WRITER = """
 import sys, evalcore, evalcore.pipeline
-evalcore.pipeline._add_pictures = lambda result, folder: (folder / "last").touch()
+evalcore.pipeline.add_pictures = lambda result, folder: (folder / "last").touch()
 while True:
     result = evalcore.evaluate(sys.argv[1], label="y", models={"m": "s"}, output=sys.argv[2], name=sys.argv[3])
     print(result.run["run_id"], flush=True)

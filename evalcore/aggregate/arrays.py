@@ -87,6 +87,13 @@ def positions(starts: Array, sizes: Array) -> Array:
     return covered
 
 
+def union_of_ranges(first: Array, last: Array) -> tuple[Array, Array, Array]:
+    """The positions that some rising, overlapping ranges cover, and where each range starts and ends among them."""
+    new_from = np.maximum(first, np.append(0, last[:-1]))
+    covered = positions(new_from, last - new_from)
+    return covered, np.searchsorted(covered, first), np.searchsorted(covered, last)
+
+
 def even_slices(sizes: Array, limit: float) -> list[slice]:
     """Consecutive items whose sizes add up to at most `limit`. A larger item stands alone."""
     offsets, cuts = offsets_of(sizes), [0]

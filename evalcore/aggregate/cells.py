@@ -70,7 +70,11 @@ def number_values(key: pl.Series) -> tuple[Array, pl.Series]:
         return _with_nulls(key.cast(pl.UInt8), pl.Series([False, True]))
     if isinstance(key.dtype, pl.Categorical) and len(categories := key.dtype.categories.to_series()) < MAX_CODES:
         return _with_nulls(key.to_physical(), categories)
-    if (key.dtype.is_integer() or key.dtype == pl.Date) and key.dtype != pl.Int128 and not key.has_nulls():
+    if (
+        (key.dtype.is_integer() or key.dtype == pl.Date)
+        and key.dtype not in (pl.Int128, pl.UInt128)
+        and not key.has_nulls()
+    ):
         physical = key.to_physical()
         integers = physical.to_numpy()
         low, high = integers.min(), integers.max()

@@ -14,7 +14,7 @@ from evalcore.aggregate.task import Task, Workspace
 from evalcore.sources import pack_chunks
 from evalcore.spec import Spec
 
-Part = tuple[Entry, list[int] | None]
+EntrySelection = tuple[Entry, list[int] | None]
 """A state, and those of its partitions that count. None stands for all."""
 
 
@@ -24,7 +24,7 @@ class _Term:
 
     covers: list[str]
     level: int
-    parts: list[Part]
+    parts: list[EntrySelection]
 
     @property
     def cells(self) -> int:
@@ -105,7 +105,9 @@ class Collector:
 
     def forget_coarse(self, periods: Collection[int] | None) -> None:
         """Have the partitions of these periods, or else all, read again if the task now aggregates more finely."""
-        before = sum(len(numbers) for _, numbers in self._chunks)
+        before = self._held()
+        for total in self._totals if periods is None else ():  # a merge bins scores that its states may still have
+            self._remove(total)
         for chunk, numbers in self._chunks:
             if chunk.resolution != self._task.aggregation.resolution:
                 for own in list(numbers):
@@ -113,7 +115,7 @@ class Collector:
                     if is_needed or not self._folder:  # only the cache keeps partitions apart
                         del numbers[own]
         self._chunks = [(chunk, numbers) for chunk, numbers in self._chunks if numbers]
-        assert sum(len(numbers) for _, numbers in self._chunks) < before, "another pass would be no finer"
+        assert self._held() < before, "another pass would be no finer"
 
     def forget_damaged(self, name: str) -> None:
         for described in self._in_use:
@@ -128,6 +130,9 @@ class Collector:
     def _in_use(self) -> list[Chunk | Total]:
         return [*self._totals, *(chunk for chunk, _ in self._chunks)]
 
+    def _held(self) -> int:
+        return len(self._totals) + sum(len(numbers) for _, numbers in self._chunks)
+
     def _find_cached(self, folder: Path) -> None:
         unread = {fingerprint: number for number, fingerprint in enumerate(self._fingerprints)}
         for chunk in jobs.cached_chunks(folder):
@@ -137,7 +142,7 @@ class Collector:
                 self._chunks.append((chunk, numbers))
         self._totals = jobs.cached_totals(folder)
 
-    def _parts(self) -> Iterator[Part]:
+    def _parts(self) -> Iterator[EntrySelection]:
         for chunk, numbers in self._chunks:
             for entry in chunk.entries:
                 if wanted := sorted(numbers.keys() & entry.periods.keys()):
@@ -170,8 +175,8 @@ class Collector:
             self._folder,
         )
 
-    def _loaded(self, parts: Sequence[Part]) -> list[Selection]:
-        def load(part: Part) -> Selection:
+    def _loaded(self, parts: Sequence[EntrySelection]) -> list[Selection]:
+        def load(part: EntrySelection) -> Selection:
             entry, wanted = part
             if not entry.state:
                 assert self._folder

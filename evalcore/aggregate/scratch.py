@@ -107,12 +107,12 @@ class StoredArray:
     _content: Array | _File
     _start: int = 0
 
-    def read(self, rows: slice | Array = slice(None), lines: slice = slice(None)) -> Array:
-        """Some `rows` along the last axis and, of a matrix, only some `lines`. The result is not to be changed."""
+    def read(self, rows: slice | Array = slice(None), columns: slice = slice(None)) -> Array:
+        """Some `rows`, which run along the last axis, and of a matrix some `columns`. Do not change the result."""
         if isinstance(self._content, _File) and isinstance(rows, slice) and len(self.shape) == 1 and not rows.step:
             first, last, _ = rows.indices(self.shape[0])
             return self._content.read(self._start + first * self.dtype.itemsize, np.empty(last - first, self.dtype))
-        whole = self._whole()[lines] if len(self.shape) > 1 else self._whole()
+        whole = self._whole()[columns] if len(self.shape) > 1 else self._whole()
         if not isinstance(rows, slice):
             return whole.take(rows, axis=-1)
         # A copy lets the map go, with its file descriptor and the pages that were read.

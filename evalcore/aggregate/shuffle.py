@@ -31,14 +31,14 @@ class Shuffled:
         stored = {name: scratch.put(values.take(order, axis=-1)) for name, values in columns.items()}
         return cls(scratch.put(offsets), stored)
 
-    def read(self, keys: Array, names: Collection[str], lines: slice = slice(None)) -> tuple[Array, Columns]:
+    def read(self, keys: Array, names: Collection[str], of_matrix: slice = slice(None)) -> tuple[Array, Columns]:
         """How many rows each of `keys` has, and those rows in the order of `keys`."""
         offsets = self.offsets.read(slice(first := int(keys.min()), int(keys.max()) + 2))
         starts, ends = offsets.take(keys - first), offsets.take(keys - first + 1)
         sizes = ends - starts
         are_adjacent = (starts[1:] == ends[:-1]).all()
         rows = slice(int(starts[0]), int(ends[-1])) if are_adjacent else positions(starts, sizes)
-        return sizes, {name: column.read(rows, lines) for name, column in self.columns.items() if name in names}
+        return sizes, {name: column.read(rows, of_matrix) for name, column in self.columns.items() if name in names}
 
     def sizes(self) -> Array:
         """How many rows each key has."""

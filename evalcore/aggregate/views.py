@@ -5,9 +5,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, positions, run_starts
-from evalcore.aggregate.slices import MAX_SLICES, SLICE_ORDER, describe_slices, refuse_too_many
-from evalcore.aggregate.slices import with_one_boolean_spelling as with_final_names
+from evalcore.aggregate.arrays import Array, positions, run_starts, union_of_ranges
+from evalcore.aggregate.slices import (
+    MAX_SLICES,
+    SLICE_ORDER,
+    describe_slices,
+    refuse_too_many,
+    with_one_boolean_spelling,
+)
 from evalcore.aggregate.state import SUMS, Cells, Members
 from evalcore.engine import shared_engine
 from evalcore.periods import period_number
@@ -27,7 +32,11 @@ class Slices:
         spellings = pl.concat([whole_input, cells.frame.select("slicing", "slice")]).unique()
         for slicing, columns in enumerate(spec.by, 1):
             refuse_too_many(spellings.filter(slicing=slicing)["slice"], ",".join(columns), "slices", MAX_SLICES)
-        named = with_final_names(spellings, spec.by).rename({"slice": "spelling", "name": "slice"}).sort(SLICE_ORDER)
+        named = (
+            with_one_boolean_spelling(spellings, spec.by)
+            .rename({"slice": "spelling", "name": "slice"})
+            .sort(SLICE_ORDER)
+        )
         self._spellings = named.with_columns(number=pl.struct("slicing", "slice").rle_id())
         distinct = self._spellings.unique("number", maintain_order=True).select("slicing", "slice")
         self.keys = describe_slices(distinct, spec.by).drop("slicing")
@@ -87,12 +96,10 @@ class Views:
         `views` must be in order, and of one length. `roles` have a value for each of `self.cells`, and the
         members also get the `number` of their period.
         """
-        first, last = self._first[views], self._last[views]
-        new_from = np.maximum(first, np.append(0, last[:-1]))
-        covered = positions(new_from, last - new_from)
+        covered, first, last = union_of_ranges(self._first[views], self._last[views])
         places = self._members[covered]
         own = {name: values[places] for name, values in (roles | {"number": self._cell_numbers}).items()}
-        return self.cells.members(places, **own), np.searchsorted(covered, first), np.searchsorted(covered, last)
+        return self.cells.members(places, **own), first, last
 
     def counts(self, name: str, **keys: Array) -> pl.DataFrame:
         """A table of counts summed for each `view`. `keys` are further keys, with a value for each of `self.cells`."""

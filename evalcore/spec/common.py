@@ -91,8 +91,10 @@ class Spec(Section):
                 raise ValueError("a gate against the last run that passed needs `output`, where runs are kept.")
             if gate.by and gate.slice_by not in slicings:
                 raise ValueError(f"a gate's `by` must be one of the spec's: {listing(slicings)}.")
-            if gate.periods not in (None, "all", *self.period_lengths) or (gate.max_age and not self.period_lengths):
-                raise ValueError("a gate's `periods` and `max_age` need `time`; `periods` is 1, a window or 'all'.")
+            if (gate.periods not in (None, "all") or gate.max_age) and not self.period_lengths:
+                raise ValueError("a gate's `periods` and `max_age` need `time`.")
+            if gate.periods not in (None, "all", *self.period_lengths):
+                raise ValueError(f"a gate over {gate.periods} periods needs that length in `windows`.")
         return self
 
     @property

@@ -72,6 +72,7 @@ class Computation:
         self._ranked = [number for number, reasons in enumerate(self._unavailable) if "roc_auc" not in reasons]
 
     def tables(self, with_tallies: bool) -> Iterator[tuple[str, pl.LazyFrame]]:
+        self._refuse_extreme_weights()
         scorings = {number: self._scoring(number, with_tallies) for number in self._ranked}
         sets = [series for scoring in scorings.values() for series in self._series_sets(scoring)]
         parts: defaultdict[tuple[str, int], list[pl.LazyFrame]] = defaultdict(list)
@@ -105,15 +106,20 @@ class Computation:
         return counts.group_by(keys).agg(pl.col(SUMS).sum()).sort(keys)
 
     @cached_property
-    def _view_columns(self) -> Columns:
-        views = self._views
-        sizes = self._confusion.filter(model=0).group_by("view", "actual").agg(pl.sum("count", "weight"))
-        if not sizes["weight"].is_between(1 / MAX_CLASS_WEIGHT, MAX_CLASS_WEIGHT).all():
+    def _class_sizes(self) -> pl.DataFrame:
+        return self._confusion.filter(model=0).group_by("view", "actual").agg(pl.sum("count", "weight"))
+
+    def _refuse_extreme_weights(self) -> None:
+        if not self._class_sizes["weight"].is_between(1 / MAX_CLASS_WEIGHT, MAX_CLASS_WEIGHT).all():
             raise EvalcoreError(
                 f"For a class in some slice or period, the weights in {self._spec.weight!r} add up to more than "
                 f"{MAX_CLASS_WEIGHT} or less than {1 / MAX_CLASS_WEIGHT}. Rescale them with `derive`, or leave such "
                 "rows out with `where`."
             )
+
+    @cached_property
+    def _view_columns(self) -> Columns:
+        views, sizes = self._views, self._class_sizes
         view, actual, counts, weights = (sizes[name].to_numpy() for name in ("view", "actual", "count", "weight"))
         minority = np.ones(len(views), np.int64)
         np.maximum.at(minority, view, np.minimum(counts, views.rows[view] - counts))
@@ -190,7 +196,6 @@ class Computation:
         unnormalized = pl.DataFrame(schema={"model": pl.Int32, "view": pl.Int32, "count": pl.Int64})
         if self._plan.scored_classes:
             unnormalized = self._views.counts("unnormalized")
-        _ = self._view_columns  # which refuses weights that no formula could take
         step = max(1, self._workspace.sizes.series_per_query // (len(self._classes.names) * len(models)))
 
         def of_views(first: int) -> list[tuple[str, pl.LazyFrame]]:

@@ -21,16 +21,15 @@ from evalcore.sizes import Sizes
 from evalcore.sources import Partition, Reading
 from evalcore.sources.columns import categorical
 from evalcore.sources.source import bundle_tiny_files
-from evalcore.tasks.classification.aggregating.confusion import Counter, predict
+from evalcore.tasks.classification.aggregating.confusion import CellCounter, predict
 from evalcore.tasks.classification.aggregating.histograms import make_histograms, merge_histograms
 from evalcore.tasks.classification.aggregating.resolution import Resolution
 from evalcore.tasks.classification.aggregating.stored_scores import BUCKETS, ROWS, scores_name, with_squares
 from evalcore.tasks.classification.reading.plan import Plan
 from evalcore.tasks.classification.reading.rows import LeftOut, Rows, usable_rows
+from evalcore.tasks.classification.reading.scores import ROUNDING
 
 BATCHES_PER_BUNDLE = 16
-ROUNDING = 1e-6
-"""A probability may lie this far outside [0, 1], as sums of float32 values do."""
 BINS_PER_CELL = 50_000
 """About as many as a large cell's histogram has."""
 BUCKET_CYCLE = 1 << 20
@@ -128,8 +127,8 @@ class ClassifierAggregation:
         together = []
         with suppress(EvalcoreError):  # one by one, files may differ in their types, and an error names the right one
             together = list(islice(self._rows(bundle), BATCHES_PER_BUNDLE)) if bundle else []
-        is_whole = 0 < len(together) < BATCHES_PER_BUNDLE
-        return iter(together) if is_whole else chain.from_iterable(map(self._rows, files))
+        was_read_to_the_end = 0 < len(together) < BATCHES_PER_BUNDLE
+        return iter(together) if was_read_to_the_end else chain.from_iterable(map(self._rows, files))
 
     def _rows(self, partition: Partition) -> Iterator[Rows]:
         return usable_rows(self.reading.batches(partition, self.plan.columns), self.plan, partition.file)
@@ -165,7 +164,7 @@ class ClassifierAggregation:
     ) -> tuple[dict[str, pl.DataFrame], dict[str, Shuffled]]:
         plan, cell_rows = self.plan, cells["rows"].to_numpy()
         weights = {"weight": rows["weight"].cast(pl.Float64).to_numpy()} if plan.is_weighted else {}
-        counter = Counter(cell_of_row, cell_rows, with_squares(weights))
+        counter = CellCounter(cell_of_row, cell_rows, with_squares(weights))
         predictions = [predict(model, plan, rows, scores.get(n, np.empty(0))) for n, model in enumerate(plan.models)]
         counts = {"confusion": counter.confusion(predictions)}
         if plan.baseline is not None:
@@ -211,7 +210,7 @@ def _joined(batches: Sequence[_Batch]) -> pl.DataFrame:
 
 
 def _matrix(rows: pl.DataFrame, columns: Sequence[str]) -> Array:
-    """A line for each column."""
+    """Its shape is (score columns, rows)."""
     return (
         rows[columns[0]].to_numpy()[None, :] if len(columns) == 1 else rows[list(columns)].to_numpy(order="fortran").T
     )

@@ -42,7 +42,7 @@ def predict(model: ModelPlan, plan: Plan, rows: pl.DataFrame, scores: Array) -> 
     return Predictions(top, pl.Series(plan.scored_classes))
 
 
-class Counter:
+class CellCounter:
     """Makes a state's tables of counts. A Polars group-by would take ten times as long for each row."""
 
     def __init__(self, cell_of_row: Array, cell_rows: Array, weights: Columns) -> None:

@@ -30,7 +30,7 @@ from evalcore.tasks.classification.aggregating.stored_scores import (
     Kind,
     StoredScores,
     store_columns,
-    stored_name,
+    stored_prefix,
     with_squares,
     with_sums,
 )
@@ -134,7 +134,7 @@ def _stored(
         ("buckets", *buckets),
     ]
     return {
-        stored_name(kind, number, bits): store_columns(by_column, cell_count, scratch)
+        f"{stored_prefix(kind, number)}{bits}": store_columns(by_column, cell_count, scratch)
         for kind, bits, by_column in parts
         if any(map(length, by_column))
     }

@@ -1,4 +1,4 @@
-"""How finely scores are kept. Any state is fine enough for most series; this says what the others have asked for."""
+"""How finely states keep scores. The default suits most series, and one whose bound is too wide asks for more."""
 
 import json
 from dataclasses import asdict, dataclass, field, replace

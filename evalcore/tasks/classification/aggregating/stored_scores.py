@@ -31,8 +31,9 @@ def scores_name(model: int) -> str:
     return f"scores {model}"
 
 
-def stored_name(kind: Kind, model: int, bits: int = 0) -> str:
-    return f"{kind} {model} {bits}"
+def stored_prefix(kind: Kind, model: int) -> str:
+    """The bits of its bins complete the name of some shuffled rows."""
+    return f"{kind} {model} "
 
 
 def store_columns(by_column: Sequence[Columns], cell_count: int, scratch: Scratch) -> Shuffled:
@@ -75,16 +76,16 @@ class StoredScores:
 
     def finest_bits(self, kind: Kind) -> int | None:
         """The finest histogram that all the states can give. None if they have only rows."""
-        prefix = stored_name(kind, self.number)[:-1]
+        prefix = stored_prefix(kind, self.number)
         names = (name for shuffled in self.members.shuffled.values() for name in shuffled if name.startswith(prefix))
         return min((int(name.removeprefix(prefix)) for name in names), default=None)
 
     def _rows(self, extra: Sequence[str]) -> Iterator[Columns]:
-        name, lines = scores_name(self.number), slice(self.columns.start, self.columns.stop)
+        name, wanted = scores_name(self.number), slice(self.columns.start, self.columns.stop)
         for shuffled, cells, roles in self.members.by_state:
             if ROWS not in shuffled:
                 continue
-            sizes, stored = shuffled[ROWS].read(cells, [name, "weight", *extra], lines)
+            sizes, stored = shuffled[ROWS].read(cells, [name, "weight", *extra], wanted)
             scores = stored.pop(name)
             rows = stored | {role: np.repeat(values, sizes) for role, values in roles.items()}
             if (count := len(self.columns)) > 1:
@@ -102,7 +103,7 @@ class StoredScores:
             yield rows
 
     def _stored(self, kind: Kind) -> Iterator[tuple[int, Columns]]:
-        prefix, count = stored_name(kind, self.number)[:-1], len(self.columns)
+        prefix, count = stored_prefix(kind, self.number), len(self.columns)
         for shuffled, cells, roles in self.members.by_state:
             for name in (name for name in shuffled if name.startswith(prefix)):
                 cell_count = (shuffled[name].offsets.shape[0] - 1) // len(self.model.scores)

@@ -121,6 +121,8 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
     ignored = tuple(sorted({spelling for label in label_texts(spec.ignore) for spelling in spellings_of(label)}))
     if positive in ignored:
         raise EvalcoreError(f"The positive class {positive!r} is in `ignore`. Take it out of one of the two.")
+    if both := set(ignored) & set(label_texts(spec.classes or [])):
+        raise EvalcoreError(f"The label {min(both)!r} is in `classes` and in `ignore`. Take it out of one of the two.")
     return Plan(
         columns=columns,
         models=tuple(models),

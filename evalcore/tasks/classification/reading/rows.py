@@ -70,7 +70,8 @@ def usable_rows(batches: Iterable[Batch], plan: Plan, file: DataFile) -> Iterato
         rows = f"1 row, at {place}" if refused[name] == 1 else f"{refused[name]:,} rows, the first at {place}"
         raise EvalcoreError(
             f"The column {plan.columns[name].name!r} of {file} has {INVALID[name.partition('_')[0]]} in {rows}. "
-            'Mend them, or set on_invalid = "skip" to leave them out of every model.'
+            'Mend them, or set on_invalid = "skip" to leave them out of every model. '
+            "If they are padding, list their label in `ignore`."
         )
 
 

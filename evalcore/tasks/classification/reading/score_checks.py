@@ -13,7 +13,7 @@ from evalcore.sources import Column, Kind
 from evalcore.sources.columns import CLASS_PLACEHOLDER
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.reading.plan import Plan, open_source
-from evalcore.tasks.classification.reading.score_columns import SUM_TOLERANCE, sample_batchs
+from evalcore.tasks.classification.reading.score_columns import SUM_TOLERANCE, sample_batches
 
 MIN_ROWS_NEVER_POSITIVE = 20
 """With fewer, an honest model may well have no score below 0.5 and none above its threshold."""
@@ -38,7 +38,7 @@ def refuse_stray_columns(spec: ClassificationSpec, plan: Plan, unseen: Collectio
 
 
 def _add_up_to_one(spec: ClassificationSpec, columns: Mapping[str, Column]) -> bool:
-    for frame in sample_batchs(open_source(spec), columns):
+    for frame in sample_batches(open_source(spec), columns):
         sums = frame.sum_horizontal(ignore_nulls=False).drop_nulls().drop_nans()
         if len(sums):
             return bool(((sums - 1).abs() <= SUM_TOLERANCE).all())

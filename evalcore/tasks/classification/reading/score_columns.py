@@ -97,7 +97,7 @@ def score_columns(
     return [by_class[label] for label in classes]
 
 
-def sample_batchs(source: Source, columns: Mapping[str, Column]) -> Iterator[pl.DataFrame]:
+def sample_batches(source: Source, columns: Mapping[str, Column]) -> Iterator[pl.DataFrame]:
     """A few rows that are quick to read, and then the whole source, for when those are not enough."""
     for partition in chain([source.opening_partition(SAMPLE_ROWS)], map(Partition, source.files)):
         yield from (batch.frame for batch in source.reading.batches(partition, columns))
@@ -116,7 +116,7 @@ def _classes_of_lists(columns: Sequence[str], source: Source) -> list[str]:
 
 def _classes_of_list(column: str, source: Source) -> list[str]:
     """The labels in the lists, or else 0, 1, 2 and so on. Every row must have them all, so a sample is enough."""
-    for frame in sample_batchs(source, {"lists": Column(column, Kind.VECTOR)}):
+    for frame in sample_batches(source, {"lists": Column(column, Kind.VECTOR)}):
         lists = frame["lists"]
         longest = frame.select(pl.col("lists").list.len().max()).item()
         if not longest:

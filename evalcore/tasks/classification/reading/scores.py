@@ -12,6 +12,9 @@ from evalcore.sources.vectors import has_labels
 from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
 from evalcore.tasks.classification.reading.score_columns import SUM_TOLERANCE
 
+ROUNDING = 1e-6
+"""A probability may lie this far outside [0, 1], as sums of float32 values do."""
+
 
 def with_plain_scores(frame: pl.DataFrame, model: ModelPlan, plan: Plan) -> pl.DataFrame:
     """Give the frame `model.scores`. Its values must be finite. A row that makes no sense raises `BadValue`."""
@@ -30,6 +33,7 @@ def with_plain_scores(frame: pl.DataFrame, model: ModelPlan, plan: Plan) -> pl.D
         frame = frame.with_columns(map(pl.Series, model.scores, probabilities))
     elif model.scale == "confidence":
         assert model.prediction
+        _refuse_other_than_confidences(frame[model.scores[0]])
         is_positive = has_label(frame[model.prediction], spellings_of(plan.positive or "1"))
         confidence = pl.col(model.scores).cast(pl.Float64)
         frame = frame.with_columns(pl.when(is_positive).then(confidence).otherwise(1 - confidence))
@@ -45,7 +49,7 @@ def _sigmoid(logits: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _softmax(logits: NDArray[np.float64]) -> NDArray[np.float64]:
-    """`logits` has a line for each class, and is overwritten."""
+    """`logits` has the shape (classes, rows), and is overwritten."""
     logits -= logits.max(axis=0)
     powers: NDArray[np.float64] = np.exp(logits, out=logits)
     # The order of `sum`'s additions depends on the shape, and equal rows must tie in batches of any size.
@@ -62,6 +66,16 @@ def _refuse_other_than_probabilities(first: pl.Series, second: pl.Series) -> Non
             row,
             f"has the scores {first[row]:g} and {second[row]:g}, which do not add up to 1. Give the model "
             'scale = "logits" for their softmax, or scale = "raw" to rank by the positive class\'s score alone',
+        )
+
+
+def _refuse_other_than_confidences(scores: pl.Series) -> None:
+    if (is_wrong := ~scores.is_between(-ROUNDING, 1 + ROUNDING)).any():
+        row = is_wrong.arg_true()[0]
+        raise BadValue(
+            row,
+            f"has the confidence {scores[row]:g}, which is no probability. Turn it into one with `derive`, "
+            "as in s / 100 for a percentage or 1 / (1 + exp(-s)) for a margin",
         )
 
 

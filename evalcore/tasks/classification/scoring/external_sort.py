@@ -31,7 +31,7 @@ MAX_RANGES = 400
 ONE_SERIES = np.zeros(1, np.int32)
 
 
-class Run(NamedTuple):
+class SortedRun(NamedTuple):
     """Rows of one side, by rising `score`."""
 
     is_positive: bool
@@ -47,16 +47,16 @@ class SortJob(NamedTuple):
 
 
 class CutJob(NamedTuple):
-    runs: Sequence[Run]
+    runs: Sequence[SortedRun]
     boundaries: Array
 
 
 class RangeJob(NamedTuple):
     series: SeriesSet
     exact_bins: Array | None
-    runs: Sequence[Run]
+    runs: Sequence[SortedRun]
     starts: Array
-    """A line for each run: where each of the job's ranges starts in it, and where the last one ends."""
+    """For each run, where each of the job's ranges starts in it, and where the last one ends."""
     places: Sequence[RangeOfSeries]
 
 
@@ -73,7 +73,7 @@ def sort_externally(series: SeriesSet, exact_bins: Array | None, workspace: Work
     sample = np.sort(np.concatenate([run.sample for run in runs]).astype(np.float64))
     boundaries = np.unique(sample[range_size // step :: range_size // step])
     cuts = [cut for own in runner.map(cut_runs, [CutJob(own, boundaries) for own in runs_by_job]) for cut in own]
-    starts, weights = (np.array(lines) for lines in zip(*cuts, strict=True))
+    starts, weights = (np.array(by_run) for by_run in zip(*cuts, strict=True))
     is_positive = np.array([run.is_positive for run in runs])
     from_the_top = [
         np.append(weights[side].sum(axis=0)[::-1].cumsum()[::-1], 0) for side in (is_positive, ~is_positive)
@@ -100,14 +100,14 @@ def _groups_of_cells(series: SeriesSet, limit: int) -> list[SeriesSet]:
     return groups
 
 
-def sort_runs(job: SortJob) -> list[Run]:
+def sort_runs(job: SortJob) -> list[SortedRun]:
     rows = all_rows(job.series)[1] if job.exact_bins is None else partly_binned_rows(job.series, job.exact_bins)
     is_positive, runs = rows.pop("positive"), []
     for side in (True, False):
         if length(own := {name: values[is_positive == side] for name, values in rows.items()}):
             own = _with_long_ties_counted(_by_rising_score(own), job.sample_step)
             stored = {name: job.scratch.put(values) for name, values in own.items()}
-            runs.append(Run(side, stored, own["score"][job.sample_step // 2 :: job.sample_step].copy()))
+            runs.append(SortedRun(side, stored, own["score"][job.sample_step // 2 :: job.sample_step].copy()))
     return runs
 
 

@@ -33,9 +33,9 @@ from evalcore.tasks.classification.scoring.series import SeriesSet
 from evalcore.tasks.classification.scoring.summaries import Parts, Summariser, finish, joined, without
 
 SHORT_WINDOW_SHARE = 0.1
-"""Sorting a window reads each of its periods again, so only much shorter ones than other series are sorted."""
-BIN_COST, SERIES_COST = 2, 500
-"""A bin and a series take about as long as this many rows."""
+"""A window is sorted only up to this share of `short_series_rows`, since overlapping ones read the same rows."""
+BIN_COST, POINT_COST = 2, 20
+"""A bin takes about as long as this many rows, and a curve's point as much memory."""
 MIN_JOBS = 8
 """Each job has some queries to plan, so there are no more than it takes to keep the cores busy."""
 
@@ -90,10 +90,12 @@ def _by_method(series: SeriesSet) -> Iterator[tuple[SeriesSet, bool, Array]]:
     for is_short in (False, True):
         if len(views := np.flatnonzero((scores <= short) == is_short)):
             some = series.subset(views)
-            if is_short or scoring.is_small_input or not scoring.tolerance:
-                yield some, True, scores[views] + SERIES_COST
+            if is_sorted := is_short or scoring.is_small_input or not scoring.tolerance:
+                costs = scores[views]
             else:
-                yield some, False, scores[views] // series.periods // 4 + BIN_COST * bins_in_use(some, first_bits(some))
+                costs = scores[views] // series.periods // 4 + BIN_COST * bins_in_use(some, first_bits(some))
+            points = np.where(scores[views] <= series.longest_whole_curve, scores[views], 3 * series.curve_resolution)
+            yield some, is_sorted, costs + POINT_COST * (points + 20)
 
 
 def score_some_series(job: Job) -> Scored:

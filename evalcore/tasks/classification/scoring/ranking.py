@@ -35,7 +35,7 @@ class Ranking:
         """What `with_fewer_bins` would make of `distinct_scores`, in far less time."""
         is_new = self._is_new_score
         tied = np.flatnonzero(~is_new)
-        is_whole = np.diff(self._edges - np.searchsorted(tied, self._edges)) <= longest_whole
+        is_short = np.diff(self._edges - np.searchsorted(tied, self._edges)) <= longest_whole
         begins = self._begins()
         begins[:-1] |= self._is_positive
         begins[1:] |= self._is_positive
@@ -45,13 +45,13 @@ class Ranking:
             firsts, ends = tied[runs] - 1, tied[np.append(runs[1:], len(tied)) - 1] + 1
             hit = np.searchsorted(firsts, within_ties) - 1
             begins[firsts[hit]] = begins[ends[hit]] = True
-        if is_whole.any():
-            begins[:-1] |= np.repeat(is_whole, np.diff(self._edges))
+        if is_short.any():
+            begins[:-1] |= np.repeat(is_short, np.diff(self._edges))
         edges = np.flatnonzero(begins & is_new)
-        return self._tally(edges, are_ties=True) | {"is_whole": self._by_bin(is_whole, edges)}
+        return self._tally(edges, are_ties=True) | {"is_short": self._by_bin(is_short, edges)}
 
     def in_bins(self, bins: Bins, max_rows: float | None = None) -> Columns:
-        """A bin of more than `max_rows` is halved until its parts are about that size, in a way that nests too."""
+        """A bin of more than `max_rows` is split at powers of 2, so that the parts of different series nest."""
         keys = [bins.number(self._scores)]
         if max_rows:
             edges = np.flatnonzero(self._begins(*keys))

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, even_slices, positions, take
+from evalcore.aggregate.arrays import Array, Columns, even_slices, positions, take, union_of_ranges
 from evalcore.aggregate.state import Members
 from evalcore.sizes import Sizes
 from evalcore.spec.classification import OperatingPoints
@@ -49,7 +49,7 @@ class SeriesSet:
     views: Columns
     """Each one's `view`, `slice`, last period (`end`), `rows`, and range of `members` from `first` to `last`.
 
-    For one-vs-one AUC, `balance` has a line for each class: the factor that gives all classes the same weight.
+    For one-vs-one AUC, `balance` is a matrix of classes by views: the factors that give all classes one weight.
     """
     columns: range
     is_micro: bool
@@ -115,11 +115,8 @@ class SeriesSet:
 
     def for_a_worker(self) -> Self:
         """Without the members that none of its views has."""
-        first, last = self.views["first"], self.views["last"]
-        new_from = np.maximum(first, np.append(0, last[:-1]))
-        kept = positions(new_from, last - new_from)
-        ranges = {"first": np.searchsorted(kept, first), "last": np.searchsorted(kept, last)}
-        return replace(self, members=self.members.subset(kept), views=self.views | ranges)
+        kept, first, last = union_of_ranges(self.views["first"], self.views["last"])
+        return replace(self, members=self.members.subset(kept), views=self.views | {"first": first, "last": last})
 
     def stored_scores(self) -> Iterator[StoredScores]:
         """Their rows are for `in_series`. A cell is read once for each view that it is part of."""

@@ -10,6 +10,7 @@ import polars as pl
 from evalcore.aggregate.arrays import Array, Columns, concatenate, length, run_starts
 from evalcore.engine import Engine, shared_engine
 from evalcore.metrics import CLASSIFICATION_METRICS
+from evalcore.tables import BIN_COLUMNS
 from evalcore.tasks.classification.scoring.operating_points import requests_of
 from evalcore.tasks.classification.scoring.series import SeriesSet
 from evalcore.tasks.classification.scoring.tally import SIDES, RangeOfSeries, thinned, weight_of, with_running_totals
@@ -41,7 +42,7 @@ class Summariser:
         self._arrays: defaultdict[str, list[Columns]] = defaultdict(list)
 
     def add(self, tally: Columns, losses: Columns | None, within: RangeOfSeries | None = None) -> None:
-        """`tally` says of each bin whether its series `is_whole`: short enough for its curves to keep every point."""
+        """`tally` says of each bin whether its series `is_short` enough for its curves to keep every point."""
         running = with_running_totals(tally, within)
         self._waiting.append(as_bins(running))
         self._arrays["curves"].append(thinned(running, self._series.curve_resolution))
@@ -51,7 +52,7 @@ class Summariser:
 
     def publish(self, tally: Columns) -> None:
         """Add to the `tallies` table, which has a row for each series and a list for each of a tally's columns."""
-        self._arrays["tallies"].append({name: tally[name] for name in tally if name.startswith(("s", *SIDES))})
+        self._arrays["tallies"].append({name: tally[name] for name in ("series", *BIN_COLUMNS) if name in tally})
 
     def parts(self) -> Parts:
         """What the tallies so far add to each series. `finish` makes tables of them."""
@@ -95,7 +96,7 @@ def _as_lists(tally: pl.DataFrame) -> pl.DataFrame:
 
 def as_bins(running: Columns) -> Columns:
     """The columns that the SQL takes."""
-    bins = {name: values for name, values in running.items() if name not in ("score_max", "is_whole")}
+    bins = {name: values for name, values in running.items() if name not in ("score_max", "is_short")}
     return bins | {"is_mixed": (running["score_min"] < running["score_max"]) & (running["positives"] > 0)}
 
 

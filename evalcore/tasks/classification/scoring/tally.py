@@ -79,9 +79,9 @@ def with_fewer_bins(tally: Columns, longest_whole: int, strides: Array | None = 
         is_new = own > 1
         is_new[1:] |= stride[1:] != stride[:-1]
         begins = is_new
-    is_whole = sizes <= longest_whole
-    if is_whole.any():
-        begins |= np.repeat(is_whole, sizes)
+    is_short = sizes <= longest_whole
+    if is_short.any():
+        begins |= np.repeat(is_short, sizes)
     begins[edges[:-1]] = True
     starts = np.flatnonzero(begins)
     ends = np.append(starts[1:], len(begins))
@@ -89,7 +89,7 @@ def with_fewer_bins(tally: Columns, longest_whole: int, strides: Array | None = 
         "series": tally["series"].take(starts),
         "score_min": tally["score_min"].take(ends - 1),
         "score_max": tally["score_max"].take(starts),
-        "is_whole": np.repeat(is_whole, np.diff(np.searchsorted(starts, edges))),
+        "is_short": np.repeat(is_short, np.diff(np.searchsorted(starts, edges))),
     }
     return joined | {name: sum_runs(tally[name], starts, ends) for name in tally if name not in joined}
 
@@ -100,7 +100,7 @@ def thinned(running: Columns, resolution: int) -> Columns:
     along_roc = (tp / all_positive.clip(1e-300) + fp / all_negative.clip(1e-300)) * resolution
     # Precision cannot change by more than the number of predicted positives does.
     along_precision = np.log(tp + fp) * (resolution / 4)
-    is_kept = running["is_whole"].copy()
+    is_kept = running["is_short"].copy()
     for stretch in (np.floor(along_roc), np.floor(along_precision)):
         is_kept[1:] |= stretch[1:] != stretch[:-1]
     edges = series_edges(running)
