@@ -14,8 +14,8 @@ class Sizes:
     files_per_task: int = 500
     rows_per_partition: int = 1 << 24
     rows_per_batch: int = 1 << 19
-    rows_per_state: int = 1 << 21
-    scores_per_state: int = 1 << 22
+    rows_per_state: int = 3 << 20
+    scores_per_state: int = 3 << 22
 
     states_per_merge: int = 16
     cells_per_merge: int = 1_000_000
@@ -40,4 +40,4 @@ class Sizes:
     boxes_per_sort: int = 3_000_000
     """A class with more detections is ranked a range of scores at a time."""
 
-    scratch_bytes_in_memory: int = 128 << 20
+    scratch_bytes_in_memory: int = 64 << 20

@@ -21,7 +21,7 @@ ALIGNMENT = 64
 
 
 class Scratch:
-    """The first `memory` bytes stay in memory. The rest go to a temporary file that no crash leaves behind.
+    """The first `memory` bytes stay in memory. The rest go to temporary files that no crash leaves behind.
 
     With a `folder`, everything goes to files there, and a cluster's workers can share what is stored.
     Threads may use it at the same time.
@@ -29,7 +29,7 @@ class Scratch:
 
     def __init__(self, memory: int, folder: Path | None = None) -> None:
         self._room, self._folder = 0 if folder else memory, folder
-        self._file: _File | None = None
+        self._idle_files: list[_File] = []
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type["Scratch"], tuple[int, Path | None]]:
@@ -40,9 +40,11 @@ class Scratch:
             kept = StoredArray(array.dtype, array.shape, array if array.base is None else array.copy())
             weakref.finalize(kept, self._reserve, -array.nbytes)
             return kept
-        with self._lock:
-            file = self._file = self._file or _File(self._folder and self._folder / uuid.uuid4().hex)
-        return StoredArray(array.dtype, array.shape, file, file.append(np.ascontiguousarray(array)))
+        with self._lock:  # writes to one file would wait for each other
+            file = self._idle_files.pop() if self._idle_files else _File(self._folder and self._folder / uuid.uuid4().hex)
+        start = file.append(np.ascontiguousarray(array))
+        self._idle_files.append(file)
+        return StoredArray(array.dtype, array.shape, file, start)
 
     def put_frame(self, frame: pl.DataFrame) -> "StoredFrame":
         size = int(frame.estimated_size())

@@ -24,6 +24,8 @@ from evalcore.tables import BY_PERIOD, SCHEMAS, Tables
 BULKY_TABLES = ("tallies", "matches")
 BULK_KEPT = 2
 """The run before the latest keeps its bulky tables too, for the queries that are still reading them."""
+SERIES_PER_ROW_GROUP = 100
+"""A row of `tallies` has thousands of bins, and a row group is held in memory whole."""
 RUN_TIME = "%Y%m%dT%H%M%S%fZ"
 DISK_IS_FULL = re.compile(
     # Python finds no usable temporary directory when it cannot write a byte to any.
@@ -115,11 +117,15 @@ def publish(
 
 def _write_tables(tables: Tables, periods: pl.DataFrame, staging: Path) -> None:
     for name in SCHEMAS:
-        tables.all_time(name).sink_parquet(staging / ("bulk" if name in BULKY_TABLES else "runs") / f"{name}.parquet")
+        _write(tables.all_time(name), staging / ("bulk" if name in BULKY_TABLES else "runs"), name)
     for name in BY_PERIOD if (staging / "periods").exists() else ():
-        tables.new_periods(name).sink_parquet(staging / "periods" / f"{name}.parquet")
+        _write(tables.new_periods(name), staging / "periods", name)
     if periods.height:
         periods.write_parquet(staging / "runs" / LIST_FILE)
+
+
+def _write(rows: pl.LazyFrame, folder: Path, name: str) -> None:
+    rows.sink_parquet(folder / f"{name}.parquet", row_group_size=SERIES_PER_ROW_GROUP if name == "tallies" else None)
 
 
 def _remove_old_bulk(layout: Layout) -> None:

@@ -159,7 +159,7 @@ def _bins_to_keep(
     is_range = bins.edges[:-1] < bins.highest(np.arange(len(bins.edges) - 1))
     crowded = take(crowded, np.flatnonzero(is_range.take(crowded["bin"])))
     if keeps_all or crowded["count"].sum() > 0.9 * histogram["count"].sum():
-        return is_range
+        return np.ones_like(is_range)
     is_kept = np.zeros(len(usual.edges), np.bool_)
     is_kept[asked] = is_kept[usual.from_finer(bins, crowded["bin"])] = True
     return is_range & is_kept.take(usual.from_finer(bins, np.arange(len(is_range)))) if is_kept.any() else None
@@ -198,4 +198,4 @@ def _with_ties_counted(rows: Columns, histogram: Columns | None = None) -> Colum
         if not length(rows):
             break
     counted = concatenate([*parts, with_sums(rows)])
-    return {name: counted[name] for name in counted if name != "bin"} | {"cell": counted["cell"].astype(np.int32)}
+    return {name: counted[name] for name in counted if name != "bin"}

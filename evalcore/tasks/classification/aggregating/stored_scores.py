@@ -38,10 +38,16 @@ def stored_prefix(kind: Kind, model: int) -> str:
 
 def store_columns(by_column: Sequence[Columns], cell_count: int, scratch: Scratch) -> Shuffled:
     """Each score column's rows have a `cell`. Their key counts the cells of one column after another."""
-    keys = concatenate([{"key": rows["cell"] + number * cell_count} for number, rows in enumerate(by_column)])["key"]
-    rows = concatenate([{name: rows[name] for name in rows if name != "cell"} for rows in by_column])
-    rows["count"] = rows["count"].astype(narrowest(rows["count"].max(initial=0)), copy=False)
-    return Shuffled.store(keys, len(by_column) * cell_count, rows, scratch)
+    key_count = len(by_column) * cell_count
+    count_type = narrowest(max(rows["count"].max(initial=0) for rows in by_column))
+    compact = [
+        rows
+        | {"cell": np.add(rows["cell"], number * cell_count, dtype=narrowest(key_count), casting="unsafe")}
+        | {"count": rows["count"].astype(count_type, copy=False)}
+        for number, rows in enumerate(by_column)
+    ]
+    joined = concatenate(compact)
+    return Shuffled.store(joined.pop("cell"), key_count, joined, scratch)
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ SHORT_WINDOW_SHARE = 0.1
 """A window is sorted only up to this share of `short_series_rows`, since overlapping ones read the same rows."""
 BIN_COST, POINT_COST = 2, 20
 """A bin takes about as long as this many rows, and a curve's point as much memory."""
+MAX_PART_BYTES = 16 << 20
+"""Several parts of a table are in memory at once while it is written."""
 MIN_JOBS = 8
 """Each job has some queries to plan, so there are no more than it takes to keep the cores busy."""
 
@@ -57,7 +59,9 @@ class Scored:
     needs: Resolution | None = None
 
     def add(self, tables: dict[str, pl.DataFrame], scratch: Scratch) -> None:
-        self.tables += [(name, scratch.put_frame(rows)) for name, rows in tables.items() if rows.height]
+        for name, rows in tables.items():
+            step = rows.height // (1 + int(rows.estimated_size()) // MAX_PART_BYTES) + 1
+            self.tables += [(name, scratch.put_frame(part)) for part in rows.iter_slices(step)]
 
     def ask_for(self, needs: Resolution) -> None:
         self.needs = needs.including(self.needs or needs)

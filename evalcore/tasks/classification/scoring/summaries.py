@@ -53,14 +53,18 @@ class Summariser:
     def publish(self, tally: Columns) -> None:
         """Add to the `tallies` table, which has a row for each series and a list for each of a tally's columns."""
         self._arrays["tallies"].append({name: tally[name] for name in ("series", *BIN_COLUMNS) if name in tally})
+        if sum(map(length, self._arrays["tallies"])) >= self._series.scoring.sizes.bins_per_query:
+            self._pack_tallies()
 
     def parts(self) -> Parts:
         """What the tallies so far add to each series. `finish` makes tables of them."""
         self._query()
-        frames = {name: pl.DataFrame(concatenate(parts)) for name, parts in self._arrays.items() if parts}
-        if "tallies" in frames:
-            frames["tallies"] = _as_lists(frames["tallies"])
-        return self._parts | {name: [frame] for name, frame in frames.items()}
+        self._pack_tallies()
+        return self._parts | {name: [pl.DataFrame(concatenate(parts))] for name, parts in self._arrays.items() if parts}
+
+    def _pack_tallies(self) -> None:
+        if tallies := self._arrays.pop("tallies", None):
+            self._parts["tallies"].append(_as_lists(pl.DataFrame(concatenate(tallies))))
 
     def _query(self) -> None:
         if not self._waiting:
