@@ -19,11 +19,13 @@ def with_evalcore(job: Job) -> Answers:
 
     result = evalcore.evaluate(**job)
     metric = "accuracy" if "prediction" in str(job["models"]) else "roc_auc"
-    rows = result.metrics.filter(pl.col("average").is_null(), pl.col("value").is_not_null(), metric=metric)
+    rows = result.scan("metrics").filter(pl.col("average").is_null(), pl.col("value").is_not_null(), metric=metric)
     window = pl.when(pl.col("periods") > 1).then(pl.format(" of {}", "periods"))
-    place = pl.concat_str("slice", pl.col("period").dt.date(), window, ignore_nulls=True)
+    place = pl.concat_str(
+        "slice", pl.col("period").dt.to_string("%F %T").str.strip_suffix(" 00:00:00"), window, ignore_nulls=True
+    )
     class_ = pl.col("class") if result.run["task"] == "multiclass" else pl.lit("")
-    rows = rows.select(pl.concat_str("model", class_, place, separator="/"), "value", "error_bound")
+    rows = rows.select(pl.concat_str("model", class_, place, separator="/"), "value", "error_bound").collect()
     answers = {key: value for key, value, _ in rows.rows()} | {f"{key} bound": bound for key, _, bound in rows.rows()}
     return answers | {"files read": result.run["files_read"]}
 

@@ -16,7 +16,9 @@ USUAL_PEERS = ("numpy_sort",)
 SLOWER_PEERS = ("scors", "rapidstats", "duckdb_window", "polars_ds", "sklearn", "torchmetrics", "spark")
 OTHER_PARTS = ("interfaces", "nightly", "many_rows", "tasks", "detection")
 
-ROUNDS = {"one": 5, "sliced": 5} | dict.fromkeys(["slower_peers", "long_csv", "billion", "billion_exact"], 1)
+ROUNDS = {"one": 5, "sliced": 5} | dict.fromkeys(
+    ["slower_peers", "long_csv", "most_slices", "billion", "billion_exact"], 1
+)
 # Bins have an error of their own, and so have sums in float32.
 PEERS_OWN_ERROR = {"duckdb_bins": 1e-5, "spark": 1e-5, "torchmetrics": 1e-5}
 
@@ -79,6 +81,12 @@ RATIOS = {
         "100M rows, exact, 50 slices: `memory_limit` of 1 GB ÷ none",
         ("clicks", EXACT_SLICED | {"memory_limit": "1GB"}),
         ("clicks", EXACT_SLICED),
+        False,
+    ),
+    "most_slices": (
+        "50M rows, 200,000 slices, `memory_limit` of 1 GB ÷ 10,000 slices",
+        ("shapes", {"models": ONE, "by": ["user"], "memory_limit": "1GB"}),
+        ("shapes", {"models": ONE, "by": ["segment"]}),
         False,
     ),
     "billion": ("1B rows ÷ 100M, two models, 50 slices", ("billion", SLICED), ("clicks", SLICED), False),

@@ -16,7 +16,7 @@ from evalcore.aggregate.cache import DamagedState
 from evalcore.aggregate.collector import Collector
 from evalcore.aggregate.limits import refuse_too_many_views
 from evalcore.aggregate.rounds import Periods
-from evalcore.aggregate.runner import Runner, ThreadRunner, worker_count
+from evalcore.aggregate.runner import Runner, ThreadRunner, worker_count, workers_that_fit
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.state import Cells
 from evalcore.aggregate.task import Task, TooCoarse, Workspace
@@ -29,7 +29,7 @@ from evalcore.results.pictures import add_pictures
 from evalcore.results.result import Result
 from evalcore.results.store.periods import LIST_SCHEMA, finished_periods, scan_periods
 from evalcore.results.store.writing import explaining_a_full_disk, locked, new_run_id, publish
-from evalcore.sizes import Sizes
+from evalcore.sizes import IN_LITTLE_MEMORY, Sizes
 from evalcore.spec import ClassificationSpec, Spec
 from evalcore.tables import BY_PERIOD, FORMAT_VERSION, LEFT_OUT_REASONS, conformed
 from evalcore.tasks import open_task
@@ -58,7 +58,7 @@ def start_run(spec: Spec, runner: Runner, sizes: Sizes | None = None, *, wait: b
             cache.mkdir(exist_ok=True)
         # A cluster's workers share only the output folder.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalcore-", dir=cache))).absolute()
-        sizes = sizes or Sizes()
+        sizes = sizes or (IN_LITTLE_MEMORY if workers_that_fit(spec) == 1 else Sizes())
         scratch = Scratch(sizes.scratch_bytes_in_memory, None if runner.shares_memory else folder)
         yield Run(spec, Workspace(runner, scratch, sizes, folder, cache), layout)
 
@@ -103,7 +103,8 @@ class Run:
         result = self._result
         if self._layout:
             cache_files = [*self._collector.cache_files, *self._task.cache_files]
-            result.path = publish(self._layout, result, self._periods, partial(add_pictures, result), cache_files)
+            pictures, workers = partial(add_pictures, result), worker_count(self._spec)
+            result.path = publish(self._layout, result, self._periods, pictures, cache_files, workers)
         elif self._survey.has_tallies:
             result.before_tallies = self._add_tallies
         return result

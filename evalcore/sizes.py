@@ -41,3 +41,14 @@ class Sizes:
     """A class with more detections is ranked a range of scores at a time."""
 
     scratch_bytes_in_memory: int = 64 << 20
+
+
+IN_LITTLE_MEMORY = Sizes(
+    rows_per_state=1 << 20,
+    scores_per_state=1 << 22,
+    series_per_round=50_000,
+    series_per_query=10_000,
+    scores_per_task=1 << 23,
+    scratch_bytes_in_memory=16 << 20,
+)
+"""For when memory allows only one worker."""

@@ -158,13 +158,17 @@ class Tables:
 
     def scan(self, table: str) -> pl.LazyFrame:
         """Any result table, by its name."""
-        earlier = (part.with_columns(run_id=pl.lit(self._run_id)) for part in self._earlier_periods.get(table, ()))
-        rows = _joined(table, [*self._all_time.get(table, ()), *earlier, *self._new_periods.get(table, ())])
+        rows = _joined(table, [self.all_time(table), self.by_period(table)])
         return _one_row_a_bin(rows) if table == "tallies" else rows
 
     def all_time(self, table: str) -> pl.LazyFrame:
         """A table without its rows by period, as it is stored."""
         return _joined(table, self._all_time.get(table, ()))
+
+    def by_period(self, table: str) -> pl.LazyFrame:
+        """A table's rows for periods and windows, as they are stored."""
+        earlier = (part.with_columns(run_id=pl.lit(self._run_id)) for part in self._earlier_periods.get(table, ()))
+        return _joined(table, [*earlier, *self._new_periods.get(table, ())])
 
     def new_periods(self, table: str) -> pl.LazyFrame:
         """The rows of the periods that this run computed, as they are stored."""

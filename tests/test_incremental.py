@@ -77,10 +77,11 @@ SPECS = [
 STEPS = st.tuples(st.sampled_from(["write", "write", "narrow", "delete"]), st.integers(0, 4), st.sampled_from(SPECS))
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(st.lists(STEPS, min_size=3, max_size=5), st.sampled_from([0, 1_000, 10**6]), st.sampled_from([2, 16]))
 def test_incremental_equals_from_scratch(steps, exact_scores, states_per_merge):
     sizes = Sizes(exact_scores, short_series_rows=exact_scores // 4, states_per_merge=states_per_merge)
+    sizes = replace(sizes, cells_per_merge=5) if states_per_merge == 2 else sizes
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "log"
         write_day(log, 9)

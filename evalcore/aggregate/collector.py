@@ -1,8 +1,10 @@
 """Getting states for the whole input: from the cache where it has them, and by reading where it has not."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 from evalcore.aggregate import cache, jobs
@@ -29,6 +31,10 @@ class _Term:
     @property
     def cells(self) -> int:
         return sum(entry.cells for entry, _ in self.parts)
+
+    @property
+    def is_mergeable(self) -> bool:
+        return self.parts[0][0].is_mergeable
 
 
 class Collector:
@@ -81,10 +87,9 @@ class Collector:
                 self._terms.append(_as_term(total))
         self._terms += [leaf for leaf in leaves if leaf.covers[0] in uncovered]
         while groups := list(self._groups_to_merge()):
-            merged = {id(term) for group in groups for term in group}
-            totals = list(self._workspace.runner.map(jobs.merge_chunks, list(map(self._merge_job, groups))))
-            self._totals += totals
-            self._terms = [*map(_as_term, totals), *(term for term in self._terms if id(term) not in merged)]
+            self._totals += self._merge_groups(groups, self._folder)
+        while group := self._leftovers_to_merge():
+            self._merge_groups([group], cache_folder=None)  # the next run would have other leftovers
 
     def over_all_time(self) -> list[Selection]:
         return self._loaded([part for term in self._terms for part in term.parts])
@@ -108,6 +113,7 @@ class Collector:
         before = self._held()
         for total in self._totals if periods is None else ():  # a merge bins scores that its states may still have
             self._remove(total)
+        self._terms = []
         for chunk, numbers in self._chunks:
             if chunk.resolution != self._task.aggregation.resolution:
                 for own in list(numbers):
@@ -131,7 +137,7 @@ class Collector:
         return [*self._totals, *(chunk for chunk, _ in self._chunks)]
 
     def _held(self) -> int:
-        return len(self._totals) + sum(len(numbers) for _, numbers in self._chunks)
+        return sum(term.level > 0 for term in self._terms) + sum(len(numbers) for _, numbers in self._chunks)
 
     def _find_cached(self, folder: Path) -> None:
         unread = {fingerprint: number for number, fingerprint in enumerate(self._fingerprints)}
@@ -154,7 +160,7 @@ class Collector:
         for level in sorted({term.level for term in self._terms}):
             group: list[_Term] = []
             cells = rows = 0
-            for term in (term for term in self._terms if term.level == level and term.parts[0][0].is_mergeable):
+            for term in (term for term in self._terms if term.level == level and term.is_mergeable):
                 group.append(term)
                 cells += term.cells
                 rows += sum(entry.rows for entry, _ in term.parts)
@@ -165,15 +171,29 @@ class Collector:
                     yield group
                     group, cells, rows = [], 0, 0
 
-    def _merge_job(self, terms: Sequence[_Term]) -> MergeJob:
-        return MergeJob(
-            self._loaded([part for term in terms for part in term.parts]),
-            [leaf for term in terms for leaf in term.covers],
-            terms[0].level + 1,
-            self._task.aggregation,
-            self._workspace.scratch,
-            self._folder,
-        )
+    def _leftovers_to_merge(self) -> list[_Term]:
+        """The tree leaves a few terms on each level. With very many slices, their cells would not fit in memory."""
+        limit = self._workspace.sizes.cells_per_merge
+        terms = sorted((term for term in self._terms if term.is_mergeable), key=lambda term: term.level)
+        cells = list(accumulate(term.cells for term in terms))
+        return terms[: max(2, bisect(cells, limit) + 1)] if len(terms) > 1 and cells[-1] > limit else []
+
+    def _merge_groups(self, groups: list[list[_Term]], cache_folder: Path | None) -> list[Total]:
+        work = [
+            MergeJob(
+                self._loaded([part for term in group for part in term.parts]),
+                [leaf for term in group for leaf in term.covers],
+                group[-1].level + 1,
+                self._task.aggregation,
+                self._workspace.scratch,
+                cache_folder,
+            )
+            for group in groups
+        ]
+        totals = list(self._workspace.runner.map(jobs.merge_chunks, work))
+        merged = {id(term) for group in groups for term in group}
+        self._terms = [*map(_as_term, totals), *(term for term in self._terms if id(term) not in merged)]
+        return totals
 
     def _loaded(self, parts: Sequence[EntrySelection]) -> list[Selection]:
         def load(part: EntrySelection) -> Selection:

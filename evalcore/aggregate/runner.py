@@ -30,8 +30,11 @@ class Runner(Protocol):
 
 
 def worker_count(spec: Spec) -> int:
-    threads = spec.threads or pl.thread_pool_size()
-    return min(threads, max(1, ((spec.memory_limit or _machine_memory()) - BASE_BYTES) // WORKER_BYTES))
+    return min(spec.threads or pl.thread_pool_size(), workers_that_fit(spec))
+
+
+def workers_that_fit(spec: Spec) -> int:
+    return max(1, ((spec.memory_limit or _machine_memory()) - BASE_BYTES) // WORKER_BYTES)
 
 
 @cache

@@ -41,7 +41,9 @@ class Scratch:
             weakref.finalize(kept, self._reserve, -array.nbytes)
             return kept
         with self._lock:  # writes to one file would wait for each other
-            file = self._idle_files.pop() if self._idle_files else _File(self._folder and self._folder / uuid.uuid4().hex)
+            file = (
+                self._idle_files.pop() if self._idle_files else _File(self._folder and self._folder / uuid.uuid4().hex)
+            )
         start = file.append(np.ascontiguousarray(array))
         self._idle_files.append(file)
         return StoredArray(array.dtype, array.shape, file, start)

@@ -17,8 +17,8 @@ FIRST_YEAR, LAST_YEAR = 1700, 2200
 
 
 def draw_over_time(tables: Tables) -> Figure | None:
-    is_shown = pl.col("period").is_not_null() & pl.col("metric").is_in(["roc_auc", "accuracy"])
-    rows = tables.scan("metrics").filter(is_shown, slice_by="all").collect()
+    is_shown = pl.col("metric").is_in(["roc_auc", "accuracy"])
+    rows = tables.by_period("metrics").filter(is_shown, slice_by="all").collect()
     is_on_axis = pl.col("period").dt.year().is_between(FIRST_YEAR, LAST_YEAR)
     left_out = rows.filter(~is_on_axis, periods=1)["period"].n_unique()
     rows = rows.filter(is_on_axis)

@@ -65,7 +65,6 @@ def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
     overall = overview.overall("metrics")
     gates = tables.scan("gates").drop_nulls("passed").collect().sort("passed", maintain_order=True)
     comparisons = headline_rows(overview.overall("comparisons").filter(main), task).drop_nulls("difference")
-    by_slice = tables.scan("metrics").filter(main, pl.col("period").is_null(), pl.col("slice_by") != "all").collect()
     by_class = overall.filter(main).drop_nulls("class") if task != "binary" else overall.clear()
     left_out = tables.scan("left_out").group_by("reason").agg(pl.col("rows").sum()).sort("reason").collect()
     return {
@@ -79,7 +78,7 @@ def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
         "operating_points": _cut(overview.overall("operating_points")),
         "class_metrics": (class_metrics := [name for name in summary.header[1:] if METRICS[name].averages]),
         "classes": _classes(_wide(by_class, ["class"], class_metrics), class_metrics),
-        "slices": _slices(_wide(headline_rows(by_slice, task), ["slice_by", "slice"], summary.header[1:]), overview),
+        "slices": _slices(overview, summary.header[1:]),
         "confused_pairs": _confused_pairs(tables) if by_class.height else None,
         "left_out": [(rows, LEFT_OUT_REASONS[reason]) for reason, rows in left_out.iter_rows()],
         "unused_input": unused_input(run),
@@ -107,14 +106,21 @@ def _confused_pairs(tables: Tables) -> dict[str, Any]:
     return _cut(confused_pairs(tables).sort("weight", descending=True, maintain_order=True), 10)
 
 
-def _slices(rows: pl.DataFrame, overview: Overview) -> dict[str, Any]:
-    if rows.height <= MAX_ROWS:
-        return _cut(rows)
+def _slices(overview: Overview, metrics: list[str]) -> dict[str, Any]:
+    """The slices are chosen first, since there may be too many to fetch the metrics of all."""
     keys = ["slice_by", "slice"]
-    weak = overview.worst_slices.select(keys).unique(maintain_order=True).with_row_index("rank")
-    ranked = rows.join(weak, keys, "left", nulls_equal=True, maintain_order="left")
-    ranked = ranked.sort("rank", -pl.col("support"), nulls_last=True, maintain_order=True)
-    return _cut(ranked, shown="any slices that are clearly worse, and then the largest")
+    rows = overview.tables.all_time("metrics").filter(pl.col("metric").is_in(metrics), pl.col("slice_by") != "all")
+    sizes = rows.filter(metric=metrics[0]).group_by(*keys, "model", maintain_order=True).agg(pl.max("support"))
+    chosen, shown = sizes.with_row_index().sort(pl.min("index").over(keys), maintain_order=True).collect(), ""
+    if (count := chosen.height) > MAX_ROWS:
+        weak = overview.worst_slices.select(keys).unique(maintain_order=True).with_row_index("rank")
+        ranked = chosen.join(weak, keys, "left", nulls_equal=True, maintain_order="left")
+        chosen = ranked.sort("rank", -pl.col("support"), nulls_last=True, maintain_order=True).head(MAX_ROWS)
+        shown = "any slices that are clearly worse, and then the largest"
+    candidates = rows.filter(pl.col("slice").is_in(chosen["slice"].implode(), nulls_equal=True)).collect()
+    wide = _wide(headline_rows(candidates, overview.run["task"]), keys, metrics)
+    listed = chosen.select(*keys, "model").join(wide, [*keys, "model"], nulls_equal=True, maintain_order="left")
+    return _cut(listed, shown=shown) | {"more": count - chosen.height}
 
 
 def _cut(rows: pl.DataFrame, most: int = MAX_ROWS, shown: str = "") -> dict[str, Any]:

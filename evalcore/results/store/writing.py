@@ -86,6 +86,7 @@ def publish(
     periods: pl.DataFrame,
     add_files: Callable[[Path], None],
     cache_files: Sequence[Path],
+    workers: int,
 ) -> Path:
     """`periods` lists the run's periods, with the run that each was `computed_in`."""
     run_id: str = tables.run["run_id"]
@@ -98,6 +99,8 @@ def publish(
             parent.mkdir(exist_ok=True)
         with ThreadPoolExecutor(1) as writer:  # Polars writes while Python draws
             written = writer.submit(_write_tables, tables, periods, layout.staging)
+            if workers == 1:
+                written.result()
             add_files(layout.staging / "runs")
             written.result()
         views, in_use = layout.staging / "views", layout.staging / "in_use"

@@ -2,12 +2,17 @@
 -- A binary model with scores is judged by its AUC, and any other classifier by its accuracy.
 create or replace temp view worst_slices as
 
-with judged as (
-    select metrics.*, level
+with judged_metrics as (
+    select evaluation, model, max(metric) as metric, any_value(level) as level
     from metrics
     join runs using (evaluation, run_id)
-    where period is null and metric in ('roc_auc', 'accuracy') and (task = 'binary' or metric = 'accuracy')
-    qualify metric = max(metric) filter (value is not null) over (partition by evaluation, model)
+    where period is null and slice_by = 'all' and value is not null
+        and (metric = 'accuracy' or (metric = 'roc_auc' and task = 'binary'))
+    group by evaluation, model
+),
+
+judged as not materialized (
+    from metrics join judged_metrics using (evaluation, model, metric) where period is null
 ),
 
 weights as (
@@ -18,7 +23,7 @@ weights as (
 ),
 
 -- A slice's AUC is as precise as its number of positives and negatives allows; its accuracy, as its rows do.
-sized as (
+sized as not materialized (
     select
         judged.*,
         if(metric = 'roc_auc', support * fn * tn / ((fn + tn) * (fn + tn)), support) as size,
@@ -82,13 +87,3 @@ select
 from tested
 where p_value < 1 - level and at_best < overall
 order by evaluation, shortfall desc, model, slice_by, slice;
-
--- A row is a true class with a class that it was taken for, over the whole input.
-create or replace temp view confused_pairs as
-select
-    evaluation, run_id, model, actual, predicted, count, weight,
-    weight / sum(weight) over (partition by evaluation, model, actual) as share_of_actual
-from confusion
-where slice_by = 'all' and period is null
-qualify actual <> predicted
-order by evaluation, model, weight desc, actual, predicted;
