@@ -28,7 +28,7 @@ class Sizes:
     """NumPy is quickest on arrays that fit the processor's cache."""
     scores_per_sort: int = 1 << 21
     """A longer series is sorted on disk, a range of scores at a time."""
-    bins_per_query: int = 300_000
+    bins_per_query: int = 500_000
 
     boxes_per_partition: int = 1 << 20
     json_bytes_per_partition: int = 48 << 20

@@ -11,7 +11,7 @@ from evalcore.aggregate import cache, jobs
 from evalcore.aggregate.jobs import AggregateJob, Chunk, Entry, MergeJob, Total
 from evalcore.aggregate.limits import CellLimit
 from evalcore.aggregate.runner import ThreadRunner, worker_count
-from evalcore.aggregate.state import Selection
+from evalcore.aggregate.state import Cells, Selection
 from evalcore.aggregate.task import Task, Workspace
 from evalcore.sources import pack_chunks
 from evalcore.spec import Spec
@@ -167,9 +167,16 @@ class Collector:
                 # The rows of small cells are kept as they are, so merging them would only copy them.
                 is_worthwhile = is_nightly or 2 * rows > cells * sizes.short_series_rows
                 is_full = len(group) >= sizes.states_per_merge and is_worthwhile
+                if is_full and not self._folder and not self._share_cells(group):
+                    group, cells, rows, is_full = [], 0, 0, False
                 if is_full or (len(group) > 1 and cells >= sizes.cells_per_merge):
                     yield group
                     group, cells, rows = [], 0, 0
+
+    def _share_cells(self, terms: Sequence[_Term]) -> bool:
+        """They do not if the files are in the order of the slices. Their sum would then be no smaller."""
+        cells = Cells(self._loaded([part for term in terms for part in term.parts])).frame
+        return 2 * cells.n_unique(["slicing", "slice", "label"]) <= cells.height
 
     def _leftovers_to_merge(self) -> list[_Term]:
         """The tree leaves a few terms on each level. With very many slices, their cells would not fit in memory."""

@@ -16,6 +16,8 @@ from evalcore.tasks.classification.reading.plan import ModelPlan
 
 USUAL_BITS = 12
 FINEST_BITS = 14
+SCORES_PER_STEP = 1 << 17
+"""Numbering takes a dozen passes, which are quickest within the processor's cache."""
 MAX_CUTS_COMPARED = 40
 """Beyond this, a binary search is quicker."""
 ENDS_OF_PROBABILITY = (0.0, 5e-324, 1.0, 1 + 2**-52)
@@ -66,6 +68,14 @@ class Bins:
 
     def number(self, scores: Array) -> Array:
         """The bin of each score: how many edges after the first it has reached."""
+        if len(scores) > SCORES_PER_STEP:
+            numbers = np.empty(len(scores), np.int32)
+            for start in range(0, len(scores), SCORES_PER_STEP):
+                numbers[start : start + SCORES_PER_STEP] = self._number(scores[start : start + SCORES_PER_STEP])
+            return numbers
+        return self._number(scores)
+
+    def _number(self, scores: Array) -> Array:
         low, high = float(scores.min(initial=np.inf)), float(scores.max(initial=-np.inf))
         # What all the scores have reached, or none, needs no look at each of them.
         reached, numbers = sum(cut <= low for cut in self.cuts), None

@@ -93,7 +93,8 @@ class CellCounter:
         if len(predictions.labels) > 2 or self._weights:
             return self._count(predicted=predictions.choices)
         # The second label is usually rare, and the first has the remaining rows.
-        chosen = self._cell.take(np.flatnonzero(predictions.choices.astype(np.bool_)))
+        choices = predictions.choices
+        chosen = self._cell.take(np.flatnonzero(choices.view(np.bool_) if choices.itemsize == 1 else choices > 0))
         seconds = count_keys(chosen, len(self._cell_rows))
         counts = np.stack([self._cell_rows - seconds, seconds], axis=1)
         cell, predicted = counts.nonzero()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, even_slices, length, run_starts, take
+from evalcore.aggregate.arrays import Array, Columns, concatenate, even_slices, run_starts, take
 from evalcore.aggregate.scratch import Scratch, StoredArray
 from evalcore.aggregate.state import SUMS
 from evalcore.aggregate.task import Workspace
@@ -90,8 +90,9 @@ def sort_externally(series: SeriesSet, exact_bins: Array | None, workspace: Work
 
 
 def _groups_of_cells(series: SeriesSet, limit: int) -> list[SeriesSet]:
+    """Most groups hold only positives or only negatives, which saves separating them."""
     series = series.for_a_worker()
-    order = np.argsort(series.members.states, kind="stable")
+    order = np.lexsort((series.members.states, series.members.roles["actual"] == series.own_class))
     series = replace(series, members=series.members.subset(order))
     rows, groups = series.members.roles["rows"], []
     for some in even_slices(rows * len(series.columns), limit):
@@ -104,7 +105,8 @@ def sort_runs(job: SortJob) -> list[SortedRun]:
     rows = all_rows(job.series)[1] if job.exact_bins is None else partly_binned_rows(job.series, job.exact_bins)
     is_positive, runs = rows.pop("positive"), []
     for side in (True, False):
-        if length(own := {name: values[is_positive == side] for name, values in rows.items()}):
+        if (is_own := is_positive == side).any():
+            own = rows if is_own.all() else {name: values[is_own] for name, values in rows.items()}
             own = _with_long_ties_counted(_by_rising_score(own), job.sample_step)
             stored = {name: job.scratch.put(values) for name, values in own.items()}
             runs.append(SortedRun(side, stored, own["score"][job.sample_step // 2 :: job.sample_step].copy()))
@@ -113,8 +115,7 @@ def sort_runs(job: SortJob) -> list[SortedRun]:
 
 def _by_rising_score(rows: Columns) -> Columns:
     if len(rows) == 1:
-        rows["score"].sort()
-        return rows
+        return {"score": np.sort(rows["score"])}
     return take(in_rank_order(ONE_SERIES, rows).rows, slice(None, None, -1))
 
 

@@ -81,6 +81,11 @@ class SeriesSet:
         return sizes.scores_per_sort if len(self.columns) > 1 else sizes.scores_per_step
 
     @property
+    def own_class(self) -> int:
+        """The positive class of its first column."""
+        return self.columns.start if self.scoring.positive is None else self.scoring.positive
+
+    @property
     def has_one_vs_one(self) -> bool:
         return "balance" in self.views
 
