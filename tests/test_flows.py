@@ -17,6 +17,7 @@ from support import answers, assert_same_results, free_port, running, stored, wa
 
 import evalcore
 from evalcore.results.store.writing import locked
+from evalcore.sizes import Sizes
 from evalcore.spec import load_spec
 
 pytestmark = pytest.mark.xdist_group("prefect")
@@ -257,8 +258,8 @@ def assert_refused(done, status, words):
 
 
 def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_server, tmp_path):
-    for number in range(16):  # enough states for a merge
-        add_file(tmp_path, number, rows=220_000)
+    for number in range(Sizes.states_per_merge):  # each large enough for a state of its own
+        add_file(tmp_path, number, rows=Sizes.rows_per_state // 9)
     keys = {"label": "y", "models": {"m": "s", "other": "t"}, "by": ["g"], "baseline": "other"}
     with ExitStack() as stack:
         address, _ = stack.enter_context(dask_scheduler())
