@@ -14,7 +14,7 @@ os.environ["POLARS_MAX_THREADS"] = "1"
 
 from evalcore.aggregate.runner import ThreadRunner
 from evalcore.pipeline import start_run
-from evalcore.spec import parse_spec
+from evalcore.spec import ClassificationSpec, parse_spec
 
 HERE = Path(__file__).parent
 
@@ -41,9 +41,8 @@ def main() -> None:
     subprocess.run(python(HERE / "datasets.py", "clicks"), check=True)
     with tempfile.TemporaryDirectory() as output:
         keys = {"source": DATA / "clicks", "label": "y", "models": {"a": "a", "b": "b"}, "by": "country"}
-        with start_run(
-            parse_spec(keys | {"output": output, "threads": 1}), runner := TimingRunner(Path(output))
-        ) as run:
+        spec = parse_spec(ClassificationSpec, keys | {"output": output, "threads": 1})
+        with start_run(spec, runner := TimingRunner(Path(output))) as run:
             run.plan()
             run.aggregate()
             run.merge()
