@@ -127,3 +127,10 @@ def test_huge_scores_and_negative_zero_leave_no_trace():
     result = evalcore.evaluate(rows, label="y", models={"m": "s"})
     assert result.tallies.collect().height == 2
     assert [repr(threshold) for threshold in result.curves["threshold"]] == ["inf", "1e+308", "0.0"]
+
+
+@pytest.mark.parametrize("dtype", [pl.Int128, pl.UInt128, pl.UInt64])
+def test_slices_may_be_integers_of_any_width(dtype):
+    frame = pl.DataFrame({"y": [0, 1], "s": [0.2, 0.7], "g": pl.Series([3, 2**63 + 1], dtype=dtype)})
+    metrics = evaluate(frame, label="y", models={"m": "s"}, by="g").metrics
+    assert metrics.filter(metric="accuracy", slice_by="g")["slice"].to_list() == ["3", str(2**63 + 1)]

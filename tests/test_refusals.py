@@ -147,3 +147,17 @@ def test_too_many_cells_are_refused_before_the_rest_is_read(tmp_path):
 def test_the_machines_own_zone_is_refused():
     with pytest.raises(EvalcoreError, match="'localtime' is unknown"):
         evaluate(LOG, timezone="localtime")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message", "remedy"),
+    [
+        ({"time": "day", "gates": {"metric": "roc_auc", "min": 0, "periods": 2}}, "in `windows`", {"windows": [2]}),
+        ({"ignore": [-100], "classes": [0, 1, -100]}, "in `classes` and in `ignore`", {"classes": [0, 1]}),
+    ],
+)
+def test_keys_that_disagree_are_named(keys, message, remedy):
+    frame = pl.DataFrame({"y": [0, 1], "s": [0.2, 0.7], "day": "2026-01-01"})
+    with pytest.raises(evalcore.EvalcoreError, match=message):
+        evalcore.evaluate(frame, label="y", models={"m": "s"}, **keys)
+    assert evalcore.evaluate(frame, label="y", models={"m": "s"}, **keys | remedy).passed
