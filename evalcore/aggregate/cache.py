@@ -39,19 +39,24 @@ def new_name(suffix: str) -> str:
     return f"{uuid.uuid4().hex}.{suffix}"
 
 
-def save_record(path: Path, record: dict[str, Any]) -> None:
+def save_record(path: Path, record: object) -> None:
     unfinished = path.with_suffix(".part")
     unfinished.write_bytes(gzip.compress(json.dumps(record).encode(), compresslevel=1))
     unfinished.replace(path)
 
 
+def load_record(path: Path) -> Any:
+    """None if it is absent or damaged. What it described is then made again."""
+    try:
+        return json.loads(gzip.decompress(path.read_bytes()))
+    except (OSError, EOFError, ValueError, zlib.error):
+        return None
+
+
 def load_records(folder: Path, suffix: str) -> Iterator[dict[str, Any]]:
-    """The newest first. What a damaged record described is made again."""
-    for path in sorted(folder.glob(f"*.{suffix}"), key=lambda path: path.stat().st_mtime_ns, reverse=True):
-        try:
-            yield json.loads(gzip.decompress(path.read_bytes()))
-        except (OSError, EOFError, ValueError, zlib.error):
-            continue
+    """The newest first."""
+    paths = sorted(folder.glob(f"*.{suffix}"), key=lambda path: path.stat().st_mtime_ns, reverse=True)
+    return filter(None, map(load_record, paths))
 
 
 def save_state(state: State, path: Path) -> None:

@@ -1,8 +1,6 @@
 """What the last join found, and the files that hold it."""
 
-import gzip
 import hashlib
-import json
 import uuid
 import zlib
 from collections.abc import Iterable
@@ -12,6 +10,8 @@ from typing import Any, Self
 
 import duckdb
 import polars as pl
+
+from evalcore.aggregate.cache import load_record, save_record
 
 CACHE_LAYOUT = 1
 """Raise this when the meaning of a key or of a file changes. The join is then made anew."""
@@ -59,17 +59,11 @@ class Index:
     @classmethod
     def load(cls, folder: Path) -> Self:
         """An index that is absent or damaged is an empty one."""
-        try:
-            sides = json.loads(gzip.decompress(cls(folder).path.read_bytes()))
-        except (OSError, EOFError, ValueError, zlib.error):
-            return cls(folder)
+        sides = load_record(cls(folder).path) or []
         return cls(folder, *([Entry(**fields) for fields in side] for side in sides))
 
     def save(self) -> None:
-        sides = [list(map(vars, side)) for side in (self.predictions, self.labels)]
-        unfinished = self.path.with_suffix(".part")
-        unfinished.write_bytes(gzip.compress(json.dumps(sides).encode(), 1))
-        unfinished.replace(self.path)
+        save_record(self.path, [list(map(vars, side)) for side in (self.predictions, self.labels)])
         self.remove_unlisted()
 
     def remove_unlisted(self) -> None:
@@ -139,6 +133,6 @@ def is_whole(path: Path) -> bool:
 def _checksum(path: Path) -> str:
     checksum = 0
     with path.open("rb") as stream:
-        while batch := stream.read(1 << 20):
-            checksum = zlib.crc32(batch, checksum)
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
     return f".{checksum:08x}"
