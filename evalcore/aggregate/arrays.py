@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -17,10 +16,6 @@ MAX_KEYS_SEARCHED = 8
 MAX_KEYS_PER_ROW, MAX_DENSE_KEYS = 3, 1 << 21
 """Up to here, an array with a place for every possible key is quicker than sorting."""
 ROWS_PER_BINCOUNT = 1 << 18
-
-
-def as_columns(frame: pl.DataFrame) -> Columns:
-    return {column.name: column.to_numpy() for column in frame}
 
 
 def length(columns: Columns) -> int:
@@ -44,13 +39,18 @@ def narrowest(highest: int) -> np.dtype[Any]:
     return np.min_scalar_type(highest)
 
 
-def run_starts(*keys: Array) -> Array:
-    """Where each run of rows with equal keys starts."""
+def is_first(*keys: Array) -> Array:
+    """Whether each row starts a run of rows with equal keys."""
     differs = np.ones(len(keys[0]), np.bool_)
     np.not_equal(keys[0][1:], keys[0][:-1], out=differs[1:])
     for key in keys[1:]:
         differs[1:] |= key[1:] != key[:-1]
-    return np.flatnonzero(differs)
+    return differs
+
+
+def run_starts(*keys: Array) -> Array:
+    """Where each run of rows with equal keys starts."""
+    return np.flatnonzero(is_first(*keys))
 
 
 def run_lengths(starts: Array, total: int) -> Array:

@@ -15,6 +15,7 @@ from evalcore.aggregate.arrays import (
     Columns,
     concatenate,
     length,
+    run_lengths,
     run_starts,
     sort_order,
     sum_all_by,
@@ -168,7 +169,7 @@ def _bins_to_keep(
 def _are_discrete(sample: Array) -> bool:
     """Whether most of these scores occur again, as rounded ones do."""
     scores = np.sort(sample[(sample != 0) & (sample != 1)])
-    repeats = np.diff(run_starts(scores), append=len(scores))
+    repeats = run_lengths(run_starts(scores), len(scores))
     return bool((repeats == 1).sum() < 0.3 * len(scores))
 
 

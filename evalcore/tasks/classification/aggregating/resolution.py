@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, positions, run_starts
+from evalcore.aggregate.arrays import Array, positions, run_lengths, run_starts
 from evalcore.tasks.classification.aggregating.bins import USUAL_BITS
 
 COARSEST_BUCKET_BITS = 4
@@ -36,7 +36,7 @@ class Resolution:
     def with_exact_bins(self, model: int, bins: Array) -> Self:
         bins = np.union1d(self.exact_bins_of(model), bins)
         starts = run_starts(bins - np.arange(len(bins)))
-        runs = np.stack([bins[starts], np.diff(starts, append=len(bins))], axis=1)
+        runs = np.stack([bins[starts], run_lengths(starts, len(bins))], axis=1)
         return replace(self, exact_bins=self.exact_bins | {model: runs.tolist()})
 
     def including(self, other: "Resolution") -> "Resolution":

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, length, run_starts, sum_all_by
+from evalcore.aggregate.arrays import Array, Columns, is_first, length, run_starts, sum_all_by
 from evalcore.engine import shared_engine
 from evalcore.tasks.classification.aggregating.bins import FINEST_BITS, USUAL_BITS, Bins
 from evalcore.tasks.classification.scoring.losses import log_loss_errors, losses_of_bins
@@ -108,10 +108,9 @@ def tallies_in_bins(series: SeriesSet, bits: int) -> Iterator[Columns]:
 
 def by_side(sums: Columns, numbers: Array) -> Columns:
     """Turn sums by `series`, `bin` and being `positive` into one row for each bin, from the highest down."""
-    is_first = np.ones(length(sums), np.bool_)
-    is_first[1:] = (sums["bin"][1:] != sums["bin"][:-1]) | (sums["series"][1:] != sums["series"][:-1])
-    firsts = np.flatnonzero(is_first)[::-1]
-    place = (len(firsts) - is_first.cumsum()) + len(firsts) * (1 - sums["positive"])
+    is_new_bin = is_first(sums["bin"], sums["series"])
+    firsts = np.flatnonzero(is_new_bin)[::-1]
+    place = (len(firsts) - is_new_bin.cumsum()) + len(firsts) * (1 - sums["positive"])
     tally = {"series": numbers.take(sums["series"].take(firsts)), "bin": sums["bin"].take(firsts)}
     for name, suffix in (("count", "s"), ("weight", "_weight"), ("weight_squares", "_weight_squares"), ("balance", "")):
         if name in sums:

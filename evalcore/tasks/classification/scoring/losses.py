@@ -5,7 +5,7 @@ A score that is known only by its bin counts as the bin's middle. Each `_error` 
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, run_starts
+from evalcore.aggregate.arrays import Array, Columns, run_lengths, run_starts
 from evalcore.tasks.classification.aggregating.bins import cuts_reached
 from evalcore.tasks.classification.scoring.tally import weight_of
 
@@ -67,9 +67,9 @@ def losses_of_rows(series: Array, edges: Array, scores: Array, positives: Array,
     """The exact sums. Each series' rows lie between two `edges` in rank order, and `positives` are row numbers."""
     tenth = cuts_reached(scores, TENTHS)
     starts = np.union1d(run_starts(tenth), edges[:-1])
-    sizes = np.diff(starts, append=len(scores))
+    sizes = run_lengths(starts, len(scores))
     firsts = np.searchsorted(positives, starts)
-    filled = np.flatnonzero(np.diff(firsts, append=len(positives)))
+    filled = np.flatnonzero(run_lengths(firsts, len(positives)))
     own_weights = None if weights is None else weights.take(positives)
 
     def of_positives(values: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, length, run_starts, sum_all_by, take
+from evalcore.aggregate.arrays import Array, Columns, concatenate, length, run_lengths, run_starts, sum_all_by, take
 from evalcore.aggregate.task import Workspace
 from evalcore.engine import shared_engine
 from evalcore.tasks.classification.aggregating.bins import USUAL_BITS
@@ -124,7 +124,7 @@ def _without_each_bucket(series: SeriesSet, bits: int) -> pl.DataFrame:
     sums = take(sums, slice(None, None, -1))
     starts = run_starts(sums["series"], sums["bin"])
     by_bucket = np.zeros((2, BUCKETS + 1, len(starts)))
-    bins = np.repeat(np.arange(len(starts)), np.diff(starts, append=length(sums)))
+    bins = np.repeat(np.arange(len(starts)), run_lengths(starts, length(sums)))
     by_bucket[1 - sums["positive"], sums["bucket"], bins] = sums.get("weight", sums["count"])
     others = by_bucket.sum(axis=1, keepdims=True) - by_bucket
     count = len(series.numbers)

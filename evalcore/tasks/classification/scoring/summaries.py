@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, length, run_starts
+from evalcore.aggregate.arrays import Array, Columns, concatenate, length, run_lengths, run_starts
 from evalcore.engine import Engine, shared_engine
 from evalcore.metrics import CLASSIFICATION_METRICS
 from evalcore.tables import BIN_COLUMNS
@@ -89,7 +89,7 @@ class Summariser:
 def _as_lists(tally: pl.DataFrame) -> pl.DataFrame:
     """A row for each run of `series`."""
     starts = run_starts(tally["series"].to_numpy())
-    runs = pl.Series("run", np.repeat(np.arange(len(starts)), np.diff(starts, append=tally.height))).set_sorted()
+    runs = pl.Series("run", np.repeat(np.arange(len(starts)), run_lengths(starts, tally.height))).set_sorted()
     return (
         tally.with_columns(runs)
         .group_by("run", maintain_order=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, length, run_starts, sum_all_by
+from evalcore.aggregate.arrays import Array, Columns, length, run_lengths, run_starts, sum_all_by
 from evalcore.aggregate.state import SUMS
 from evalcore.tasks.classification.scoring.series import SeriesSet
 
@@ -24,7 +24,7 @@ def sliding_windows(series: SeriesSet, bits: int, bins_in_use: Array) -> tuple[I
     if together < MIN_WINDOWS_TOGETHER:
         return iter(()), np.arange(length(views))
     starts = run_starts(views["slice"], views["end"] // together)
-    sizes = np.diff(starts, append=length(views))
+    sizes = run_lengths(starts, length(views))
     is_worthwhile = sizes >= MIN_WINDOWS_TOGETHER
     blocks = (
         series.subset(slice(start, start + size), columns)

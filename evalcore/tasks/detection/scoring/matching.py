@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, positions, sort_order
+from evalcore.aggregate.arrays import Array, Columns, is_first, positions, sort_order
 from evalcore.tasks.detection.rules import EVERY_AREA, IOU_THRESHOLDS, LANES_OF_AREAS, LANES_UP_TO
-from evalcore.tasks.detection.scoring.ordering import is_first, order_by_group_and_score
+from evalcore.tasks.detection.scoring.ordering import order_by_group_and_score
 
 
 class Pairs(NamedTuple):

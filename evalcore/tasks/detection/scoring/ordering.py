@@ -2,14 +2,7 @@
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, positions
-
-
-def is_first(keys: Array) -> Array:
-    """Which rows start a run of equal keys."""
-    starts = np.ones(len(keys), bool)
-    np.not_equal(keys[1:], keys[:-1], out=starts[1:])
-    return starts
+from evalcore.aggregate.arrays import Array, is_first, positions
 
 
 def order_by_group_and_score(groups: Array, scores: Array) -> Array:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns
+from evalcore.aggregate.arrays import Array, Columns, is_first
 from evalcore.tasks.detection.rules import AREA_RANGES, IOU_THRESHOLDS, RECALL_LEVELS, lanes_of_area
-from evalcore.tasks.detection.scoring.ordering import is_first
 
 NAMED_THRESHOLDS = {"ap_50": 0, "ap_75": 5}
 

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate
+from evalcore.aggregate.arrays import Array, Columns, concatenate, is_first
 from evalcore.aggregate.scratch import Scratch, StoredArray, StoredFrame
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.tasks.detection.rules import AREA_RANGES, RECALL_LEVELS
 from evalcore.tasks.detection.scoring.curves import class_curves
-from evalcore.tasks.detection.scoring.ordering import is_first
 from evalcore.tasks.detection.scoring.precision import coco_figures
 from evalcore.tasks.detection.scoring.tallies import build_tallies, score_ranges, series_of, view_and_class
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, sort_order, take
+from evalcore.aggregate.arrays import Array, Columns, is_first, sort_order, take
 from evalcore.aggregate.scratch import Scratch, StoredArray
 from evalcore.aggregate.shuffle import Shuffled, gather
 from evalcore.errors import EvalcoreError
 from evalcore.tasks.detection.rules import LANES_OF_AREAS, MAX_DETECTIONS, area_bits
 from evalcore.tasks.detection.scoring.matching import Queue, match_for_coco, match_for_matrix
-from evalcore.tasks.detection.scoring.ordering import is_first, order_by_group_and_score
+from evalcore.tasks.detection.scoring.ordering import order_by_group_and_score
 
 HIT = 0
 """Stands in for the area ranges of a detection that took a box, whose lanes say where it counts."""

@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, run_starts, sort_order, take
+from evalcore.aggregate.arrays import Array, Columns, concatenate, is_first, run_starts, sort_order, take
 from evalcore.aggregate.shuffle import Shuffled, count_rows, gather, read_each
 from evalcore.tasks.detection.rules import AREA_RANGES
-from evalcore.tasks.detection.scoring.ordering import is_first, order_by_group_and_score
+from evalcore.tasks.detection.scoring.ordering import order_by_group_and_score
 from evalcore.tasks.detection.scoring.shards import HIT
 
 SAMPLES_PER_RANGE = 30_000
