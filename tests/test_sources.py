@@ -230,3 +230,10 @@ def test_many_tiny_files_and_the_one_that_is_bad(tmp_path):
     write(LOG.with_columns(s=np.nan), tmp_path / "123.parquet")
     with pytest.raises(evalcore.EvalcoreError, match=r"123\.parquet has null, NaN"):
         evaluate(tmp_path)
+
+
+def test_text_in_categories_of_its_own_is_text():
+    plain = pl.DataFrame({"id": ["a", "b"], "y": [0, 1], "s": ["0.2", "0.7"], "t": "2026-01-02"})
+    coded = plain.with_columns(pl.col(pl.String).cast(pl.Categorical(pl.Categories("own"))))
+    keys = {"label": "y", "models": {"m": "s"}, "time": "t", "labels": {"source": plain, "on": "id"}}
+    assert_same_results(evalcore.evaluate(coded.drop("y"), **keys), evalcore.evaluate(plain.drop("y"), **keys))

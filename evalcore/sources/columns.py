@@ -59,6 +59,29 @@ def categorical() -> pl.Categorical:
     return pl.Categorical(pl.Categories.random())
 
 
+def is_text(dtype: pl.DataType) -> bool:
+    """A column of nothing but nulls may be text too."""
+    return isinstance(dtype, pl.String | pl.Categorical | pl.Enum | pl.Null)
+
+
+def has_categories(values: pl.Series) -> bool:
+    return isinstance(values.dtype, pl.Categorical | pl.Enum)
+
+
+def categories_of(values: pl.Series) -> pl.Series:
+    """The text of each code of a Categorical or an Enum."""
+    assert isinstance(values.dtype, pl.Categorical | pl.Enum)
+    known = values.dtype.categories
+    return known if isinstance(known, pl.Series) else known.to_series()
+
+
+def recoded(values: pl.Series, dtype: pl.Categorical) -> pl.Series:
+    """A Categorical or an Enum in other categories. A plain cast would look up the text of every row."""
+    if not has_categories(values) or len(texts := categories_of(values)) > len(values):
+        return values.cast(dtype)
+    return texts.cast(dtype).gather(values.to_physical()).alias(values.name)
+
+
 def conform(values: pl.Series, kind: Kind, *, decimal_comma: bool) -> pl.Series:
     if kind is Kind.NUMBER:
         return _as_numbers(values, decimal_comma)
@@ -77,7 +100,7 @@ def _as_numbers(values: pl.Series, decimal_comma: bool) -> pl.Series:
         return values.cast(pl.Float32)
     if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         return values.cast(pl.Float64)
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
+    if is_text(dtype):
         numbers, unreadable = parse_numbers(values.cast(pl.String), decimal_comma)
         if unreadable.any():
             row = unreadable.arg_true()[0]

@@ -8,6 +8,7 @@ import polars as pl
 
 from evalcore.engine import Engine, open_duckdb
 from evalcore.errors import EvalcoreError
+from evalcore.sources.columns import is_text
 from evalcore.sources.times import parse_times
 from evalcore.spelling import plain_whole_numbers
 
@@ -76,7 +77,7 @@ class KeyEncoder:
             return self._text(values.dt.to_string("%H:%M:%S%.f"), name)
         if dtype == pl.Binary:
             return self._bytes(values.bin.encode("hex"), name)
-        if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null):
+        if is_text(dtype):
             return self._text(values.cast(pl.String), name)
         raise EvalcoreError(
             f"In {self.place}, the key {name!r} holds {dtype}. Make plain columns of it with `derive` or "

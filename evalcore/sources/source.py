@@ -11,12 +11,12 @@ import polars as pl
 from evalcore.errors import EvalcoreError
 from evalcore.sizes import Sizes
 from evalcore.sources.column_uses import Use
-from evalcore.sources.columns import Column, Kind, matching_names
+from evalcore.sources.columns import Column, Kind, is_text, matching_names
 from evalcore.sources.files import DataFile, search
 from evalcore.sources.reading import Partition, Reading, blaming
 from evalcore.sources.tables import Table
 from evalcore.sources.text_types import TextTable
-from evalcore.sources.times import TEXT_TYPES, YEAR_LAST, DateOrder, find_date_order
+from evalcore.sources.times import YEAR_LAST, DateOrder, find_date_order
 
 BYTES_PER_CHUNK = 64 << 20
 BYTES_ALWAYS_WHOLE = 1 << 20
@@ -115,7 +115,7 @@ def _text_of(table: Table, column: str) -> Iterator[pl.Series]:
         values = frame.to_series().alias("")
         if isinstance(table, TextTable):
             values = table.for_expression(names[0], values, Use.AS_TEXT).unified()
-        if values.dtype not in TEXT_TYPES:
+        if not is_text(values.dtype):
             return
         yield values.cast(pl.String)
 

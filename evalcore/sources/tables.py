@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from evalcore.errors import EvalcoreError
-from evalcore.sources.columns import Column, Kind, categorical
+from evalcore.sources.columns import Column, Kind, categorical, is_text
 from evalcore.sources.files import DataFile
 
 # Otherwise one column in a zone such as +05:30, even an unused one, makes a whole file unreadable.
@@ -57,7 +57,7 @@ class ScannedTable(Table):
         return self._length if self._knows_length else None
 
     def may_hold_text(self, name: str) -> bool:
-        return self._schema[name] in (pl.String, pl.Categorical, pl.Enum)
+        return is_text(self._schema[name])
 
     def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         scan = self._scan if rows is None else self._scan.slice(rows.start, len(rows))

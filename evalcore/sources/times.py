@@ -9,9 +9,9 @@ import polars as pl
 from evalcore.engine import Engine, open_duckdb
 from evalcore.errors import BadValue
 from evalcore.periods import extremes, on_wall_clock, truncate
+from evalcore.sources.columns import is_text
 from evalcore.spelling import MISSING_WORDS
 
-TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum, pl.Null)
 ISO_TIME = r"^\d{4}[-/]\d\d?[-/]\d\d?($|[T ][\d:.]+$|[T ]\d\d?:\d\d:[\d.]+(Z|[+-][\d:]+)$)"
 ENDS_IN_OFFSET = r":[\d.]+(Z|[+-][\d:]+)$"
 YEAR_LAST = r"^\s*(\d\d?)[/-](\d\d?)[/-](\d{4})\b"
@@ -32,7 +32,7 @@ class DateOrder(Enum):
 
 def period_starts(times: pl.Series, period: str, zone: str, order: DateOrder | None = None) -> pl.Series:
     """Raises `BadValue` for the first row that holds something other than a time or a missing one."""
-    if times.dtype in TEXT_TYPES:
+    if is_text(times.dtype):
         text = times.cast(pl.String)
         distinct = text.unique().drop_nulls()
         instants, has_offset = parse_times(distinct, order)
