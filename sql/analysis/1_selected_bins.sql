@@ -22,10 +22,13 @@ ranges as (
     group by class, score_min
 ),
 
--- A small slice has wider bins than a large one. Ranges that overlap become one bin.
+-- A small slice has wider bins than a large one. Ranges that overlap become one bin, which single scores never do.
+binned_series as (select distinct series from ranges where score_min < score_max),
+
 marked_ranges as (
     select *, coalesce(score_min > max(score_max) over lower_ranges, true) as starts_bin
     from ranges
+    semi join binned_series using (series)
     window lower_ranges as (partition by series order by score_min rows between unbounded preceding and 1 preceding)
 ),
 
@@ -33,6 +36,8 @@ merged_selection as (
     select series, min(score_min) as score_min, max(score_max) as score_max, sum(columns('^(positive|negative)'))
     from (select *, sum(starts_bin::int) over (partition by series order by score_min) as bin from marked_ranges)
     group by series, bin
+    union all
+    from ranges anti join binned_series using (series)
 ),
 
 running_selection as (
