@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from evalcore.errors import EvalcoreError
+from evalcore.garbage import without_garbage_collection
 
 if TYPE_CHECKING:
     from evalcore.api import evaluate, evaluate_detection
@@ -24,4 +25,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'evalcore' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    with without_garbage_collection():
+        return getattr(import_module(_HOMES[name]), name)

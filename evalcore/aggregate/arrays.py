@@ -65,6 +65,11 @@ def count_keys(keys: Array, span: int, weights: Array | None = None) -> Array:
     """`np.bincount`, in steps whose 64-bit copies stay in the processor's cache."""
     if span == 2 and weights is None:
         return np.array([len(keys) - (ones := np.count_nonzero(keys)), ones])
+    if keys.itemsize == 1 and weights is None and len(keys) > ROWS_PER_BINCOUNT and keys.flags.contiguous:
+        # Two keys are counted at once, as one number of two bytes.
+        even = len(keys) // 2 * 2
+        pairs = count_keys(keys[:even].view(np.uint16), 1 << 16).reshape(256, 256)
+        return np.asarray(pairs.sum(axis=0) + pairs.sum(axis=1) + np.bincount(keys[even:], minlength=256))[:span]
     step = max(ROWS_PER_BINCOUNT, 2 * span)
     counts = np.bincount(keys[:step].astype(np.intp), None if weights is None else weights[:step], span)
     for start in range(step, len(keys), step):
@@ -108,7 +113,7 @@ def sort_order(keys: Array) -> Array:
     if highest < MAX_KEYS_SEARCHED:
         return np.concatenate([np.flatnonzero(keys == key) for key in range(highest + 1)])
     bits = highest.bit_length() + row_bits
-    if bits > 64:
+    if bits > 64 or (bits > 32 and keys.itemsize <= 2):  # NumPy sorts such short keys by their digits
         return np.argsort(keys, kind="stable")
     packed = np.left_shift(keys, row_bits, dtype=np.uint32 if bits <= 32 else np.uint64, casting="unsafe")
     packed |= np.arange(len(keys), dtype=packed.dtype)

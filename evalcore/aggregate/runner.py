@@ -8,10 +8,10 @@ from itertools import islice
 from operator import length_hint
 from typing import Protocol, TypeVar
 
-import duckdb
 import polars as pl
 from tqdm import tqdm
 
+from evalcore.engine import shared_engine
 from evalcore.spec import Spec
 
 Job = TypeVar("Job")
@@ -40,9 +40,9 @@ def workers_that_fit(spec: Spec) -> int:
 @cache
 def _machine_memory() -> int:
     # DuckDB's default is a share of the machine's memory, or of its container's.
-    with duckdb.connect() as connection:
+    with shared_engine() as engine:
         query = "select parse_formatted_bytes(current_setting('memory_limit'))"
-        return int(connection.sql(query).fetchall()[0][0])
+        return int(engine.connection.sql(query).fetchall()[0][0])
 
 
 def in_order(start: Callable[[Job], Callable[[], Outcome]], jobs: Iterable[Job], ahead: int) -> Iterator[Outcome]:

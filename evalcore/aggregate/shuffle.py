@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import polars as pl
 
 from evalcore.aggregate.arrays import Array, Columns, concatenate, count_keys, offsets_of, positions, sort_order
 from evalcore.aggregate.scratch import Scratch, StoredArray
+
+MAX_KEYS_FILTERED = 4
+"""Up to here, filtering for each key in turn is several times quicker than sorting."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,8 @@ class Shuffled:
             firsts = np.searchsorted(keys, np.arange(key_count).astype(keys.dtype))
             offsets = np.append(firsts, len(keys)) if sizes is None else offsets_of(sizes)
             return cls(scratch.put(offsets), {name: scratch.put(values) for name, values in columns.items()})
-        offsets, order = (
-            offsets_of(count_keys(keys, key_count) if sizes is None else sizes),
-            sort_order(keys),
-        )
-        stored = {name: scratch.put(values.take(order, axis=-1)) for name, values in columns.items()}
+        offsets = offsets_of(count_keys(keys, key_count) if sizes is None else sizes)
+        stored = {name: scratch.put(values) for name, values in _in_key_order(keys, key_count, columns)}
         return cls(scratch.put(offsets), stored)
 
     def read(self, keys: Array, names: Collection[str], of_matrix: slice = slice(None)) -> tuple[Array, Columns]:
@@ -53,6 +54,17 @@ class Shuffled:
         """The rows of some consecutive keys, in the named columns or else in all."""
         rows = self.rows_of(keys)
         return {name: self.columns[name].read(rows) for name in names or self.columns}
+
+
+def _in_key_order(keys: Array, key_count: int, columns: Columns) -> Iterator[tuple[str, Array]]:
+    if key_count > MAX_KEYS_FILTERED or any(values.size > len(keys) for values in columns.values()):
+        order = sort_order(keys)
+        yield from ((name, values.take(order, axis=-1)) for name, values in columns.items())
+        return
+    masks = [pl.Series(keys) == key for key in range(key_count)]
+    for name, values in columns.items():
+        parts = [pl.Series(values.reshape(-1)).filter(mask).to_numpy() for mask in masks]
+        yield name, np.concatenate(parts).reshape(values.shape)
 
 
 def count_rows(parts: Sequence[Shuffled], keys: slice) -> Array:

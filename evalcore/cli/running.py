@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from evalcore.errors import GateFailed
+from evalcore.garbage import without_garbage_collection
 
 
 def run_here(spec_class_name: str, keys: dict[str, Any]) -> None:
@@ -39,12 +40,9 @@ def run_flow(spec_file: Path) -> None:
 @contextmanager
 def _importing() -> Iterator[None]:
     """Modules last as long as the process, and searching them for garbage would take a sixth of a small run."""
-    gc.disable()
-    try:
+    with without_garbage_collection():
         yield
-    finally:
         gc.freeze()
-        gc.enable()
 
 
 def _limit_threads(threads: int | None) -> None:

@@ -1,6 +1,5 @@
 """Adding the plots and the report to a run's folder. If one fails, the rest and the tables are still published."""
 
-import gc
 import logging
 import traceback
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from evalcore.errors import first_line, without_credentials
+from evalcore.garbage import without_garbage_collection
 from evalcore.results.overview import Overview
 from evalcore.results.store.writing import DISK_IS_FULL
 from evalcore.results.summary import ERRORS_FILE, printable
@@ -20,7 +20,7 @@ from evalcore.tables import Tables
 def add_pictures(tables: Tables, folder: Path) -> None:
     overview, failures = Overview(tables), list[str]()
     attempt = partial(_noting_failure, failures, folder)
-    with _without_garbage_collection():
+    with without_garbage_collection():
         # Matplotlib and Jinja are slow to import, and only a published run needs them.
         with attempt("the plots"):
             from evalcore.results.plots import save_all
@@ -44,15 +44,3 @@ def _noting_failure(failures: list[str], folder: Path, what: str) -> Iterator[No
         logging.getLogger("evalcore").warning("%s The tables are not affected.", message)
         with (folder / ERRORS_FILE).open("a", encoding="utf-8", errors="replace") as file:
             file.write(f"{message}\n{without_credentials(traceback.format_exc())}\n")
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Importing and drawing make many small objects, and searching them all again and again is slow."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import IO, Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
@@ -179,9 +180,11 @@ class _Body(io.RawIOBase):
             quotes = batch.count('"')
             while quotes % 2 and len(batch) < MAX_LINE_LENGTH and (more := whole_lines(self._text, self._file)):
                 batch, quotes = batch + more, quotes + more.count('"')
-        self.lines += batch.count("\n") + (batch.count("\r") - batch.count("\r\n") if "\r" in batch else 0)
+        encoded = batch.encode(errors="surrogateescape")
+        self.lines += int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")))  # `count` is far slower
+        self.lines += batch.count("\r") - batch.count("\r\n") if "\r" in batch else 0
         self.lines += batch[-1:] not in "\r\n"
-        return batch.encode(errors="surrogateescape")
+        return encoded
 
 
 def _fields(line: str, separator: str) -> list[str]:

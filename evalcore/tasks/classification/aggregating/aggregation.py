@@ -19,7 +19,7 @@ from evalcore.aggregate.state import Members, State
 from evalcore.errors import EvalcoreError
 from evalcore.sizes import Sizes
 from evalcore.sources import Partition, Reading
-from evalcore.sources.columns import categorical
+from evalcore.sources.columns import categorical, has_categories, recoded
 from evalcore.sources.source import bundle_tiny_files
 from evalcore.tasks.classification.aggregating.confusion import CellCounter, predict
 from evalcore.tasks.classification.aggregating.histograms import make_histograms, merge_histograms
@@ -203,9 +203,8 @@ def _joined(batches: Sequence[_Batch]) -> pl.DataFrame:
     if batches[0].partition != batches[-1].partition:
         frames = [batch.frame.with_columns(partition=pl.lit(batch.partition, pl.UInt32)) for batch in batches]
     if any(frame.dtypes != frames[0].dtypes for frame in frames):  # each file has categories of its own
-        texts = [name for name, dtype in frames[0].schema.items() if isinstance(dtype, pl.Categorical | pl.Enum)]
-        shared = [pl.col(name).cast(categorical()) for name in texts]
-        frames = [frame.with_columns(shared) for frame in frames]
+        shared = {column.name: categorical() for column in frames[0] if has_categories(column)}
+        frames = [frame.with_columns(recoded(frame[name], shared[name]) for name in shared) for frame in frames]
     return pl.concat(frames, how="vertical_relaxed", rechunk=False)
 
 

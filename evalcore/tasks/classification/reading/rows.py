@@ -11,6 +11,7 @@ import polars as pl
 from evalcore.errors import BadValue, EvalcoreError
 from evalcore.labels import has_label
 from evalcore.sources import Batch, DataFile, Kind
+from evalcore.sources.columns import categories_of, has_categories
 from evalcore.sources.times import period_starts
 from evalcore.sources.vectors import has_labels
 from evalcore.tasks.classification.reading.plan import Plan
@@ -99,9 +100,8 @@ def _leave_out(frame: pl.DataFrame, mask: pl.Series | None, reason: str, left_ou
 
 
 def _is_blank(labels: pl.Series) -> pl.Series | None:
-    if isinstance(labels.dtype, pl.Categorical | pl.Enum):
-        known = labels.dtype.categories
-        texts = known if isinstance(known, pl.Series) else known.to_series()
+    if has_categories(labels):
+        texts = categories_of(labels)
         blanks = texts.filter(texts.str.strip_chars() == "")
         if len(blanks):
             return labels.cast(pl.String).is_in(blanks.to_list()).fill_null(True)

@@ -14,6 +14,8 @@ EPSILON = np.finfo(np.float64).eps
 MAX_LOG_LOSS = -np.log(EPSILON)
 TENTHS = np.nextafter(np.linspace(0, 1, 11)[1:-1], 1).tolist()
 """Where each but the first starts. As in scikit-learn, a tenth includes its upper edge."""
+FACTORS_PER_LOG = 19
+"""A product of this many clipped probabilities still fits a float64."""
 ERRORS = ("score_error", "log_loss_error", "squared_error_error", "tenth_error")
 
 
@@ -86,7 +88,7 @@ def losses_of_rows(series: Array, edges: Array, scores: Array, positives: Array,
     score_sum = of_negatives(negative) + of_positives(positive)
     work = np.square(negative)
     squared_error = of_negatives(work) + of_positives(np.square(1 - positive))
-    np.subtract(1, negative, out=work)
+    np.subtract(1, negative, out=work).clip(EPSILON, 1, out=work)
     return {
         "series": series.take(np.searchsorted(edges, starts, "right") - 1),
         "tenth": tenth.take(starts),
@@ -95,6 +97,14 @@ def losses_of_rows(series: Array, edges: Array, scores: Array, positives: Array,
         "positive_weight": of_positives(np.ones(len(positives))),
         "score_sum": score_sum,
         "positive_log_loss": -of_positives(np.log(positive.clip(EPSILON, 1))),
-        "negative_log_loss": -of_negatives(np.log(work.clip(EPSILON, 1, out=work), out=work)),
+        "negative_log_loss": -(_sums_of_logs(work, starts) if weights is None else of_negatives(np.log(work))),
         "squared_error": squared_error,
     } | dict.fromkeys(ERRORS, np.zeros(len(starts)))
+
+
+def _sums_of_logs(values: Array, starts: Array) -> Array:
+    """Of each run that begins at one of `starts`. Multiplying is far quicker than taking a logarithm."""
+    is_first = np.zeros(len(values), np.bool_)
+    is_first[::FACTORS_PER_LOG] = is_first[starts] = True
+    firsts = np.flatnonzero(is_first)
+    return np.add.reduceat(np.log(np.multiply.reduceat(values, firsts)), np.searchsorted(firsts, starts))

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, run_starts
+from evalcore.aggregate.arrays import Array, Columns
 from evalcore.tasks.classification.aggregating.bins import Bins
 from evalcore.tasks.classification.scoring.losses import losses_of_rows
 from evalcore.tasks.classification.scoring.ordering import flip_negatives, in_rank_order
@@ -33,21 +33,14 @@ class Ranking:
 
     def steps(self, longest_whole: int) -> Columns:
         """What `with_fewer_bins` would make of `distinct_scores`, in far less time."""
-        is_new = self._is_new_score
-        tied = np.flatnonzero(~is_new)
-        is_short = np.diff(self._edges - np.searchsorted(tied, self._edges)) <= longest_whole
-        begins = self._begins()
-        begins[:-1] |= self._is_positive
-        begins[1:] |= self._is_positive
-        if len(within_ties := np.flatnonzero(begins > is_new)):
-            # A run of tied rows starts one before a run of `tied`, and a bin must hold all of it.
-            runs = run_starts(tied - np.arange(len(tied)))
-            firsts, ends = tied[runs] - 1, tied[np.append(runs[1:], len(tied)) - 1] + 1
-            hit = np.searchsorted(firsts, within_ties) - 1
-            begins[firsts[hit]] = begins[ends[hit]] = True
-        if is_short.any():
-            begins[:-1] |= np.repeat(is_short, np.diff(self._edges))
-        edges = np.flatnonzero(begins & is_new)
+        distinct = np.flatnonzero(self._is_new_score)
+        series_edges = np.searchsorted(distinct, self._edges)
+        is_short = np.diff(series_edges) <= longest_whole
+        begins = np.append(np.repeat(is_short, np.diff(series_edges)), True)
+        # A score that has a positive is a bin of its own, so one begins there and one at the next score.
+        following = self._is_new_score.cumsum(dtype=np.int32).take(self._positives)
+        begins[following - 1] = begins[following] = begins[series_edges] = True
+        edges = distinct.take(np.flatnonzero(begins))
         return self._tally(edges, are_ties=True) | {"is_short": self._by_bin(is_short, edges)}
 
     def in_bins(self, bins: Bins, max_rows: float | None = None) -> Columns:
