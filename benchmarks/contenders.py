@@ -157,13 +157,17 @@ def with_duckdb_nightly(job: Job) -> Answers:
     import duckdb
 
     duckdb.execute("set enable_progress_bar = false")
-    answers, [length] = {}, job["windows"]
+    answers, [length], rows = {}, job["windows"], f"'{_files(job)}.parquet'"
+    if labels := job.get("labels"):  # joined once, for both models
+        kind, columns = "left" if "missing" in labels else "", ", ".join([job["time"], *job["by"], *job["models"]])
+        joined = f"{rows} {kind} join '{labels['source']}/*.parquet' using ({labels['on']})"
+        duckdb.execute(f"create table {(rows := 'joined')} as select {columns}, coalesce(y, false) as y from {joined}")
     for model, column in job["models"].items():
         query = f"""
             with by_slice as (
                 select {job["time"]} as day, {job["by"][0]}::text as g, floor({column} * 1000)::int as k,
                     sum(y::int)::double as p, count(*) - p as n
-                from '{_files(job)}.parquet' group by all
+                from {rows} group by all
             ),
             days as (from by_slice union all select day, '', k, sum(p), sum(n) from by_slice group by all),
             tally as (
@@ -183,6 +187,22 @@ def with_duckdb_nightly(job: Job) -> Answers:
         found = duckdb.sql(query).fetchall()
         answers |= {f"{model}//{name}{day or ''}{f' of {span}' * (span > 1)}": auc for span, day, name, auc in found}
     return answers
+
+
+def with_duckdb_join(job: Job) -> Answers:
+    """The least that late labels take from scratch: the join, and one tally of both models by day and slice."""
+    import duckdb
+
+    duckdb.execute("set enable_progress_bar = false")
+    labels, bins = job["labels"], [f"floor({column} * 1000)::int" for column in job["models"].values()]
+    joined = f"'{_files(job)}.parquet' {'left' * ('missing' in labels)} join '{labels['source']}/*.parquet'"
+    keys = f"{job['time']}, {job['by'][0]}"
+    sets = ", ".join(f"({keys}, {own})" for own in bins)
+    duckdb.execute(
+        f"create table tally as select {keys}, {', '.join(bins)}, count_if(y), count(*) "
+        f"from {joined} using ({labels['on']}) group by grouping sets ({sets})"
+    )
+    return {}
 
 
 def with_duckdb_counts(job: Job) -> Answers:

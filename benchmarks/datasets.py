@@ -84,6 +84,19 @@ def nights(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
     return pl.DataFrame({"y": y, "a": a, "b": b, "country": country}).with_columns(day=FIRST_DAY + timedelta(number))
 
 
+def undated(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
+    """One day of a log whose folders give the dates."""
+    return nights(random, rows, number).drop("day")
+
+
+def requests(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
+    """One day of a log with an id that counts up, a UUID as text, and the days that each label takes to arrive."""
+    digits = pl.Series(np.frombuffer(random.bytes(16 * rows), "V16").tolist()).bin.encode("hex")
+    uuid = digits.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
+    keys = {"id": np.arange(rows) + number * rows, "uuid": uuid, "delay": random.integers(0, 7, rows, np.int8)}
+    return nights(random, rows, number).with_columns(**keys)
+
+
 def hours(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
     """30 days of a thin log, by the hour, in 5 countries."""
     hour = pl.Series(np.sort(random.integers(0, 730, rows)) + 730 * number)
@@ -124,6 +137,8 @@ DATASETS: dict[str, tuple[Maker, int, int]] = {
     "twenty_million": (clicks, 2, 10 * MILLION),
     "daily": (daily, 101, 3 * MILLION),
     "nights": (nights, 365, 300_000),
+    "undated": (undated, 29, 300_000),
+    "requests": (requests, 100, 300_000),
     "hours": (hours, 12, 170_000),
     "stores": (stores, 360, 30_000),
 }

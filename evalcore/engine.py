@@ -75,9 +75,9 @@ class Engine:
         with _naming(name):
             self.connection.execute(read_sql(name), parameters)
 
-    def create(self, name: str, **parameters: Any) -> None:
-        """Keep a query's rows as a table that is named after its file."""
-        table = name.rpartition("/")[2]
+    def create(self, name: str, table: str = "", **parameters: Any) -> None:
+        """Keep a query's rows as a table, which is by default named after its file."""
+        table = table or name.rpartition("/")[2]
         with _naming(name):
             self.connection.execute(f"create or replace temp table {table} as {read_sql(name)}", parameters)
 

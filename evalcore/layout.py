@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LOCK_FILE = ".evalcore-lock"
-RESULT_FOLDERS = ("runs", "bulk", "periods")
+RESULT_FOLDERS = ("runs", "bulk", "periods", "drift")
+BACKFILL_FILE = "backfill"
+"""An empty file in the folder of a run whose `as_of` lay before the latest run's time."""
 RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
 """A folder of any other name, such as a copy of a run, is the user's: it is neither read nor removed."""
 
@@ -34,10 +36,6 @@ class Layout:
         return self.root / "bulk"
 
     @property
-    def periods(self) -> Path:
-        return self.root / "periods"
-
-    @property
     def cache(self) -> Path:
         return self.root / ".cache"
 
@@ -57,3 +55,8 @@ class Layout:
     def run_folders(self) -> list[Path]:
         """The published runs, oldest first."""
         return sorted(file.parent for file in self.runs.glob("*/runs.parquet") if RUN_ID.fullmatch(file.parent.name))
+
+    def regular_runs(self) -> list[Path]:
+        """Those that are no backfills. The last is the latest result."""
+        backfills = {file.parent for file in self.runs.glob(f"*/{BACKFILL_FILE}")}
+        return [run for run in self.run_folders() if run not in backfills]

@@ -1,13 +1,14 @@
 """Periods on the wall clock of the spec's zone."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
+from typing import cast
 
 import polars as pl
 
 from evalcore.engine import Engine, open_duckdb
 
-LENGTHS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo"}
+LENGTHS = {"microsecond": "1us", "hour": "1h", "day": "1d", "week": "1w", "month": "1mo"}
 WALL_CLOCK = pl.Datetime("us")
 
 
@@ -27,9 +28,15 @@ def period_number(start: pl.Expr, period: str) -> pl.Expr:
     return start.dt.epoch("s") // {"hour": 3600, "day": 86_400, "week": 604_800}[period]
 
 
-def period_at(moment: datetime, period: str, zone: str) -> datetime:
-    start: datetime = truncate(pl.Series([moment]), period, zone).item()
-    return start
+def period_at(moment: datetime, period: str, zone: str = "UTC", *, back: int = 0) -> datetime:
+    """The start of the period that holds `moment`, or of one that many periods before it."""
+    start = truncate(pl.Series([moment]), period, zone).dt.offset_by(f"-{back}{LENGTHS[period][1:]}")
+    return cast("datetime", start.clip(datetime.min).item())
+
+
+def microseconds(start: datetime) -> int:
+    """Since 1970, as records and sets name a period."""
+    return (start - datetime(1970, 1, 1)) // timedelta(microseconds=1)
 
 
 def extremes(times: pl.Series) -> pl.Series:

@@ -15,24 +15,28 @@ import polars as pl
 from evalcore.aggregate.cache import DamagedState
 from evalcore.aggregate.collector import Collector
 from evalcore.aggregate.limits import refuse_too_many_views
+from evalcore.aggregate.notes import LEFT_OUT, left_out_rows
 from evalcore.aggregate.rounds import Periods
 from evalcore.aggregate.runner import Runner, ThreadRunner, worker_count, workers_that_fit
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.state import Cells
-from evalcore.aggregate.task import Task, TooCoarse, Workspace
+from evalcore.aggregate.task import NoRows, TableParts, Task, TooCoarse, Workspace
 from evalcore.aggregate.views import Slices, Views
 from evalcore.errors import EvalcoreError
 from evalcore.layout import Layout
 from evalcore.metrics import METRICS
 from evalcore.results.gates import judge_gates
+from evalcore.results.gates.evidence import Measured
 from evalcore.results.pictures import add_pictures
+from evalcore.results.references import runs_until
 from evalcore.results.result import Result
 from evalcore.results.store.periods import LIST_SCHEMA, finished_periods, scan_periods
 from evalcore.results.store.writing import explaining_a_full_disk, locked, new_run_id, publish
 from evalcore.sizes import IN_LITTLE_MEMORY, Sizes
 from evalcore.spec import ClassificationSpec, Spec
-from evalcore.tables import BY_PERIOD, FORMAT_VERSION, LEFT_OUT_REASONS, conformed
+from evalcore.tables import FORMAT_VERSION, LEFT_OUT_REASONS, SCHEMAS, conformed
 from evalcore.tasks import open_task
+from evalcore.timeframe import moment_of, timeframe_of, wall_clock_of
 from evalcore.version import VERSION
 
 Parts = defaultdict[str, list[pl.LazyFrame]]
@@ -60,14 +64,17 @@ def start_run(spec: Spec, runner: Runner, sizes: Sizes | None = None, *, wait: b
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalcore-", dir=cache))).absolute()
         sizes = sizes or (IN_LITTLE_MEMORY if workers_that_fit(spec) == 1 else Sizes())
         scratch = Scratch(sizes.scratch_bytes_in_memory, None if runner.shares_memory else folder)
-        yield Run(spec, Workspace(runner, scratch, sizes, folder, cache), layout)
+        started = datetime.now(UTC)
+        timeframe = timeframe_of(spec, wall_clock_of(spec, started))
+        yield Run(spec, Workspace(runner, scratch, sizes, folder, cache, timeframe), layout, started)
 
 
 class Run:
-    def __init__(self, spec: Spec, workspace: Workspace, layout: Layout | None) -> None:
-        self._spec, self._workspace, self._layout = spec, workspace, layout
-        self._started = datetime.now(UTC)
-        self._id = new_run_id(self._started, layout.run_folders() if layout else ())
+    def __init__(self, spec: Spec, workspace: Workspace, layout: Layout | None, started: datetime) -> None:
+        self._spec, self._workspace, self._layout, self._started = spec, workspace, layout, started
+        self._id = new_run_id(started, layout.run_folders() if layout else ())
+        self._as_of = moment_of(spec, started) if spec.as_of else None
+        self._earlier_runs, self._is_backfill = runs_until(layout, self._as_of) if layout else ([], False)
 
     def plan(self) -> None:
         """List the input, and find what the cache holds of it."""
@@ -80,7 +87,7 @@ class Run:
 
     def merge(self) -> None:
         """Add up the states over all time."""
-        while not self._attempt(self._collector.merge):
+        while not self._attempt(partial(self._collector.merge, keeps_totals=not self._is_backfill)):
             self.aggregate()
 
     def compute(self) -> None:
@@ -91,9 +98,12 @@ class Run:
 
     def judge(self) -> None:
         """Check the gates."""
-        reused = {table: scan_periods(self._layout, self._reused, table) if self._layout else [] for table in BY_PERIOD}
+        layout, survey = self._layout, self._survey
+        reused = {table: scan_periods(layout, self._reused, table) for table in SCHEMAS} if layout else {}
         self._result = result = Result(self._all_time, self._by_period, reused, self._id)
-        checks = judge_gates(self._spec, result.scan("metrics"), self._survey.kind, self._started, self._layout)
+        now = wall_clock_of(self._spec, self._started)
+        measured = Measured(result.scan("metrics"), result.scan("comparisons"), survey.kind, now)
+        checks = judge_gates(self._spec, measured, survey.models, self._earlier_runs)
         self._all_time["gates"] = [self._with_run_keys("gates", check.lazy()) for check in checks]
         passed = all(check["passed"].all() for check in checks)
         self._all_time["runs"] = [self._with_run_keys("runs", self._run_row(passed).lazy())]
@@ -122,39 +132,57 @@ class Run:
         return False
 
     def _compute_tables(self) -> None:
-        spec, cells = self._spec, Cells(self._collector.over_all_time())
-        self._left_out = (
-            cells.notes("left_out").group_by("period", "reason").agg(pl.sum("rows")).sort("period", "reason")
-        )
-        checksums = self._collector.period_checksums()
-        self._views = views = Views(cells, Slices(self._refuse_empty(cells), spec), spec, len(checksums))
-        self._survey = survey = self._task.survey(views)
+        spec, selections = self._spec, self._collector.over_all_time()
+        self._left_out = LEFT_OUT.to_frame()
+        if selections:
+            cells = Cells(selections)
+            self._left_out = left_out_rows(cells, self._workspace.timeframe)
+        if not selections or cells.frame.is_empty():
+            raise self._no_rows()
+        self._views = views = Views(cells, Slices(cells, spec), spec)
+        try:
+            self._survey = survey = self._task.survey(views, self._collector)
+        except NoRows:
+            raise self._no_rows() from None
         refuse_too_many_views(len(survey.classes), len(views))
-        found = survey.classes, survey.positive, survey.settings, views.slices.renamed
-        self._schedule = Periods(checksums, spec, settings=(VERSION, list(METRICS), self._task.cache_key, found))
-        finished = finished_periods(self._layout) if self._layout else LIST_SCHEMA.to_frame()
-        self._reused = finished.join(self._schedule.signatures, "signature", "semi")
-        listed = self._schedule.signatures.join(self._reused.drop("period"), "signature", "left", maintain_order="left")
-        self._periods = listed.with_columns(pl.col("computed_in").fill_null(self._id), run_id=pl.lit(self._id))
+        shared = VERSION, list(METRICS), self._task.cache_key, survey.classes, survey.positive, views.slices.renamed
+        checksums = self._collector.period_checksums()
+        self._schedules = {
+            folder: Periods(checksums, own.periods, spec, settings=(shared, own.settings))
+            for folder, own in survey.by_period.items()
+        }
+        self._reused, self._periods = {}, {}
+        for folder, schedule in self._schedules.items():
+            finished = finished_periods(self._layout, folder) if self._layout else LIST_SCHEMA.to_frame()
+            self._reused[folder] = reused = finished.join(schedule.signatures, "signature", "semi")
+            listed = schedule.signatures.join(reused.drop("period"), "signature", "left", maintain_order="left")
+            self._periods[folder] = listed.with_columns(
+                pl.col("computed_in").fill_null(self._id), run_id=pl.lit(self._id)
+            )
         self._all_time, self._by_period = self._tables(self._workspace, with_tallies=bool(self._layout))
         self._all_time["left_out"] = [self._with_run_keys("left_out", self._left_out.lazy())]
 
-    def _tables(self, workspace: Workspace, *, with_tallies: bool) -> tuple[Parts, Parts]:
-        """Those over all time, and those of the periods that are due."""
-        all_time, by_period, too_coarse = Parts(list), Parts(list), set()
+    def _tables(self, workspace: Workspace, *, with_tallies: bool) -> tuple[Parts, dict[str, Parts]]:
+        """Those over all time, and for each folder those of the periods that are due."""
+        all_time, by_period, too_coarse = Parts(list), {folder: Parts(list) for folder in self._schedules}, set()
 
-        def add(views: Views, parts: Parts) -> None:
-            for table, rows in self._task.compute(views, workspace, with_tallies=with_tallies):
+        def add(views: Views, found: TableParts, parts: Parts) -> None:
+            for table, rows in found:
                 parts[table].append(self._with_run_keys(table, views.named(rows)))
 
-        add(whole := self._views, all_time)
+        add(whole := self._views, self._task.compute(whole, workspace, with_tallies), all_time)
         series = len(whole) * len(self._survey.classes) * max(1, len(self._spec.period_lengths))
-        for due in self._schedule.rounds(self._reused["signature"], max(1, workspace.sizes.series_per_round // series)):
-            try:
-                cells = Cells(self._collector.in_periods(due.needs))
-                add(Views(cells, whole.slices, self._spec, whole.period_count, due.periods), by_period)
-            except TooCoarse:
-                too_coarse |= due.needs  # and go on, so that one more pass will do for all the rounds
+        size = max(1, workspace.sizes.series_per_round // series)
+        for folder, schedule in self._schedules.items():
+            for due in schedule.rounds(self._reused[folder]["signature"], size):
+                cells = self._collector.in_periods(due.needs, workspace.timeframe)
+                views = Views(cells, whole.slices, self._spec, due.periods)
+                try:
+                    add(
+                        views, self._survey.by_period[folder].compute(views, workspace, with_tallies), by_period[folder]
+                    )
+                except TooCoarse:
+                    too_coarse |= due.needs  # and go on, so that one more pass will do for all the rounds
         if too_coarse:
             raise TooCoarse(too_coarse)
         return all_time, by_period
@@ -162,25 +190,31 @@ class Run:
     def _add_tallies(self) -> None:
         """No other table needs them, so a run that is not published makes them only when they are asked for."""
         workspace = self._workspace._replace(runner=ThreadRunner(worker_count(self._spec)))
-        for parts, again in zip(
-            (self._all_time, self._by_period), self._tables(workspace, with_tallies=True), strict=True
-        ):
-            parts["tallies"] = again["tallies"]
+        all_time, by_period = self._tables(workspace, with_tallies=True)
+        self._all_time["tallies"] = all_time["tallies"]
+        for folder, parts in by_period.items():
+            self._by_period[folder]["tallies"] = parts["tallies"]
 
-    def _refuse_empty(self, cells: Cells) -> Cells:
-        if cells.frame.height:
-            return cells
+    def _no_rows(self) -> EvalcoreError:
         counts = self._left_out.group_by("reason").agg(pl.sum("rows")).sort("reason")
-        why = ", ".join(f"{rows:,} {LEFT_OUT_REASONS[reason]}" for reason, rows in counts.iter_rows()) or "it is empty"
-        raise EvalcoreError(
-            f"There are no rows to evaluate in {self._task.source}: {why}. Check the source and the spec."
+        reasons = [f"{rows:,} {LEFT_OUT_REASONS[reason]}" for reason, rows in counts.iter_rows()]
+        first, last, _ = timeframe = self._workspace.timeframe
+        if timeframe.is_bounded:
+            reasons.append(
+                f"only the periods {f'from {first} ' * (first.year > 1)}up to {last} count, by `lookback` or `as_of`"
+            )
+        elif self._task.files_pruned:
+            reasons.append(f"the folders of {self._task.files_pruned:,} files did not pass `where`")
+        return EvalcoreError(
+            f"There are no rows to evaluate in {self._task.source}: {', '.join(reasons) or 'it is empty'}. "
+            "Check the source and the spec."
         )
 
     def _with_run_keys(self, table: str, rows: pl.LazyFrame) -> pl.LazyFrame:
         return conformed(table, rows.with_columns(evaluation=pl.lit(self._spec.name), run_id=pl.lit(self._id)))
 
     def _run_row(self, passed: bool) -> pl.DataFrame:
-        spec, survey, used = self._spec, self._survey, int(self._views.rows[0])
+        spec, survey = self._spec, self._survey
         left_out = dict.fromkeys(LEFT_OUT_REASONS, 0) | dict(
             self._left_out.group_by("reason").agg(pl.sum("rows")).rows()
         )
@@ -189,19 +223,23 @@ class Run:
             "task": survey.kind,
             "started_at": self._started,
             "finished_at": datetime.now(UTC),
+            "as_of": self._as_of,
+            "is_backfill": self._is_backfill,
+            "models": survey.models,
             "classes": survey.classes,
             "positive": survey.positive,
-            "rows_read": used + sum(left_out.values()),
-            "rows_used": used,
+            "rows_read": survey.rows_used + sum(left_out.values()),
+            "rows_used": survey.rows_used,
             **{f"rows_{reason}": rows for reason, rows in left_out.items()},
             "files_read": len(self._collector.files_read),
             "files_reused": files - len(self._collector.files_read),
+            "files_pruned": self._task.files_pruned,
             "passes": self._collector.passes,
-            **survey.counts,
+            **survey.facts,
             "passed": passed,
             "level": spec.level if isinstance(spec, ClassificationSpec) else None,
             "spec": spec.model_dump_json(exclude_none=True),
             "versions": json.dumps({"evalcore": VERSION, "polars": pl.__version__, "duckdb": duckdb.__version__}),
             "format_version": FORMAT_VERSION,
         }
-        return pl.DataFrame([row])
+        return pl.DataFrame([row], SCHEMAS["runs"])

@@ -37,6 +37,7 @@ def _counts(*names: str) -> dict[str, Any]:
 LEFT_OUT_REASONS = {
     "filtered": "did not pass `where`",
     "no_label": "had no label",
+    "immature": "were of periods whose labels may still arrive",
     "ignored": "had a label in `ignore`",
     "invalid": "had an invalid value",
     "zero_weight": "had a weight of 0",
@@ -75,6 +76,7 @@ SCHEMAS = {
         **_CLASS,
         metric=pl.String,
         **_floats("difference", "error_bound", "ci_low", "ci_high", "p_value"),
+        support=pl.Int64,
     ),
     "gates": _keyed(
         gate=pl.String,
@@ -102,11 +104,15 @@ SCHEMAS = {
             "task": pl.String,
             "started_at": pl.Datetime("us", "UTC"),
             "finished_at": pl.Datetime("us", "UTC"),
+            "as_of": pl.Datetime("us", "UTC"),
+            "is_backfill": pl.Boolean,
+            "models": pl.List(pl.String),
             "classes": pl.List(pl.String),
             "positive": pl.String,
             **_counts("rows_read", "rows_used", *(f"rows_{reason}" for reason in LEFT_OUT_REASONS)),
-            **_counts("files_read", "files_reused", "files_skipped", "passes"),
+            **_counts("files_read", "files_reused", "files_pruned", "files_skipped", "passes"),
             **_counts("labels_read", "labels_matched", "labels_unmatched", "labels_filtered"),
+            "psi_references": pl.List(pl.Struct({"model": pl.String, "first": _TIME, "last": _TIME})),
             "passed": pl.Boolean,
             "level": pl.Float64,
             "spec": pl.String,
@@ -117,8 +123,14 @@ SCHEMAS = {
 }
 
 
-BY_PERIOD = ("metrics", "confusion", "curves", "calibration", "tallies", "operating_points", "comparisons")
-"""The tables that have rows for each period too."""
+BY_PERIOD = {
+    "periods": ("metrics", "confusion", "curves", "calibration", "tallies", "operating_points", "comparisons"),
+    "drift": ("metrics",),
+}
+"""The tables that have rows for each period too, by the folder that those are stored in.
+
+`psi` is apart from the rest, since a new reference changes it in every period, and a new label in none.
+"""
 
 BIN_COLUMNS = [name for name in SCHEMAS["tallies"] if name.startswith(("score_", "positive", "negative"))]
 STORED_SCHEMAS = SCHEMAS | {
@@ -151,8 +163,8 @@ Parts = Mapping[str, Sequence[pl.LazyFrame]]
 class Tables:
     """The tables of one run, each in parts that can be read one at a time."""
 
-    def __init__(self, all_time: Parts, new_periods: Parts, earlier_periods: Parts, run_id: str) -> None:
-        """`all_time` also has the tables that are not by period. An earlier run stored the `earlier_periods`."""
+    def __init__(self, all_time: Parts, new_periods: Mapping[str, Parts], earlier_periods: Parts, run_id: str) -> None:
+        """`all_time` also has the tables that are not by period. `new_periods` are by the folders of `BY_PERIOD`."""
         self._all_time, self._new_periods, self._earlier_periods = all_time, new_periods, earlier_periods
         self._run_id = run_id
 
@@ -168,15 +180,16 @@ class Tables:
     def by_period(self, table: str) -> pl.LazyFrame:
         """A table's rows for periods and windows, as they are stored."""
         earlier = (part.with_columns(run_id=pl.lit(self._run_id)) for part in self._earlier_periods.get(table, ()))
-        return _joined(table, [*earlier, *self._new_periods.get(table, ())])
+        return _joined(table, [*earlier, *(part for own in self._new_periods.values() for part in own.get(table, ()))])
 
-    def new_periods(self, table: str) -> pl.LazyFrame:
+    def new_periods(self, folder: str, table: str) -> pl.LazyFrame:
         """The rows of the periods that this run computed, as they are stored."""
-        return _joined(table, self._new_periods.get(table, ()))
+        return _joined(table, self._new_periods[folder].get(table, ()))
 
     def overall(self, table: str) -> pl.DataFrame:
-        """A table's rows for the whole input over all time."""
-        return self.all_time(table).filter(slice_by="all").collect()
+        """A table's rows for the whole input over all time, in the order of the models."""
+        rows = self.all_time(table).filter(slice_by="all").collect()
+        return rows.sort(pl.col("model").cast(pl.Enum(self.run["models"])), maintain_order=True)
 
     @cached_property
     def run(self) -> dict[str, Any]:

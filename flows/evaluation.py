@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +28,25 @@ from evalcore.spec import Spec, load_spec
 
 
 def _run_name() -> str:
-    return Path(flow_run.parameters["spec_file"]).stem
+    name, as_of = Path(flow_run.parameters["spec_file"]).stem, flow_run.parameters.get("as_of")
+    return f"{name} as of {as_of}" if as_of else name
 
 
 @flow(name="evalcore", flow_run_name=_run_name, persist_result=False)
-def evaluate_spec(spec_file: str, skip_if_running: bool = False) -> State[Any]:
-    """Run a spec file. The flow fails if a gate does, once the results are published."""
+def evaluate_spec(
+    spec_file: str, skip_if_running: bool = False, as_of: str | datetime | date | None = None
+) -> State[Any]:
+    """Run a spec file. The flow fails if a gate does, once the results are published.
+
+    Args:
+        spec_file: The path of the spec.
+        skip_if_running: End at once if another run of this evaluation is under way. With `as_of`, it waits.
+        as_of: Take this date or time as now, such as 2026-03-01. An earlier one than the latest run's makes a backfill.
+    """
     try:
         with errors_fit_for_logs():
-            spec = load_spec(Path(spec_file))
-            with open_runner(spec) as runner, _turn_to_run(spec, runner, skip_if_running) as run:
+            spec = load_spec(Path(spec_file), as_of)
+            with open_runner(spec) as runner, _turn_to_run(spec, runner, skip_if_running and not as_of) as run:
                 run_stage(run.plan)
                 run_stage(run.aggregate)  # with a task for each chunk of new files
                 run_stage(run.merge)  # with one for each branch of the tree
@@ -74,8 +84,8 @@ def _artifact_key(spec: Spec) -> str:
     return "evalcore-" + re.sub("[^a-z0-9]+", "-", file_name(spec.name).lower())
 
 
-def run_spec_file(spec_file: Path) -> str:
+def run_spec_file(spec_file: Path, as_of: str | None = None) -> str:
     """Run the flow in this process, and return its summary or raise its error."""
     check_configured_server()
-    state: Any = evaluate_spec(str(spec_file.absolute()), return_state=True)
+    state: Any = evaluate_spec(str(spec_file.absolute()), as_of=as_of, return_state=True)
     return str(state.result())

@@ -5,10 +5,12 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from datetime import date, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
 
@@ -57,10 +59,37 @@ def cells(result):
     return {(a, p): n for a, p, n in result.overall("confusion").select("actual", "predicted", "count").rows()}
 
 
-def assert_same_results(one, other, tables=("metrics", "confusion")):
+def click_log(days=4, rows=2400, seed=0):
+    """From 1 January 2026. The model a is better than b."""
+    random = np.random.default_rng(seed)
+    y = random.random(rows) < 0.3
+    a, b = (1 / (1 + np.exp(1.5 - gain * y - random.standard_normal(rows))) for gain in (1.4, 1.0))
+    day = [date(2026, 1, 1) + timedelta(number * days // rows) for number in range(rows)]
+    others = {"country": random.choice(["JP", "US"], rows), "w": random.exponential(1, rows) + 0.1}
+    return pl.DataFrame({"id": range(rows), "day": day, "y": y, "a": a, "b": b, **others})
+
+
+def write_days(log, folder, column="day"):
+    """A folder such as day=2026-01-01 for each day that has none yet. Columns of nulls are left out."""
+    for (day,), rows in log.group_by(column):
+        if not (path := folder / f"{column}={day}" / "0.parquet").exists():
+            rows.drop(column, *(own.name for own in rows if not own.count())).write_parquet(path, mkdir=True)
+
+
+def of_models(result, *models, without=""):
+    """The tables' rows of these models, as `assert_same_results` takes them."""
+    names = ("metrics", "confusion", "curves", "calibration", "operating_points", "comparisons")
+    tables = {name: getattr(result, name).filter(pl.col("model").is_in(models)) for name in names}
+    return SimpleNamespace(**tables | {"metrics": tables["metrics"].filter(pl.col("metric") != without)})
+
+
+def assert_same_results(one, other, tables=("metrics", "confusion"), ignoring=()):
     for table in tables:
         left, right = (
-            getattr(result, table).lazy().drop("run_id", "evaluation", "slice_values").collect()
+            getattr(result, table)
+            .lazy()
+            .drop("run_id", "evaluation", "slice_values", *ignoring, strict=False)
+            .collect()
             for result in (one, other)
         )
         order = [name for name, dtype in left.schema.items() if not dtype.is_float()]

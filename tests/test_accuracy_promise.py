@@ -217,13 +217,13 @@ def test_the_external_sort_is_exact(shape, weighted):
 @pytest.mark.parametrize("weight", [None, "w"])
 def test_the_external_sort_agrees_with_the_sort_in_memory_in_every_view(weight):
     frame = multiclass_sample(3_000)[0].with_columns(
-        day=pl.int_range(3_000).mod(4).cast(pl.Date), absent=pl.col("y") == 2
+        day=pl.int_range(3_000).mod(3).cast(pl.Date), absent=pl.col("y") == 2
     )
     parts = [frame[:2_000], frame[2_000:].with_columns(pl.col("^p_.$").round(1).cast(pl.Float32))]
     keys = {
         "label": "y",
         "models": {"m": "p_{class}"},
-        "by": ["g", "absent"],
+        "by": "absent" if weight else "g",
         "time": "day",
         "windows": 2,
         "weight": weight,

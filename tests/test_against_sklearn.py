@@ -13,7 +13,8 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def assert_matches(rows, expected, key):
-    found = {key(row): row for row in rows.iter_rows(named=True)}
+    assert rows.filter(metric="coverage")["value"].to_list() == [1]
+    found = {key(row): row for row in rows.iter_rows(named=True) if row["metric"] != "coverage"}
     assert found.keys() == expected.keys()
     for name, row in found.items():
         if expected[name] is None:

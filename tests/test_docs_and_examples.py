@@ -1,15 +1,18 @@
 """The manual's queries and the examples run."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
+from datetime import date, datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
 from sklearn.metrics import roc_auc_score
-from support import ROOT, value
+from support import ROOT, row, value
 
 import evalcore
 from evalcore.demo import write_demo
@@ -44,6 +47,53 @@ def test_digits(tmp_path):
     for model in ("bayes", "logistic", "forest"):
         expected = roc_auc_score(predictions["digit"], predictions[model].to_numpy(), multi_class="ovo")
         assert value(result, "roc_auc_ovo", model=model, average="macro") == approx(expected)
+
+
+def nights(folder, spec, days):
+    return [run_evaluation(load_spec(folder / spec, day)) for day in days]
+
+
+def test_the_click_job_night_after_night(tmp_path):
+    runpy.run_path(str((folder := example("clicks", tmp_path)) / "make_data.py"))
+    log = pl.read_parquet(
+        folder / "data", missing_columns="insert", schema=pl.read_parquet_schema(max(folder.glob("data/*/*")))
+    )
+
+    def auc(rows, score):
+        return roc_auc_score(rows["clicked"], rows[score], sample_weight=rows["weight"])
+
+    before, early, last = nights(folder, "shadow.toml", ["2026-03-06", "2026-03-13", "2026-03-14"])
+    assert set(before.gates.filter(~pl.col("passed"))["model"]) == {"challenger"} and early.passed and last.passed
+    assert (last.run["files_read"], last.run["files_reused"], last.run["files_pruned"]) == (1, 9, 4)
+    shadowed = log.drop_nulls("p_shadow")
+    assert value(last, "roc_auc", model="served") == approx(auc(log.filter(pl.col("day").dt.day() > 4), "p_served"))
+    assert row(last, "roc_auc", "comparisons")["difference"] == approx(
+        auc(shadowed, "p_shadow") - auc(shadowed, "p_served")
+    )
+
+    _, last = nights(folder, "arms.toml", ["2026-03-13", "2026-03-14"])
+    assert last.passed and last.run["files_read"] == 1 and row(last, "roc_auc", "comparisons")["p_value"] < 0.01
+    assert value(last, "roc_auc", model="treatment") == approx(auc(log.filter(arm="treatment"), "p_served"))
+
+
+def test_the_fraud_job_night_after_night(tmp_path):
+    runpy.run_path(str((folder := example("fraud", tmp_path)) / "make_data.py"))
+    *_, sound, drifted, backfill = nights(
+        folder, "fraud.toml", ["2026-04-04", "2026-04-05", "2026-04-06", "2026-03-30"]
+    )
+    assert sound.passed and backfill.passed and backfill.run["is_backfill"]
+    assert drifted.gates.select("metric", "period", "passed").rows() == [
+        ("recall", datetime(2026, 3, 20), True),
+        ("psi", datetime(2026, 4, 5), False),
+    ]
+    disputes = pl.read_parquet(folder / "data" / "disputes").filter(pl.col("updated") <= date(2026, 4, 6))
+    week = pl.read_parquet(folder / "data" / "payments").filter(
+        pl.col("day").is_between(date(2026, 3, 14), date(2026, 3, 20))
+    )
+    rows = week.join(disputes.sort("updated").unique("payment_id", keep="last"), "payment_id")
+    fraud = rows.filter(pl.col("opened") - pl.col("day") <= timedelta(14), status="open")
+    caught = np.average(fraud["risk"] >= 0.1, weights=fraud["amount"] + fraud["fee"])
+    assert drifted.gates["value"][0] == approx(caught)
 
 
 def test_the_spreadsheet_command_in_the_manual(tmp_path, cli):

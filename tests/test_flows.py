@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 import pytest
 from detection_support import random_scene, write_coco
-from support import answers, assert_same_results, free_port, running, stored, wait_until
+from support import answers, assert_same_results, click_log, free_port, running, stored, wait_until, write_days
 
 import evalcore
+from evalcore.pipeline import run_evaluation
 from evalcore.results.store.writing import locked
 from evalcore.sizes import Sizes
 from evalcore.spec import load_spec
@@ -225,9 +226,10 @@ def test_a_process_worker_runs_a_deployment(prefect_server, cli, tmp_path):
     prefect = [sys.executable, "-m", "prefect"]
     subprocess.run([*prefect, "work-pool", "create", "pool", "--type", "process"], check=True)
     assert cli("deploy", spec, "--work-pool", "pool", cwd=tmp_path).stdout == f"Deployed evalcore/{spec.stem}\n"
-    subprocess.run([*prefect, "deployment", "run", f"evalcore/{spec.stem}"], check=True)
+    subprocess.run([*prefect, "deployment", "run", f"evalcore/{spec.stem}", "-p", "as_of=2026-03-01"], check=True)
     with running("prefect", "worker", "start", "--pool", "pool", env=os.environ | FAST_POLLING, cwd=tmp_path.parent):
         wait_until(lambda: published_runs(tmp_path))
+    assert evalcore.connect(tmp_path / "out").sql("select as_of::date::text from runs").fetchall() == [("2026-03-01",)]
 
 
 NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -287,6 +289,30 @@ def test_exact_results_are_sorted_on_the_workers(prefect_server, cli, tmp_path):
     assert run_counts(prefect_server, spec, "sort-runs") and run_counts(prefect_server, spec, "rank-ranges")
     local = evalcore.evaluate(tmp_path / "log", label="y", models={"m": "s"}, tolerance=0)
     assert_same_results(stored(tmp_path / "out", ["metrics"]), local, ["metrics"])
+
+
+def test_shadow_models_late_labels_and_drift_are_evaluated_on_the_workers(prefect_server, cli, tmp_path):
+    log = click_log().with_columns(pl.when(pl.col("id") > 900).then("b"), n=pl.col("id") % 3)
+    write_days(log.drop("y", "w"), tmp_path / "days")
+    log.filter("y").select("id", "y", "w").write_parquet(tmp_path / "labels.parquet")
+    keys = """
+        source = "days"
+        output = "out"
+        label = "y"
+        models = { a = "a", b = { score = "b", optional = true } }
+        baseline = "a"
+        time = "day"
+        count = "n"
+        weight = "cost"
+        derive.cost = "coalesce(w, 1)"
+        labels = { source = "labels.parquet", on = "id", missing = false, maturity = "0d", keep = "any" }
+    """
+    with dask_scheduler() as (address, _), dask_worker(address):
+        spec = cluster_spec(tmp_path, address, keys)
+        assert cli("run", spec, "--as-of", "2026-01-04").returncode == 0
+    local = run_evaluation(load_spec(spec, "2026-01-04").model_copy(update={"output": None}))
+    tables = ["metrics", "comparisons", "left_out"]
+    assert_same_results(stored(tmp_path / "out", tables), local, tables)
 
 
 def test_a_detector_is_evaluated_on_the_workers(prefect_server, cli, tmp_path):

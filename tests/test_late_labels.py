@@ -62,7 +62,11 @@ def test_late_labels_restate_their_period(with_labels, tmp_path):
 
 
 def test_a_click_log_has_no_row_for_a_negative(with_labels):
-    assert cells(with_labels(["2,x"], **CLICKS)) == {("true", "true"): 1, ("false", "true"): 1, ("false", "false"): 2}
+    assert cells(with_labels(["2,x"], maturity="0d", **CLICKS)) == {
+        ("true", "true"): 1,
+        ("false", "true"): 1,
+        ("false", "false"): 2,
+    }
 
 
 def test_a_join_on_two_columns_over_many_blocks():

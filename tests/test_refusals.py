@@ -71,8 +71,8 @@ CASES = [
     ({"ignore": [0, 1]}, r"no rows to evaluate .* 3 had a label in `ignore`"),
     ({"classes": ["b", "a"], "models": {"m": ["p_a", "p_b"]}}, r"same order"),
     ({"models": {"m": {"prediction": "signed"}}}, r"'y' holds '0', '1', but 'signed' also predicts '-1'"),
-    ({"label": None}, r"label: this key is required"),
-    ({"windows": [7]}, r"need `time`"),
+    ({"label": None}, r"`label` is required"),
+    ({"windows": [7]}, r"`windows` needs `time`"),
     ({"timezone": "Mars/Olympus"}, r"timezone: 'Mars/Olympus' is unknown"),
     ({"by": ["word", "word"]}, r"repeats"),
 ]

@@ -69,7 +69,7 @@ def test_a_spark_folder(tmp_path):
         write(LOG, root / junk)
     result = evaluate(root, where="day >= date '2026-01-02'")
     assert set(result.confusion.filter(slice_by="g")["slice"]) == {"007", "1.10", "a/b", None}
-    assert (cells(result), result.run["rows_filtered"]) == (cells(evaluate(LOG)), 6)
+    assert (cells(result), result.run["files_pruned"]) == (cells(evaluate(LOG)), 1)
     assert evaluate(root / "**" / "*.parquet").run["rows_used"] == 6
 
 

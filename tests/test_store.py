@@ -73,7 +73,7 @@ def test_a_connection_outlives_later_runs(tmp_path):
     before = [len(connection.sql(query).fetchall()) for query in queries]
     for _ in range(3):
         publish(tmp_path, **keys)
-    assert [len(connection.sql(query).fetchall()) for query in queries] == before == [0, 10, 20, 60]
+    assert [len(connection.sql(query).fetchall()) for query in queries] == before == [0, 10, 20, 66]
 
 
 def test_no_results_or_a_later_format_is_explained(tmp_path):
@@ -175,7 +175,7 @@ def assert_only_whole_runs(output):
     counts = connection.sql(
         "select run_id, count(metric) from runs_history left join metrics_history using (run_id) group by all"
     ).fetchall()
-    assert {count for _, count in counts} == {15}
+    assert {count for _, count in counts} == {16}
     assert connection.sql("select distinct sum(count) from confusion_history group by run_id").fetchall() == [(4,)]
     return {run_id for run_id, _ in counts}
 

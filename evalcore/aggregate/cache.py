@@ -23,7 +23,7 @@ from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import State
 
-CACHE_VERSION = 3
+CACHE_VERSION = 4
 """Raise this when the content or meaning of a state changes. Older ones are then made again."""
 
 

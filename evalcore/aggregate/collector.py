@@ -1,11 +1,14 @@
 """Getting states for the whole input: from the cache where it has them, and by reading where it has not."""
 
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
 
 from evalcore.aggregate import cache, jobs
 from evalcore.aggregate.jobs import AggregateJob, Chunk, Entry, MergeJob, Total
@@ -13,11 +16,31 @@ from evalcore.aggregate.limits import CellLimit
 from evalcore.aggregate.runner import ThreadRunner, worker_count
 from evalcore.aggregate.state import Cells, Selection
 from evalcore.aggregate.task import Task, Workspace
+from evalcore.periods import microseconds
 from evalcore.sources import pack_chunks
 from evalcore.spec import Spec
+from evalcore.timeframe import Timeframe
 
-EntrySelection = tuple[Entry, list[int] | None]
-"""A state, and those of its partitions that count. None stands for all."""
+
+class EntrySelection(NamedTuple):
+    """A `Selection` of a state that may not be loaded yet."""
+
+    entry: Entry
+    partitions: list[int] | None = None
+    timeframe: Timeframe | None = None
+
+    @property
+    def periods(self) -> set[int]:
+        """Those of its partitions, whatever the timeframe."""
+        return {period for own in self.partitions or self.entry.periods for period in self.entry.periods[own]}
+
+    @property
+    def name(self) -> str:
+        """The same in every run in which it stands for the same rows."""
+        periods = sorted(self.periods)
+        first, last, first_immature = map(microseconds, self.timeframe or Timeframe())
+        cuts = bisect_left(periods, first), bisect(periods, last), bisect_left(periods, first_immature)
+        return f"{self.entry.name} {self.partitions} {cuts}"
 
 
 @dataclass
@@ -30,11 +53,11 @@ class _Term:
 
     @property
     def cells(self) -> int:
-        return sum(entry.cells for entry, _ in self.parts)
+        return sum(part.entry.cells for part in self.parts)
 
     @property
     def is_mergeable(self) -> bool:
-        return self.parts[0][0].is_mergeable
+        return self.parts[0].entry.is_mergeable
 
 
 class Collector:
@@ -70,15 +93,18 @@ class Collector:
         numbers, limit = iter(unread), CellLimit(by, spans)
         for chunk in workspace.runner.map(jobs.aggregate_chunk, work):
             self._chunks.append((chunk, {own: next(numbers) for own in range(len(chunk.fingerprints))}))
-            for selection in self._loaded([(entry, None) for entry in chunk.entries]):
+            for selection in self._loaded(list(map(EntrySelection, chunk.entries))):
                 limit.check(selection.state)
         self._chunks.sort(key=lambda chunk: min(chunk[1].values()))
 
-    def merge(self) -> None:
-        """Add up the states as a tree, so that the work that follows does not grow with their number."""
-        leaves = [_Term([f"{entry.name} {wanted}"], 0, [(entry, wanted)]) for entry, wanted in self._parts()]
+    def merge(self, *, keeps_totals: bool) -> None:
+        """Add up the states as a tree, so that the work that follows does not grow with their number.
+
+        With `keeps_totals`, the sums take the place of those in the cache that are out of date.
+        """
+        leaves = [_Term([part.name], 0, [part]) for part in self._parts(self._workspace.timeframe)]
         uncovered = {leaf.covers[0] for leaf in leaves}
-        for total in [total for total in self._totals if not uncovered.issuperset(total.covers)]:
+        for total in [total for total in self._totals if keeps_totals and not uncovered.issuperset(total.covers)]:
             self._remove(total)
         self._terms = []
         for total in sorted(self._totals, key=lambda total: -total.level):
@@ -87,15 +113,18 @@ class Collector:
                 self._terms.append(_as_term(total))
         self._terms += [leaf for leaf in leaves if leaf.covers[0] in uncovered]
         while groups := list(self._groups_to_merge()):
-            self._totals += self._merge_groups(groups, self._folder)
+            totals = self._merge_groups(groups, self._folder if keeps_totals else None)
+            self._totals += totals if keeps_totals else []
         while group := self._leftovers_to_merge():
             self._merge_groups([group], cache_folder=None)  # the next run would have other leftovers
 
     def over_all_time(self) -> list[Selection]:
         return self._loaded([part for term in self._terms for part in term.parts])
 
-    def in_periods(self, periods: Collection[int]) -> list[Selection]:
-        return self._loaded([part for part in self._parts() if _has_any(*part, periods)])
+    def in_periods(self, periods: Collection[int], timeframe: Timeframe) -> Cells:
+        """The cells of those of these periods that lie within the timeframe."""
+        parts = [part for part in self._parts(timeframe) if not part.periods.isdisjoint(periods)]
+        return Cells(self._loaded(parts)).where(pl.col("period").dt.epoch("us").is_in(list(periods)))
 
     def period_checksums(self) -> dict[int, int]:
         """For each period, a number that changes whenever its rows may have."""
@@ -117,7 +146,8 @@ class Collector:
         for chunk, numbers in self._chunks:
             if chunk.resolution != self._task.aggregation.resolution:
                 for own in list(numbers):
-                    is_needed = periods is None or any(_has_any(entry, [own], periods) for entry in chunk.entries)
+                    held = {period for entry in chunk.entries for period in entry.periods.get(own, ())}
+                    is_needed = periods is None or not held.isdisjoint(periods)
                     if is_needed or not self._folder:  # only the cache keeps partitions apart
                         del numbers[own]
         self._chunks = [(chunk, numbers) for chunk, numbers in self._chunks if numbers]
@@ -148,11 +178,19 @@ class Collector:
                 self._chunks.append((chunk, numbers))
         self._totals = jobs.cached_totals(folder)
 
-    def _parts(self) -> Iterator[EntrySelection]:
+    def _parts(self, timeframe: Timeframe) -> Iterator[EntrySelection]:
+        first, last, first_immature = map(microseconds, timeframe)
         for chunk, numbers in self._chunks:
             for entry in chunk.entries:
-                if wanted := sorted(numbers.keys() & entry.periods.keys()):
-                    yield entry, None if len(wanted) == len(entry.periods) else wanted
+                wanted = [
+                    own
+                    for own in sorted(numbers.keys() & entry.periods.keys())
+                    if not entry.periods[own] or any(first <= period <= last for period in entry.periods[own])
+                ]
+                part = EntrySelection(entry, None if len(wanted) == len(entry.periods) else wanted)
+                if wanted:
+                    is_whole = all(first <= period <= last and period < first_immature for period in part.periods)
+                    yield part if is_whole else part._replace(timeframe=timeframe)
 
     def _groups_to_merge(self) -> Iterator[list[_Term]]:
         sizes = self._workspace.sizes
@@ -163,7 +201,7 @@ class Collector:
             for term in (term for term in self._terms if term.level == level and term.is_mergeable):
                 group.append(term)
                 cells += term.cells
-                rows += sum(entry.rows for entry, _ in term.parts)
+                rows += sum(part.entry.rows for part in term.parts)
                 # The rows of small cells are kept as they are, so merging them would only copy them.
                 is_worthwhile = is_nightly or 2 * rows > cells * sizes.short_series_rows
                 is_full = len(group) >= sizes.states_per_merge and is_worthwhile
@@ -176,7 +214,7 @@ class Collector:
     def _share_cells(self, terms: Sequence[_Term]) -> bool:
         """They do not if the files are in the order of the slices. Their sum would then be no smaller."""
         cells = Cells(self._loaded([part for term in terms for part in term.parts])).frame
-        return 2 * cells.n_unique(["slicing", "slice", "label"]) <= cells.height
+        return 2 * cells.n_unique(["population", "arm", "slicing", "slice", "label"]) <= cells.height
 
     def _leftovers_to_merge(self) -> list[_Term]:
         """The tree leaves a few terms on each level. With very many slices, their cells would not fit in memory."""
@@ -204,13 +242,13 @@ class Collector:
 
     def _loaded(self, parts: Sequence[EntrySelection]) -> list[Selection]:
         def load(part: EntrySelection) -> Selection:
-            entry, wanted = part
+            entry = part.entry
             if not entry.state:
                 assert self._folder
                 entry.state = cache.load_state(self._folder / entry.name, self._workspace.scratch)
-            return Selection(entry.state, wanted)
+            return Selection(entry.state, part.partitions, part.timeframe)
 
-        is_slow = any(not entry.state for entry, _ in parts)
+        is_slow = any(not part.entry.state for part in parts)
         return list(ThreadRunner(worker_count(self._spec)).map(load, parts) if is_slow else map(load, parts))
 
     def _files(self, described: Chunk | Total) -> list[Path]:
@@ -225,8 +263,4 @@ class Collector:
 
 
 def _as_term(total: Total) -> _Term:
-    return _Term(total.covers, total.level, [(entry, None) for entry in total.entries])
-
-
-def _has_any(entry: Entry, partitions: Collection[int] | None, periods: Collection[int]) -> bool:
-    return any(period in periods for own in partitions or entry.periods for period in entry.periods.get(own, ()))
+    return _Term(total.covers, total.level, list(map(EntrySelection, total.entries)))

@@ -29,11 +29,12 @@ class Entry:
     @classmethod
     def of(cls, state: State, cache_folder: Path | None) -> Self:
         cells, name = state.cells.read(), cache.new_name("state")
-        periods: dict[int, list[int]] = {
-            partition: [] for note in state.notes.values() for partition in note.read()["partition"].unique()
-        }
+        tables = [cells, *(note.read() for note in state.notes.values())]
+        keys = pl.concat(
+            [rows.select(name for name in ("partition", "period") if name in rows) for rows in tables], how="diagonal"
+        )
         starts = pl.col("period").dt.epoch("us").drop_nulls().unique()
-        periods |= dict(cells.group_by("partition").agg(starts).iter_rows())
+        periods = dict(keys.group_by("partition").agg(starts).iter_rows())
         if cache_folder:
             cache.save_state(state, cache_folder / name)
         return cls(name, periods or {0: []}, cells.height, int(cells["rows"].sum()), state.is_mergeable, state)

@@ -34,14 +34,14 @@ class CellLimit:
         if sum(state.cells.height for state in self._unchecked) < CELLS_PER_CHECK:
             return
         cells, self._unchecked = pl.concat(state.cells.read() for state in self._unchecked), []
-        labels = self._distinct("labels", cells.select("label"))
+        labels = self._distinct("labels", cells.select("label").drop_nulls())
         refuse_too_many(labels["label"], "the label", "classes", MAX_CLASSES)
         slices = self._distinct("slices", cells.select("slicing", "slice"))
         for slicing, columns in enumerate(self._by, 1):
             refuse_too_many(slices.filter(slicing=slicing)["slice"], ",".join(columns), "slices", MAX_SLICES)
         if self._spans:
-            views = self._distinct("views", cells.select("slicing", "slice", "period").hash_rows().to_frame())
-            refuse_too_many_views(labels.height, views.height * self._spans)
+            views = self._distinct("views", cells.select("arm", "slicing", "slice", "period").hash_rows().to_frame())
+            refuse_too_many_views(max(1, labels.height), views.height * self._spans)
 
     def _distinct(self, name: str, rows: pl.DataFrame) -> pl.DataFrame:
         self._seen[name] = pl.concat([self._seen.get(name, rows.clear()), rows]).unique()

@@ -20,14 +20,17 @@ class Round(NamedTuple):
 
 
 class Periods:
-    """The periods that have rows."""
+    """The periods that have results."""
 
-    def __init__(self, checksums: Mapping[int, int], spec: Spec, settings: object) -> None:
-        self._starts = sorted(checksums)
+    def __init__(
+        self, checksums: Mapping[int, int], own_settings: Mapping[int, object], spec: Spec, settings: object
+    ) -> None:
+        self._starts = sorted(own_settings)
         starts = pl.Series("period", self._starts, pl.Int64).cast(pl.Datetime("us"))
         numbers = pl.select(period_number(pl.lit(starts), spec.period_unit)).to_series().to_numpy()
         self._window_starts = np.searchsorted(numbers, numbers - max(spec.period_lengths, default=1), "right").tolist()
-        sums, shared = [0, *accumulate(checksums[start] for start in self._starts)], digest(settings)
+        own = (checksums[start] + int(digest(start, own_settings[start]), 16) for start in self._starts)
+        sums, shared = [0, *accumulate(own)], digest(settings)
         signatures = [
             digest(shared, start, sums[last + 1] - sums[first])
             for last, (start, first) in enumerate(zip(self._starts, self._window_starts, strict=True))

@@ -90,7 +90,7 @@ def describe_slice(slice_by: str, value: str | None) -> str:
 
 
 def refuse_too_many(values: pl.Series, column: str, what: str, limit: int) -> None:
-    if len(values) > limit and values.n_unique() > limit:
+    if len(values) > limit and values.drop_nulls().n_unique() > limit:
         raise EvalcoreError(
             f"{column!r} has more than {limit:,} different values, which is the limit on {what}. If it holds "
             "ids or measurements, choose another column, or group its values with `derive`."

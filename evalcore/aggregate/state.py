@@ -1,18 +1,20 @@
 """What a task reduces rows to: a state that can be merged with others, saved and loaded."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array, Columns, even_slices, run_starts, sort_order, take
-from evalcore.aggregate.cells import CELL_ORDER, CELL_SCHEMA
+from evalcore.aggregate.cells import CELL_ORDER, as_cells
 from evalcore.aggregate.scratch import Scratch, StoredFrame
 from evalcore.aggregate.shuffle import Shuffled
+from evalcore.timeframe import Timeframe
 
 SUMS = ("count", "weight", "weight_squares")
 """The columns of a table of counts that add up. Without weights, it has only the first."""
@@ -33,13 +35,22 @@ class State:
 
 
 class Selection(NamedTuple):
-    """A state, less those of its partitions that have since changed or gone."""
+    """A state, less those of its partitions that have since changed or gone, and the periods outside a timeframe."""
 
     state: State
     partitions: list[int] | None = None
+    timeframe: Timeframe | None = None
 
     def wanted(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows if self.partitions is None else rows.filter(pl.col("partition").is_in(self.partitions))
+        """Of its cells or of one of its notes."""
+        if self.partitions is not None:
+            rows = rows.filter(pl.col("partition").is_in(self.partitions))
+        if self.timeframe and "period" in rows:
+            period, (first, last, first_immature) = pl.col("period"), self.timeframe
+            rows = rows.filter(period.is_between(first, last).fill_null(True))
+            if "label" in rows:
+                rows = rows.with_columns(label=pl.when((period < first_immature).fill_null(True)).then("label"))
+        return rows
 
 
 class Cells:
@@ -54,6 +65,14 @@ class Cells:
             )
             for number, selection in enumerate(selections)
         ).rechunk()
+
+    def where(self, condition: pl.Expr) -> Self:
+        """Some of the cells, with all the notes."""
+        if self.frame.select(condition.fill_null(False).all()).item():
+            return self
+        some = copy(self)
+        some.frame = self.frame.filter(condition)
+        return some
 
     def counts(self, name: str, **keys: Array) -> pl.DataFrame:
         """A table of counts from every state, with `keys` in place of `cell`. They have a value for each cell."""
@@ -123,25 +142,34 @@ class Aggregation(Protocol):
 def merge_states(selections: Sequence[Selection], aggregation: Aggregation, scratch: Scratch) -> list[State]:
     """Add up states over their partitions and periods. The sum comes as several states if it is large."""
     old = Cells(selections)
-    keys = ["slicing", "slice", "label"]
-    sums = old.frame.group_by(keys).agg(pl.sum("rows")).with_columns(partition=0, period=None)
-    cells = sums.select(CELL_SCHEMA.names()).cast(CELL_SCHEMA).sort(CELL_ORDER)
+    populations = old.frame["population"].unique().sort()
+    merged = [
+        state for own in populations for state in _merged(old.where(pl.col("population") == own), aggregation, scratch)
+    ]
+    notes = {name: old.notes(name).with_columns(partition=pl.lit(0, pl.UInt32)) for name in old.states[0].notes}
+    return [
+        replace(
+            state, notes={name: scratch.put_frame(rows.clear() if number else rows) for name, rows in notes.items()}
+        )
+        for number, state in enumerate(merged or [State(scratch.put_frame(as_cells(old.frame)), {}, {}, {})])
+    ]
+
+
+def _merged(old: Cells, aggregation: Aggregation, scratch: Scratch) -> list[State]:
+    """Those of one population, without notes."""
+    keys = ["population", "arm", "slicing", "slice", "label"]
+    cells = as_cells(old.frame.group_by(keys).agg(pl.sum("rows"))).sort(CELL_ORDER)
     numbered = cells.select(keys).with_row_index("owner")
     owners = (
         old.frame.join(numbered, keys, "left", nulls_equal=True, maintain_order="left")["owner"]
         .to_numpy()
         .astype(np.int32)
     )
-    names = old.states[0].notes
-    notes = {name: old.notes(name).with_columns(partition=pl.lit(0, pl.UInt32)) for name in names}
-    if cells.is_empty():
-        return [State(scratch.put_frame(cells), {}, {name: scratch.put_frame(notes[name]) for name in notes}, {})]
-
     counts = {}
     for name in old.states[old.frame["state"][0]].counts:
         rows = old.counts(name, cell=owners)
         counts[name] = rows.group_by(pl.exclude(SUMS)).sum()
-    slice_starts = run_starts(cells.select(pl.struct("slicing", "slice").rle_id()).to_series().to_numpy())
+    slice_starts = run_starts(cells.select(pl.struct("arm", "slicing", "slice").rle_id()).to_series().to_numpy())
     slice_sizes = np.add.reduceat(aggregation.merged_sizes(cells), slice_starts)
     slice_starts = np.append(slice_starts, cells.height)
     states: list[State] = []
@@ -156,7 +184,7 @@ def merge_states(selections: Sequence[Selection], aggregation: Aggregation, scra
             State(
                 scratch.put_frame(cells[first:last]),
                 {name: scratch.put_frame(rows) for name, rows in own.items()},
-                {name: scratch.put_frame(rows.clear() if states else rows) for name, rows in notes.items()},
+                {},
                 aggregation.merge(cells[first:last], old.members(places, cell=owners[places] - first), scratch),
             )
         )

@@ -1,6 +1,6 @@
 """What the pipeline needs from a kind of evaluation. In return it gets slices, periods, the cache and the cluster."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -9,10 +9,11 @@ import polars as pl
 
 from evalcore.aggregate.runner import Runner
 from evalcore.aggregate.scratch import Scratch
-from evalcore.aggregate.state import Aggregation
+from evalcore.aggregate.state import Aggregation, Cells
 from evalcore.aggregate.views import Views
 from evalcore.sizes import Sizes
 from evalcore.sources import Readable
+from evalcore.timeframe import Timeframe
 
 
 class Workspace(NamedTuple):
@@ -24,6 +25,30 @@ class Workspace(NamedTuple):
     folder: Path
     """For temporary files that must have names. A cluster's workers see it too."""
     cache: Path | None
+    timeframe: Timeframe
+
+
+TableParts = Iterator[tuple[str, pl.LazyFrame]]
+"""Parts of the result tables, each with its table's name. Their rows have a `view` in place of its keys."""
+
+
+class History(Protocol):
+    """The states by period, also of those periods that lie outside the run's timeframe."""
+
+    def period_checksums(self) -> dict[int, int]: ...
+
+    def in_periods(self, periods: Collection[int], timeframe: Timeframe) -> Cells: ...
+
+
+class ByPeriod(NamedTuple):
+    """Some results that are stored once for each period, and computed anew only when they would change."""
+
+    settings: object
+    """All that they depend on, apart from the rows."""
+    periods: Mapping[int, object]
+    """The periods that have them, in microseconds since 1970, each with any further settings of its own."""
+    compute: Callable[[Views, Workspace, bool], TableParts]
+    """Its last argument says whether `tallies` are wanted."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +57,13 @@ class Survey:
 
     kind: str
     """The `task` of the `runs` table."""
+    models: list[str]
+    rows_used: int
     classes: list[str]
     positive: str | None = None
-    settings: object = None
-    """All else that a period's results depend on, apart from its own rows. When it changes, they are computed anew."""
-    counts: dict[str, int] = field(default_factory=dict)
+    by_period: Mapping[str, ByPeriod] = field(default_factory=dict)
+    """By the folder that they are stored in, which is one of `tables.BY_PERIOD`."""
+    facts: Mapping[str, object] = field(default_factory=dict)
     """Further columns of `runs`."""
     has_tallies: bool = True
 
@@ -49,9 +76,15 @@ class TooCoarse(Exception):
         """Those whose states are at fault, if not all are."""
 
 
+class NoRows(Exception):
+    """There is nothing to evaluate. The pipeline knows why."""
+
+
 class Task(Protocol):
     source: str
     """For messages."""
+    files_pruned: int
+    """How many files of the source were passed over, since they hold no wanted row."""
     cache_key: str | None
     """The same for all runs whose states are interchangeable. None if states must not be cached."""
     cache_files: list[Path]
@@ -66,8 +99,8 @@ class Task(Protocol):
     def resume(self, resolution: str) -> None:
         """Aggregate as finely as an earlier run found that it had to."""
 
-    def survey(self, views: Views) -> Survey:
-        """Look at the views over all time, before anything is computed."""
+    def survey(self, views: Views, history: History) -> Survey:
+        """Look at the views over all time, before anything is computed. It may raise `NoRows`."""
 
-    def compute(self, views: Views, workspace: Workspace, *, with_tallies: bool) -> Iterator[tuple[str, pl.LazyFrame]]:
-        """Parts of the result tables, each with its table's name. Their rows have a `view` in place of its keys."""
+    def compute(self, views: Views, workspace: Workspace, with_tallies: bool, /) -> TableParts:
+        """The tables over all time."""

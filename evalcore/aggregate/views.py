@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, positions, run_starts, union_of_ranges
+from evalcore.aggregate.arrays import Array, positions, run_lengths, run_starts, union_of_ranges
 from evalcore.aggregate.slices import (
     MAX_SLICES,
     SLICE_ORDER,
@@ -20,6 +20,7 @@ from evalcore.spec import Spec
 
 WHOLE_INPUT = 0
 """The number of the slice that holds every row."""
+UNKNOWN_SLICE = -1
 NUMBERS_PER_KEY = 1 << 32
 """A key and a period's number are searched for as one integer."""
 
@@ -49,33 +50,29 @@ class Slices:
     def numbers_of(self, cells: pl.DataFrame) -> Array:
         keys = cells.select("slicing", spelling="slice")
         found = keys.join(self._spellings, ["slicing", "spelling"], "left", nulls_equal=True, maintain_order="left")
-        return found["number"].to_numpy().astype(np.int64)
+        return found["number"].cast(pl.Int64).fill_null(UNKNOWN_SLICE).to_numpy()
 
 
 class Views:
     """Those over all time or, given `periods`, those that end in one of them."""
 
-    def __init__(
-        self, cells: Cells, slices: Slices, spec: Spec, period_count: int, periods: pl.Series | None = None
-    ) -> None:
-        self.cells, self.slices = cells, slices
-        self.period_count = max(1, period_count)
-        """Of the whole input."""
+    def __init__(self, cells: Cells, slices: Slices, spec: Spec, periods: pl.Series | None = None) -> None:
+        self.cells, self.slices, self._spec = cells, slices, spec
         self.is_all_time = periods is None
         self._lengths = [1] if periods is None else spec.period_lengths
         self._periods = periods
         self._ends = np.zeros(1, np.int64) if periods is None else _numbers(periods, spec)
-        self._cell_slices = slices.numbers_of(cells.frame)
-        self._cell_numbers = self._cell_slices * 0 if periods is None else _numbers(cells.frame["period"], spec)
+        self.cell_slices = slices.numbers_of(cells.frame)
+        self._cell_numbers = self.cell_slices * 0 if periods is None else _numbers(cells.frame["period"], spec)
 
         # The whole input is the sum of the first slicing's slices, so those cells are members twice.
         self._in_first_slicing = (cells.frame["slicing"] == 1).to_numpy()
         twice = np.flatnonzero(self._in_first_slicing)
-        keys = np.append(self._cell_numbers[twice], self._cell_slices * NUMBERS_PER_KEY + self._cell_numbers)
+        keys = np.append(self._cell_numbers[twice], self.cell_slices * NUMBERS_PER_KEY + self._cell_numbers)
         order = np.argsort(keys, kind="stable")
         self._members = np.append(twice, np.arange(cells.frame.height))[order]
         """Places in `cells`, by slice and then by period. Each view's members lie side by side."""
-        keys = keys[order]
+        self._member_keys = keys = keys[order]
 
         ends = [_window_ends(keys[run_starts(keys)], length, self._ends) for length in self._lengths]
         self.length = np.repeat(self._lengths, list(map(len, ends)))
@@ -89,6 +86,37 @@ class Views:
 
     def __len__(self) -> int:
         return len(self.slice)
+
+    def where(self, condition: pl.Expr) -> "Views | None":
+        """The views that some of the cells would have alone. None if they have none."""
+        cells, periods = self.cells.where(condition), self._periods
+        if periods is not None:
+            periods = periods.filter(periods.is_in(cells.frame["period"].unique().implode()))
+        if cells.frame.is_empty() or (periods is not None and periods.is_empty()):
+            return None
+        return self if cells is self.cells else Views(cells, self.slices, self._spec, periods)
+
+    def numbers_of(self, some: "Views") -> Array:
+        """Which of these views each of those is that `where` gave."""
+        starts = np.searchsorted(self.length, self._lengths)
+        found = (
+            start + np.searchsorted(self._keys[self.length == length], some._keys[some.length == length])
+            for start, length in zip(starts, self._lengths, strict=True)
+        )
+        return np.concatenate(list(found)).astype(np.int32)
+
+    def sums(self, places: Array, amounts: Array, columns: Array | int = 0, width: int = 1) -> Array:
+        """A matrix with a row for each view. Each amount belongs to the cell at its place, and goes to its column."""
+        starts = run_starts(self._member_keys)
+        run = np.repeat(np.arange(len(starts)), run_lengths(starts, len(self._members)))
+        by_run = np.zeros((len(starts) + 1) * width)
+        is_whole = self._member_keys < NUMBERS_PER_KEY
+        for side in (is_whole, ~is_whole):
+            run_of_cell = np.full(self.cells.frame.height, len(starts))
+            run_of_cell[self._members[side]] = run[side]
+            by_run += np.bincount(run_of_cell[places] * width + columns, amounts, len(by_run))
+        edges = np.searchsorted(starts, np.stack([self._first, self._last], axis=1).ravel())
+        return np.add.reduceat(by_run.reshape(-1, width), edges)[::2]
 
     def members(self, views: Array, **roles: Array) -> tuple[Members, Array, Array]:
         """The cells of some views, each once, and the range of them that each view covers.
@@ -104,7 +132,7 @@ class Views:
     def counts(self, name: str, **keys: Array) -> pl.DataFrame:
         """A table of counts summed for each `view`. `keys` are further keys, with a value for each of `self.cells`."""
         rows = self.cells.counts(
-            name, slice=self._cell_slices, number=self._cell_numbers, twice=self._in_first_slicing, **keys
+            name, slice=self.cell_slices, number=self._cell_numbers, twice=self._in_first_slicing, **keys
         )
         whole_input = rows.filter("twice").with_columns(slice=pl.lit(WHOLE_INPUT, pl.Int64))
         by_period = pl.concat([whole_input, rows]).drop("twice").group_by(pl.exclude(SUMS)).sum()

@@ -45,9 +45,10 @@ def _own_command() -> str:
 
 @commands.command()
 @click.argument("spec", type=Path)
-def run(spec: Path) -> None:
+@options.as_of
+def run(spec: Path, as_of: str | None) -> None:
     """Run a spec file as a Prefect flow."""
-    run_flow(spec)
+    run_flow(spec, as_of)
 
 
 @commands.command()

@@ -24,6 +24,8 @@ def _option(name: str, metavar: str, help: str, **settings: Any) -> Decorator:
     return click.option(name, metavar=metavar, help=help, **settings)
 
 
+as_of = _option("--as-of", "DATE", "Take this date or time as now, as for a backfill.")
+
 common = _all_of(
     _option("--by", "COLUMN[,COLUMN]", "Slice by a column, or by a cross. May repeat.", multiple=True),
     _option("--output", "DIR", "Publish tables, plots and a report here."),
@@ -31,6 +33,7 @@ common = _all_of(
     _option("--baseline", "MODEL", "Compare the other models with this one."),
     _option("--where", "SQL", "Use only the rows where this is true."),
     _option("--derive", "NAME=SQL", "Add a column. May repeat.", multiple=True),
+    as_of,
     _option("--encoding", "NAME", "Of text files, such as cp1252. Default: UTF-8."),
     _option("--sheet", "NAME", "Of a workbook. Default: the first."),
     _option("--memory-limit", "SIZE", "Such as 4GB."),
@@ -54,11 +57,15 @@ classification = _all_of(
         "What the scores are, if not probabilities: logits, raw, or the confidence in --prediction. May repeat.",
         multiple=True,
     ),
+    _option("--optional", "MODEL", "This model saw only the rows that it has a score for. May repeat.", multiple=True),
+    _option("--model-column", "COLUMN", "Each of its values is a model, as in a long log or an A/B test."),
     _option("--ignore", "A,B", "Leave out the rows with these labels, such as -100. May repeat.", multiple=True),
     _option("--classes", "A,B,C", "The classes, in the order of the score columns."),
     _option("--positive", "LABEL", "The positive class of a binary task."),
     _option("--threshold", "SCORE", "Predict positive from this score up.", type=float),
     _option("--weight", "COLUMN", "Row weights."),
+    _option("--count", "COLUMN", "How many equal rows each row stands for."),
+    _option("--trials", "COLUMN", "The label is the number of positives among this many."),
     _option("--tolerance", "ERROR", "The largest error allowed in ROC AUC; 0 means exact.", type=float),
     _option("--on-invalid", "error|skip", "What to do with a row whose score or weight is invalid."),
     _option("--level", "SHARE", "Of confidence intervals. Default: 0.95.", type=float),
@@ -66,6 +73,8 @@ classification = _all_of(
     _option("--period", "hour|day|week|month", "Default: day."),
     _option("--timezone", "ZONE", "Such as Asia/Tokyo. Default: UTC."),
     _option("--windows", "N,N", "Rolling windows, in periods."),
+    _option("--lookback", "N", "Evaluate only the last N periods, the current one included.", type=int),
+    _option("--psi-reference", "FIRST[,LAST]", "The periods that drift is measured against. Default: the first."),
 )
 
 
@@ -82,13 +91,17 @@ def spec_keys(given: dict[str, Any]) -> dict[str, Any]:
         keys["models"] = dict(models)
     for text in keys.pop("scale", ()):
         _set_scale(keys.get("models", {}), text)
+    for name in keys.pop("optional", ()):
+        if name not in keys.get("models", {}):
+            raise click.UsageError(f"--optional {name} fits no model of --score, --scores or --prediction.")
+        keys["models"][name]["optional"] = True
     if "ignore" in keys:
         keys["ignore"] = [label for text in keys["ignore"] for label in comma_separated(text)]
     if "by" in keys:
         keys["by"] = list(map(comma_separated, keys["by"]))
     if "derive" in keys:
         keys["derive"] = dict(_assignment(text, "--derive") for text in keys["derive"])
-    keys |= {key: comma_separated(keys[key]) for key in ("classes", "windows") if key in keys}
+    keys |= {key: comma_separated(keys[key]) for key in ("classes", "windows", "psi_reference") if key in keys}
     try:
         extra = tomllib.loads("\n".join(keys.pop("set", ())))
     except tomllib.TOMLDecodeError as error:

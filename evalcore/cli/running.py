@@ -27,14 +27,14 @@ def run_here(spec_class_name: str, keys: dict[str, Any]) -> None:
     click.echo(repr(result))
 
 
-def run_flow(spec_file: Path) -> None:
+def run_flow(spec_file: Path, as_of: str | None = None) -> None:
     with _importing():
         from evalcore.spec import load_spec
 
-        _limit_threads(load_spec(spec_file).threads)  # and a bad spec is refused before Prefect starts
+        _limit_threads(load_spec(spec_file, as_of).threads)  # and a bad spec is refused before Prefect starts
         from evalcore.flows.evaluation import run_spec_file
 
-    click.echo(run_spec_file(spec_file))
+    click.echo(run_spec_file(spec_file, as_of))
 
 
 @contextmanager

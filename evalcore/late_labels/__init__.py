@@ -6,20 +6,23 @@ share a key with what is new or gone, and `checks` refuses a join whose labels w
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from evalcore.aggregate.runner import Runner, worker_count
+import polars as pl
+
+from evalcore.aggregate.runner import worker_count
+from evalcore.aggregate.task import Workspace
 from evalcore.engine import open_engine
-from evalcore.labels import label_texts
 from evalcore.late_labels import checks
-from evalcore.late_labels.index import Index, index_folder
+from evalcore.late_labels.index import Entry, Index, index_folder
 from evalcore.late_labels.join import Join
-from evalcore.late_labels.key_files import Side, read_keys
-from evalcore.sources import Partition, Reading, Source
-from evalcore.sources.expressions import parse_expressions
-from evalcore.sources.joined import JoinedColumn
-from evalcore.spec import ClassificationSpec
+from evalcore.late_labels.key_files import KeyReader
+from evalcore.late_labels.sides import LateLabels
+from evalcore.sources import Partition
+from evalcore.sources.joined import JoinedLabels, stored_name
+from evalcore.sources.keys import KeyEncoder
 
 
 class Labelled(NamedTuple):
@@ -30,45 +33,51 @@ class Labelled(NamedTuple):
     """Columns of `runs`."""
 
 
-def attach_labels(
-    partitions: Sequence[Partition],
-    reading: Reading,
-    spec: ClassificationSpec,
-    runner: Runner,
-    cache: Path | None,
-    scratch: Path,
-) -> Labelled:
-    """`partitions` are all the predictions of the run. `scratch` must last for as long as they are read."""
-    if not (table := spec.labels):
-        return Labelled(list(partitions), [], {})
-    expressions = parse_expressions(table.where, table.derive, spec.timezone)
-    source = Source(table.source, Reading([spec.label, *table.on], spec.encoding, None, expressions))
-    predictions = Side(partitions, reading, table.on, spec.timezone)
-    labels = Side(source.partitions(), source.reading, table.on, spec.timezone, spec.label)
-    missing = None if table.missing is None else label_texts([table.missing])[0]
-
+def attach_labels(partitions: Sequence[Partition], late: LateLabels, workspace: Workspace) -> Labelled:
+    """`partitions` are all the predictions of the run."""
+    spec, table = late.spec, late.table
+    predictions, labels = late.predictions_side(partitions), late.labels_side()
     is_cached = any(side.can_reuse(partition) for side in (predictions, labels) for partition in side.partitions)
-    cache = cache if is_cached else None
-    # `expected` names the models' columns too, and a new model is no reason to join again.
-    readings = [replace(side.reading, expected=()) for side in (predictions, labels)]
-    folder = index_folder(cache or scratch, readings, table.on, spec.timezone, spec.label, missing)
+    cache = workspace.cache if is_cached else None
+    folder = index_folder(cache or workspace.folder, predictions.settings, labels.settings, late.rule)
     before = Index.load(folder)
     before.remove_unlisted()  # what a run left that was refused or killed
-    index = read_keys(predictions, labels, before, runner, worker_count(spec))
-    if missing is not None:
+    reader = KeyReader(before, workspace.runner, worker_count(spec))
+    index = reader.read_both(predictions, labels, [*late.predictions.pruned, *late.labels.pruned])
+    if late.rule.missing is not None:
         checks.refuse_blank_files(index, labels)
     with open_engine(spec.threads, spec.memory_limit) as engine:
-        join = Join(engine, before, index)
-        if repeat := join.find_repeat():
-            raise checks.repeated_keys(repeat, labels, source)
-        join.update(missing)
+        join = Join(engine, before, index, late.rule)
+        if not table.keep and (repeat := join.find_repeat()):
+            raise checks.repeated_keys(repeat, labels, late.labels)
+        join.update(late.first_waiting)
         index.save()
-        checks.refuse_unmatched(join, predictions, labels, source, table)
+        read_pruned = partial(reader.read_pruned, index, replace(predictions, partitions=()))
+        checks.refuse_unmatched(join, predictions, labels, late, read_pruned)
 
-    attached = []
-    for partition, entry in zip(partitions, index.predictions, strict=True):
-        keys, values = folder / entry.keys, folder / entry.values if entry.values else None
-        digest = repr((table.on, missing, entry.digest))
-        column = JoinedColumn("label", table.on, spec.timezone, index.numeric, keys, values, missing, digest)
-        attached.append(partition._replace(joined=column))
-    return Labelled(attached, index.files() if cache else [], index.counts())
+    further = _types_of(late.further, index)
+
+    def attached(partition: Partition, entry: Entry) -> Partition:
+        encoder = KeyEncoder(spec.timezone, index.numeric, partition.file)
+        joined = JoinedLabels(
+            late.label,
+            late.is_derived,
+            late.rule.missing,
+            further,
+            folder / entry.values if entry.values else None,
+            folder / entry.keys,
+            entry.lacks_keys,
+            table.on,
+            None if entry.fingerprint else encoder,
+            repr((table.on, late.rule.missing, late.further, entry.digest)),
+        )
+        return partition._replace(joined=joined)
+
+    return Labelled(list(map(attached, partitions, index.predictions)), index.files() if cache else [], index.counts())
+
+
+def _types_of(columns: Sequence[str], index: Index) -> dict[str, pl.DataType]:
+    """As the last label file has them. A prediction file without any label row gets its nulls in these types."""
+    filled = [entry for entry in index.labels if entry.rows]
+    schema = pl.read_parquet_schema(index.folder / filled[-1].keys) if columns and filled else {}
+    return {name: schema.get(stored_name(number), pl.String()) for number, name in enumerate(columns)}

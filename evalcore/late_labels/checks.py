@@ -1,17 +1,18 @@
 """Refusing a join whose labels would mislead. Keys are stored as hashes, so a message reads its examples again."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from evalcore.errors import EvalcoreError, listing
-from evalcore.late_labels.index import Index
+from evalcore.late_labels.index import Entry, Index
 from evalcore.late_labels.join import Join, Place, Repeat
-from evalcore.late_labels.key_files import Side
-from evalcore.sources import Source
+from evalcore.late_labels.sides import LateLabels, Side
+from evalcore.sources import DataFile, Source
 from evalcore.sources.joined import key_columns
-from evalcore.spec.labels import MAX_UNMATCHED, LabelTable
+from evalcore.spec.labels import MAX_UNMATCHED
 
 EXAMPLES = 3
+FIRST_PRUNED_FILES = 16
 
 
 def refuse_blank_files(index: Index, labels: Side) -> None:
@@ -28,17 +29,32 @@ def repeated_keys(repeat: Repeat, labels: Side, source: Source) -> EvalcoreError
     files = dict.fromkeys(repr(labels.partitions[place.partition].file) for place in (repeat.first, repeat.last))
     return EvalcoreError(
         f"The labels in {source} repeat {repeat.keys:,} of their keys: {listing(labels.on)} is "
-        f"{_keys_at(labels, [repeat.first])} in {repeat.times:,} rows, in {' and '.join(files)}. Keep one label for "
-        "each key, with `labels.where` or beforehand, or add columns to `labels.on`."
+        f"{_keys_at(labels, [repeat.first])} in {repeat.times:,} rows, in {' and '.join(files)}. Choose one with "
+        '`labels.keep`, as in "any" or { last = "updated_at" }, or add columns to `labels.on`.'
     )
 
 
-def refuse_unmatched(join: Join, predictions: Side, labels: Side, source: Source, table: LabelTable) -> None:
-    unmatched = join.index.counts()["labels_unmatched"]
+def refuse_unmatched(
+    join: Join,
+    predictions: Side,
+    labels: Side,
+    late: LateLabels,
+    read_pruned: Callable[[Sequence[DataFile]], list[Entry]],
+) -> None:
+    source, table, pruned = late.labels, late.table, late.predictions.pruned
     # Labels of the predictions that `where` took out count too: they show that the keys do match.
-    total = sum(entry.rows for entry in join.index.labels)
+    unmatched, total = join.index.counts()["labels_unmatched"], sum(entry.rows for entry in join.index.labels)
     limit = MAX_UNMATCHED if table.max_unmatched is None and table.missing is not None else table.max_unmatched
-    if not unmatched or (unmatched < total if limit is None else unmatched / total <= limit):
+
+    def are_too_many() -> bool:
+        return bool(unmatched) and (unmatched == total if limit is None else unmatched / total > limit)
+
+    # So do the labels of pruned files. Only as many of those are read as it takes, from the end.
+    searched = 0
+    while are_too_many() and searched < len(pruned) and predictions.partitions:
+        searched = max(FIRST_PRUNED_FILES, 2 * searched)
+        unmatched = join.count_unmatched(read_pruned(pruned[-searched:]))
+    if not (are_too_many() and predictions.partitions):
         return
     partition = max(range(len(predictions.partitions)), key=lambda number: join.index.predictions[number].rows)
     if not join.index.predictions[partition].rows:  # the evaluation will say that it has no rows

@@ -5,6 +5,7 @@ import uuid
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ import polars as pl
 
 from evalcore.aggregate.cache import load_record, save_record
 
-CACHE_LAYOUT = 1
+CACHE_LAYOUT = 2
 """Raise this when the meaning of a key or of a file changes. The join is then made anew."""
 ROWS_PER_GROUP = 1 << 19
 
@@ -24,6 +25,9 @@ class Entry:
 
     fingerprint: str | None
     """None if no later run may rely on it."""
+    file: str
+    """The fingerprint of its whole file."""
+    is_labels: bool
     keys: str
     """The name of the file with its keys, which also stands for the entry."""
     rows: int
@@ -31,16 +35,27 @@ class Entry:
     """The further rows that `where` took out."""
     is_blank: bool
     """Not even a header shows that it is meant to have no rows."""
+    lacks_keys: bool
     numeric: list[str]
     padded: list[str]
     """These two are as in `KeyEncoder`."""
+    key_range: list[int]
+    """The lowest and the highest first half of a key, if it has any."""
+    first_period: int
+    last_period: int
+    read_until: int
+    """The last period whose rows were taken. These three are in microseconds since 1970."""
+    verified: int = 0
+    """The modification time that the file of keys had when its checksum was last found right."""
 
     # Of predictions:
     label_files: list[str] = field(default_factory=list)
     """The entries that hold a label for one of its rows."""
     values: str | None = None
     """The name of the file with those labels."""
-    digest: int = 0
+    digest: int | None = None
+    is_behind: bool = False
+    """Whether labels have changed since `values`, while it was too early for any to count."""
 
     # Of labels:
     matched: int = 0
@@ -50,11 +65,13 @@ class Entry:
 
 @dataclass
 class Index:
-    """Once saved, each of its predictions has been joined to each of its labels, and no key of these repeats."""
+    """Once saved, each of its predictions has been joined to each of its labels. Without `keep`, no key repeats."""
 
     folder: Path
     predictions: list[Entry] = field(default_factory=list)
     labels: list[Entry] = field(default_factory=list)
+    pruned: list[Entry] = field(default_factory=list)
+    """Of either table, those that this run passed over. They are not joined, and a later run may want their keys."""
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -63,12 +80,20 @@ class Index:
         return cls(folder, *([Entry(**fields) for fields in side] for side in sides))
 
     def save(self) -> None:
-        save_record(self.path, [list(map(vars, side)) for side in (self.predictions, self.labels)])
+        save_record(self.path, [list(map(vars, side)) for side in (self.predictions, self.labels, self.pruned)])
         self.remove_unlisted()
 
     def remove_unlisted(self) -> None:
-        for path in set(self.folder.iterdir()) - set(self.files()):
+        for path in set(self.folder.iterdir()) - {*self.files(), *(self.folder / entry.keys for entry in self.pruned)}:
             path.unlink(missing_ok=True)
+
+    def is_whole(self, entry: Entry) -> bool:
+        """Whether its file of keys is. One that has not been touched since it was checked is not read again."""
+        path = self.folder / entry.keys
+        changed = path.stat().st_mtime_ns if path.is_file() else None
+        if changed and changed != entry.verified and is_whole(path):
+            entry.verified = changed
+        return changed == entry.verified
 
     @property
     def path(self) -> Path:
@@ -104,23 +129,24 @@ def index_folder(parent: Path, *settings: object) -> Path:
     return folder
 
 
-def write_file(folder: Path, schema: dict[str, Any], frames: Iterable[pl.DataFrame]) -> str:
-    """Write a Parquet file, and return its name, which ends in its checksum."""
+def write_file(folder: Path, if_empty: dict[str, Any], frames: Iterable[pl.DataFrame]) -> str:
+    """Write a Parquet file, and return its name, which ends in its checksum. `if_empty` is a schema."""
     import pyarrow.parquet as parquet
 
-    unfinished = folder / f"{uuid.uuid4().hex}.part"
+    unfinished, filled = folder / f"{uuid.uuid4().hex}.part", filter(len, frames)
+    first = next(filled, pl.DataFrame(schema=if_empty))
     # Ids and row numbers mostly count up, and then take next to no room.
-    encodings = {name: "DELTA_BINARY_PACKED" for name, dtype in schema.items() if dtype == pl.Int64}
+    encodings = {name: "DELTA_BINARY_PACKED" for name, dtype in first.schema.items() if dtype == pl.Int64}
     try:
         with parquet.ParquetWriter(
             unfinished,
-            pl.DataFrame(schema=schema).to_arrow().schema,
+            first.clear().to_arrow().schema,
             compression="zstd",
             use_dictionary=["value"],
             column_encoding=encodings,
         ) as writer:
-            for frame in filter(len, frames):
-                writer.write_table(frame.select(*schema).to_arrow(), ROWS_PER_GROUP)
+            for frame in chain([first], filled):
+                writer.write_table(frame.cast(first.schema).to_arrow(), ROWS_PER_GROUP)
         return unfinished.replace(unfinished.with_suffix(_checksum(unfinished))).name
     finally:
         unfinished.unlink(missing_ok=True)

@@ -1,15 +1,20 @@
 """Bringing the last join up to date. DuckDB does the work, and spills to disk when it must."""
 
 import glob
+import math
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from evalcore.engine import Engine
 from evalcore.late_labels.index import ROWS_PER_GROUP, Entry, Index, is_whole, write_file
+from evalcore.late_labels.sides import Rule
+from evalcore.periods import microseconds
 
 
 class Place(NamedTuple):
@@ -28,8 +33,8 @@ class Repeat(NamedTuple):
 
 
 class Join:
-    def __init__(self, engine: Engine, before: Index, index: Index) -> None:
-        self.engine, self.before, self.index = engine, before, index
+    def __init__(self, engine: Engine, before: Index, index: Index, rule: Rule) -> None:
+        self.engine, self.before, self.index, self._rule = engine, before, index, rule
         joined = _names([*before.predictions, *before.labels])
         self.new = _names([*index.predictions, *index.labels]) - joined
         self.gone = joined - _names([*index.predictions, *index.labels])
@@ -44,20 +49,30 @@ class Join:
             return Repeat(next(places), next(places), times, keys)
         return None
 
-    def update(self, missing: str | None) -> None:
-        """Join again the predictions whose labels may have changed, and count again the labels whose matches may."""
+    def update(self, first_waiting: datetime) -> None:
+        """Join again the predictions whose labels may have changed, and count again the labels whose matches may.
+
+        A file whose rows all lie from `first_waiting` on keeps the labels that it has, and is only marked.
+        """
         predictions, labels = self.index.predictions, self.index.labels
-        stale = self.new | _names(
-            entry
-            for entry in predictions
-            if self.gone.intersection(entry.label_files)
-            or (entry.values and not is_whole(self.index.folder / entry.values))
+        lost = self.new | _names(
+            entry for entry in predictions if entry.values and not is_whole(self.index.folder / entry.values)
         )
-        stale |= self._overlapping(_among(predictions, _names(predictions) - stale), _among(labels, self.new))
+        waiting = _names(entry for entry in predictions if entry.first_period >= microseconds(first_waiting)) - lost
+        stale = lost | _names(entry for entry in predictions if self.gone.intersection(entry.label_files))
+        stale |= _names(entry for entry in predictions if entry.is_behind) - waiting
         touched = self.new | self._overlapping(_among(labels, _names(labels) - self.new), _among(predictions, self.new))
+        stale |= self._overlapping(_among(predictions, _names(predictions) - stale), _among(labels, self.new))
         to_match = _among(predictions, stale)
-        self._match(to_match, _among(labels, touched | _label_files(to_match)), missing)
-        self._count(_among(labels, touched | _label_files(_among(self.before.predictions, self.gone))))
+        to_count = touched | _label_files(_among(self.before.predictions, self.gone))
+        self._match(to_match, _among(labels, touched | _label_files(to_match)), waiting)
+        self._count(_among(labels, to_count))
+
+    def count_unmatched(self, pruned: Sequence[Entry]) -> int:
+        """The labels that match none of these further predictions either."""
+        labels = [entry for entry in self.index.labels if entry.rows > entry.matched + entry.matched_filtered]
+        counts = self._match_counts(labels, _filled([*self.index.predictions, *pruned]))
+        return sum(entry.rows for entry in labels) - sum(kept + filtered for _, kept, filtered in counts)
 
     def unmatched(self) -> list[Place]:
         """A few of the labels that match no prediction."""
@@ -66,43 +81,62 @@ class Join:
             range(len(labels)), key=lambda n: labels[n].rows - labels[n].matched - labels[n].matched_filtered
         )
         rows = self.engine.query(
-            "labels/unmatched", labels=self._paths([labels[partition]]), predictions=self._paths(self.index.predictions)
+            "labels/unmatched",
+            labels=self._paths([labels[partition]]),
+            predictions=self._paths(_filled(self.index.predictions)),
         )
         return [Place(partition, row) for row in rows["row"]]
 
     def _overlapping(self, entries: Sequence[Entry], others: Sequence[Entry]) -> set[str]:
+        entries, others = _in_range_of(entries, others), _in_range_of(others, entries)
         if not (entries and others):
             return set()
         found = self.engine.query("labels/overlapping_files", files=self._paths(entries), others=self._paths(others))
         return _names(entries[number] for number in found["file"])
 
-    def _match(self, predictions: Sequence[Entry], labels: Sequence[Entry], missing: str | None) -> None:
+    def _match(self, predictions: Sequence[Entry], labels: Sequence[Entry], waiting: set[str]) -> None:
         for entry in predictions:
-            entry.label_files, entry.values, entry.digest = [], None, 0
+            entry.label_files, entry.is_behind = [], entry.keys in waiting
+            if not entry.is_behind:
+                entry.values = entry.digest = None
+        predictions, labels = _in_range_of(predictions, labels), _in_range_of(labels, predictions)
         if not (predictions and labels):
             return
-        self.engine.create(
-            "labels/matches", predictions=self._paths(predictions), labels=self._paths(labels), missing=missing
-        )
-        for number, label_files, digest in self.engine.query("labels/matches_by_file").iter_rows():
+        rule = self._rule
+        self.engine.create("labels/matches", predictions=self._paths(predictions), labels=self._paths(labels))
+        for number, label_files in self.engine.query("labels/label_files").iter_rows():
             predictions[number].label_files = [labels[file].keys for file in label_files]
-            predictions[number].digest = digest
-        batches = self.engine.batches("labels/values", ROWS_PER_GROUP)
+        due = [number for number, entry in enumerate(predictions) if not entry.is_behind]
+        if rule.keep:
+            order = {"direction": -1 if rule.keep == "last" else 1, "preferred": rule.preferred}
+            self.engine.create("labels/kept_matches", table="matches", due=due, missing=rule.missing, **order)
+        batches = self.engine.batches(
+            "labels/values", ROWS_PER_GROUP, due=due, missing=rule.missing, stores_all=rule.stores_all
+        )
         parts = (part for batch in batches for part in batch.partition_by("file", as_dict=True).items())
         for (number,), group in groupby(parts, itemgetter(0)):
-            frames = (frame for _, frame in group)
-            predictions[number].values = write_file(self.index.folder, {"row": pl.Int64, "value": pl.String}, frames)
+            self._store_values(predictions[number], (frame for _, frame in group))
+
+    def _store_values(self, entry: Entry, frames: Iterable[pl.DataFrame]) -> None:
+        def without_hashes(frame: pl.DataFrame) -> pl.DataFrame:
+            entry.digest = (entry.digest or 0) ^ int(np.bitwise_xor.reduce(frame["hash"].to_numpy()))
+            return frame.drop("file", "hash")
+
+        entry.values = write_file(self.index.folder, {}, map(without_hashes, frames))
 
     def _count(self, labels: Sequence[Entry]) -> None:
         for entry in labels:
             entry.matched = entry.matched_filtered = 0
-        names = _names(labels)
-        if predictions := [entry for entry in self.index.predictions if names.intersection(entry.label_files)]:
-            counts = self.engine.query(
-                "labels/match_counts", labels=self._paths(labels), predictions=self._paths(predictions)
-            )
-            for number, matched, matched_filtered in counts.iter_rows():
-                labels[number].matched, labels[number].matched_filtered = matched, matched_filtered
+        labels, names = _filled(labels), _names(labels)
+        predictions = [entry for entry in self.index.predictions if names.intersection(entry.label_files)]
+        for number, matched, matched_filtered in self._match_counts(labels, predictions):
+            labels[number].matched, labels[number].matched_filtered = matched, matched_filtered
+
+    def _match_counts(self, labels: Sequence[Entry], predictions: Sequence[Entry]) -> list[tuple[int, ...]]:
+        if not (predictions and labels):
+            return []
+        paths = {"labels": self._paths(labels), "predictions": self._paths(predictions)}
+        return self.engine.query("labels/match_counts", **paths).rows()
 
     def _paths(self, entries: Iterable[Entry]) -> list[str]:
         return [glob.escape(str(self.index.folder / entry.keys)) for entry in entries]
@@ -110,6 +144,17 @@ class Join:
 
 def _names(entries: Iterable[Entry]) -> set[str]:
     return {entry.keys for entry in entries}
+
+
+def _filled(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.key_range]
+
+
+def _in_range_of(entries: Iterable[Entry], others: Sequence[Entry]) -> list[Entry]:
+    """Those that may share a key with `others`. Ids that count up rule out most files."""
+    ends = [end for other in others for end in other.key_range]
+    low, high = min(ends, default=math.inf), max(ends, default=-math.inf)
+    return [entry for entry in _filled(entries) if entry.key_range[0] <= high and entry.key_range[1] >= low]
 
 
 def _among(entries: Iterable[Entry], names: set[str]) -> list[Entry]:

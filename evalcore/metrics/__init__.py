@@ -18,6 +18,10 @@ class Needs(Enum):
     RANKING = "ranking"
     """Scores, of which only the order matters."""
     PROBABILITIES = "probabilities"
+    SCORES = "scores"
+    """Scores by period, with or without their labels."""
+    ROWS = "rows"
+    """Only how many rows a model scored."""
     BOXES = "boxes"
 
 
@@ -52,6 +56,8 @@ CLASSIFICATION_METRICS = (
     Metric("log_loss", "Log loss", Needs.PROBABILITIES, higher_is_better=False),
     Metric("brier", "Brier score", Needs.PROBABILITIES, higher_is_better=False),
     Metric("ece", "Expected calibration error", Needs.PROBABILITIES, higher_is_better=False),
+    Metric("coverage", "Coverage", Needs.ROWS, averages=()),
+    Metric("psi", "Population stability index", Needs.SCORES, higher_is_better=False, averages=("macro",)),
 )
 
 _COCO_TITLES = {

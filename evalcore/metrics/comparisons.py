@@ -7,22 +7,13 @@ import polars as pl
 from evalcore.engine import shared_engine
 
 KEYS = ["view", "class", "average", "metric"]
+DIFFERENCE = ["difference", "error_bound", "support"]
 TEST_COLUMNS = {"standard_error": pl.Float64, "degrees_of_freedom": pl.Int32, "p_value": pl.Float64}
 
 
 def compare(metrics: pl.DataFrame, baseline: int, tests: pl.DataFrame | None = None, level: float = 0) -> pl.DataFrame:
     """Models are numbers here. `tests` has some of `TEST_COLUMNS` for the metrics that have a paired test."""
-    theirs = metrics.filter(model=baseline).select(*KEYS, "value", "error_bound")
-    rows = (
-        metrics.filter(pl.col("model") != baseline)
-        .join(theirs, KEYS, nulls_equal=True, maintain_order="left")
-        .select(
-            "model",
-            *KEYS,
-            difference=pl.col("value") - pl.col("value_right"),
-            error_bound=pl.col("error_bound") + pl.col("error_bound_right"),
-        )
-    )
+    rows = _differences(metrics, baseline).select("model", *KEYS, *DIFFERENCE)
     if tests is None:
         return rows
     schema = rows.select("model", *KEYS).schema | TEST_COLUMNS
@@ -33,3 +24,26 @@ def compare(metrics: pl.DataFrame, baseline: int, tests: pl.DataFrame | None = N
         engine.register(differences=tested.drop(KEYS))
         intervals = engine.query("metrics/comparisons", z=NormalDist().inv_cdf((1 + level) / 2))
     return rows.join(intervals, "position", "left", maintain_order="left").drop("position")
+
+
+def compare_unpaired(metrics: pl.DataFrame, baseline: str, level: float | None) -> pl.DataFrame:
+    """For models that saw different rows. With a `level`, each metric that has intervals gets a test."""
+    rows = _differences(metrics, baseline).with_columns(support=pl.min_horizontal("support", "support_right"))
+    differences = rows.select("model", *KEYS, *DIFFERENCE)
+    if level is None:
+        return differences
+    with shared_engine() as engine:
+        engine.register(differences=rows.select(pl.col(pl.Float64)).with_row_index("position"))
+        return differences.hstack(engine.query("metrics/unpaired", z=NormalDist().inv_cdf((1 + level) / 2)))
+
+
+def _differences(metrics: pl.DataFrame, baseline: int | str) -> pl.DataFrame:
+    """The baseline's columns end in `_right`."""
+    return (
+        metrics.filter(pl.col("model") != baseline)
+        .join(metrics.filter(model=baseline), KEYS, nulls_equal=True, maintain_order="left")
+        .with_columns(
+            difference=pl.col("value") - pl.col("value_right"),
+            error_bound=pl.col("error_bound") + pl.col("error_bound_right"),
+        )
+    )

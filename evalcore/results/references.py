@@ -3,8 +3,10 @@
 A gate's rows hand on all that its next run needs, so the latest run that had the gate is the only one to read.
 """
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import polars as pl
@@ -31,12 +33,28 @@ def earlier_table(run: Path, table: str) -> Iterator[pl.LazyFrame]:
     """A table of a published run, with today's columns. Gates read earlier runs through this function alone."""
     try:
         parts = [pl.scan_parquet(run / f"{table}.parquet", glob=False, hive_partitioning=False)]
-        parts += scan_periods(Layout(run.parents[1]), periods_of(run), table) if table in BY_PERIOD else []
+        listed = {folder: periods_of(run, folder) for folder, tables in BY_PERIOD.items() if table in tables}
+        parts += scan_periods(Layout(run.parents[1]), listed, table)
         yield pl.concat(conformed(table, part) for part in parts)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise EvalcoreError(
             f"Cannot read the `{table}` table of the run {run}: {first_line(error)}. Restore or remove that folder."
         ) from None
+
+
+def moment_of_run(run: Path) -> datetime:
+    """What it took as now, in UTC."""
+    with earlier_table(run, "runs") as runs:
+        moment: datetime = runs.select(pl.coalesce("as_of", "started_at")).collect().item()
+    return moment
+
+
+def runs_until(layout: Layout, as_of: datetime | None) -> tuple[list[Path], bool]:
+    """The regular runs up to that time, oldest first, and whether any came later, which makes a backfill."""
+    runs = layout.regular_runs()
+    if not (as_of and runs) or moment_of_run(runs[-1]) <= as_of:
+        return runs, False
+    return runs[: bisect(runs, as_of, key=moment_of_run)], True
 
 
 def latest_checks(runs: Sequence[Path], wanted: set[tuple[str, str]]) -> dict[tuple[str, str], pl.DataFrame]:

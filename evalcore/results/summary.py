@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,19 +41,30 @@ class Summary(NamedTuple):
 
 def summarise(tables: Tables) -> Summary:
     run = tables.run
-    names = HEADLINES[run["task"]]
-    metrics = headline_rows(tables.overall("metrics"), run["task"]).filter(pl.col("metric").is_in(names))
-    names = [name for name in names if metrics.filter(metric=name)["value"].count()] or names
-    values = {(model, name): value for model, name, value in metrics.select("model", "metric", "value").iter_rows()}
-    rows = [
-        [model, *(_number(values[model, name]) for name in names)]
-        for model in metrics["model"].unique(maintain_order=True)
+    metrics = headline_metrics(tables)
+    is_measured = pl.col("value").is_not_null() & ((pl.col("metric") != "coverage") | (pl.col("value") < 1))
+    measured = set(metrics.filter(is_measured)["metric"])
+    names = [name for name in (*HEADLINES[run["task"]], "coverage", "psi") if name in measured] or HEADLINES[
+        run["task"]
     ]
+    metrics = metrics.filter(pl.col("metric").is_in([*names, *HEADLINES[run["task"]]]))
+    values = {(model, name): value for model, name, value in metrics.select("model", "metric", "value").iter_rows()}
+    rows = [[model, *(_number(values.get((model, name))) for name in names)] for model in run["models"]]
     classes = f"positive class {run['positive']!r}" if run["positive"] else f"{len(run['classes']):,} classes"
+    classes = "no labels" if "psi" in names else classes
     unit = "detections" if run["task"] == "detection" else "rows"
     extent = f"{run['rows_used']:,} {unit}, {classes}"
     notes = _about_metrics(run["task"], metrics), _about_run(tables)
     return Summary(run["evaluation"], extent, ["model", *names], rows, *notes)
+
+
+def headline_metrics(tables: Tables) -> pl.DataFrame:
+    """A row for each model and metric, over all time. Without labels, there is only the latest period's `psi`."""
+    rows = tables.overall("metrics")
+    if rows.is_empty():
+        rows = tables.by_period("metrics").filter(slice_by="all", periods=1).collect()
+        rows = rows.filter(pl.col("period") == pl.max("period").over("model"))
+    return headline_rows(rows, tables.run["task"])
 
 
 def metric_columns(names: list[str]) -> list[pl.Expr]:
@@ -62,7 +74,9 @@ def metric_columns(names: list[str]) -> list[pl.Expr]:
 
 def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
     notes = []
-    if task == "multiclass":
+    if latest := metrics["period"].max():
+        notes.append(f"PSI is that of each model's latest period, up to {describe_period(latest)}.")
+    elif task == "multiclass":
         notes.append("Log loss and accuracy are of all classes together. The others are macro averages.")
     elif task == "detection":
         notes.append("Metrics that each class has are macro averages.")
@@ -75,13 +89,20 @@ def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
 
 def unused_input(run: dict[str, Any]) -> list[str]:
     notes = [f"Files skipped, as they hold no data: {run['files_skipped']:,}."] if run["files_skipped"] else []
+    if run["files_pruned"]:
+        notes.append(f"Files passed over by `where`, `lookback` or `as_of`: {run['files_pruned']:,}.")
     if run["labels_unmatched"]:
-        notes.append(f"Labels that matched no prediction: {run['labels_unmatched']:,} of {run['labels_read']:,}.")
+        where = " in the other files" if run["files_pruned"] else ""
+        notes.append(
+            f"Labels that matched no prediction{where}: {run['labels_unmatched']:,} of {run['labels_read']:,}."
+        )
     return notes
 
 
 def _about_run(tables: Tables) -> list[str]:
     run, notes = tables.run, []
+    if run["is_backfill"]:
+        notes.append(f"This is a backfill as of {run['as_of']:%Y-%m-%d %H:%M} UTC. The latest result stays as it is.")
     left_out = [f"{run[f'rows_{key}']:,} {why}" for key, why in LEFT_OUT_REASONS.items() if run[f"rows_{key}"]]
     if left_out:
         notes.append(f"Rows left out: {', '.join(left_out)}.")
@@ -101,29 +122,30 @@ def _about_run(tables: Tables) -> list[str]:
     return notes
 
 
+def describe_period(start: object) -> str:
+    return str(start).removesuffix(" 00:00:00")
+
+
 def _describe_view(row: dict[str, Any]) -> str:
     slice_ = describe_slice(row["slice_by"], row["slice"])
     if not row["period"]:
         return slice_
-    period = str(row["period"]).removesuffix(" 00:00:00")
+    period = describe_period(row["period"])
     return period if row["slice_by"] == "all" else f"{slice_}, {period}"
 
 
 def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
     """The first rows of what else was asked for, each as a table with its header."""
-    task, is_shown = tables.run["task"], pl.col("metric").is_in(names)
+    by_period = list(dict.fromkeys([*names, "psi"])) if tables.run["psi_references"] else names
+    task, is_shown = tables.run["task"], pl.col("metric").is_in(by_period)
     views = tables.scan("metrics").filter(is_shown, (pl.col("slice_by") == "all") != pl.col("period").is_null())
     metrics = headline_rows(views.filter(pl.col("periods").fill_null(1) == 1).collect(), task)
-    wide = metrics.group_by("slice_by", "slice", "period", "model", maintain_order=True).agg(metric_columns(names))
-    for title, rows in (
-        ("slice", wide.filter(pl.col("period").is_null())),
-        ("period", wide.drop_nulls("period").sort("period", descending=True, maintain_order=True)),
+    wide = metrics.group_by("slice_by", "slice", "period", "model", maintain_order=True).agg(metric_columns(by_period))
+    for title, shown, rows in (
+        ("slice", names, wide.filter(pl.col("period").is_null())),
+        ("period", by_period, wide.drop_nulls("period").sort("period", descending=True, maintain_order=True)),
     ):
-        yield _first_rows(
-            [title, "model", *names],
-            rows,
-            lambda row: [_describe_view(row), row["model"], *(_number(row[name]) for name in names)],
-        )
+        yield _first_rows([title, "model", *shown], rows, partial(_cells_of_view, shown))
     differences = headline_rows(tables.overall("comparisons").filter(is_shown), task).drop_nulls("difference")
     yield _first_rows(
         ["comparison", "metric", "difference", "p_value"],
@@ -146,6 +168,10 @@ def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
             _number(row["threshold"], ""),
         ],
     )
+
+
+def _cells_of_view(metrics: list[str], row: dict[str, Any]) -> list[str]:
+    return [_describe_view(row), row["model"], *(_number(row[name]) for name in metrics)]
 
 
 def _first_rows(header: list[str], rows: pl.DataFrame, cells: Callable[[dict[str, Any]], list[str]]) -> list[list[str]]:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import Any
 
-from evalcore.engine import open_duckdb
+from evalcore.engine import shared_engine
 
 Node = dict[str, Any]
 TYPED_TEXT = re.compile(r"\d{4}[-/]\d\d?[-/]\d.*|true|false", re.IGNORECASE)
@@ -108,5 +108,5 @@ def _text_parameters() -> frozenset[tuple[str, int]]:
         )
         group by all having bool_or(type = 'VARCHAR') and not bool_or(regexp_matches(type, $others))
     """
-    with open_duckdb() as connection:
-        return frozenset(connection.sql(query, params={"others": NOT_ONLY_TEXT}).fetchall())
+    with shared_engine() as engine:
+        return frozenset(engine.connection.sql(query, params={"others": NOT_ONLY_TEXT}).fetchall())

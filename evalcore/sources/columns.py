@@ -12,6 +12,8 @@ from evalcore.sources.vectors import as_vectors
 from evalcore.spelling import MISSING_WORDS
 
 CLASS_PLACEHOLDER = "{class}"
+ROW_NUMBER = "__evalcore_row_number"
+"""A column that every partition has: each row's place in it, before `where`."""
 THOUSANDS = r"^-?[1-9]\d{{0,2}}{}\d{{3}}$"
 
 

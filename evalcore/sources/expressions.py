@@ -1,37 +1,87 @@
 """`where` and `derive`: the user's DuckDB expressions, each over a single row."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import NamedTuple, Self
 
 import duckdb
 import polars as pl
 
-from evalcore.engine import ArrowStream, open_duckdb, quote
+from evalcore.engine import ArrowStream, open_duckdb, quote, read_sql
 from evalcore.errors import EvalcoreError, first_line
 from evalcore.sources.column_uses import Use, column_uses, peers
+from evalcore.sources.syntax import Parsed, conditions_of, parse
 from evalcore.sources.text_types import MixedColumn, concat_without_loss, rows_by_types, with_peers_as_text
 
 ROW = "__evalcore_row"
-# These read the clock, although they look like columns or DuckDB lists them as consistent.
-CLOCK_WORDS = frozenset(
-    {"age", "ago", "current_localtime", "current_localtimestamp"}
-    | {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
-)
+
+
+class Expression(NamedTuple):
+    text: str
+    names: tuple[str, ...]
+    """What it may take for a column."""
+    columns: tuple[str, ...]
+    """The source's columns that it depends on, also through derived ones, in lower case."""
+    derived: tuple[str, ...]
+    """The derived columns that it depends on."""
+    reads_clock: bool
+    is_random: bool
 
 
 @dataclass(frozen=True)
 class Expressions:
-    where: str | None
-    derive: Mapping[str, str]
+    """Its `repr` is the same for all that give the same rows."""
+
+    conditions: tuple[Expression, ...]
+    """The parts of `where`, which a row must all meet."""
+    derive: Mapping[str, Expression]
     timezone: str
+    as_of: datetime | None
+    """What the clock shows to the expressions that read it."""
     names: Mapping[str, Use]
     """What may be a column of the source. Some turn out to be a struct's field or a lambda's parameter."""
     peers: Sequence[Sequence[str]]
-    is_repeatable: bool
-    """False if the same row may give another value in another run."""
+
+    def __bool__(self) -> bool:
+        return bool(self.conditions or self.derive)
+
+    @property
+    def where(self) -> str:
+        return " and ".join(f"({condition.text}\n)" for condition in self.conditions) or "true"
+
+    @property
+    def is_repeatable(self) -> bool:
+        """False if the same row may give another value in another run."""
+        parts = (*self.conditions, *self.derive.values())
+        return not any(part.is_random or (part.reads_clock and not self.as_of) for part in parts)
+
+    @property
+    def columns(self) -> set[str]:
+        """The source's columns that they depend on, in lower case."""
+        return {name for part in (*self.conditions, *self.derive.values()) for name in part.columns}
+
+    def columns_behind(self, name: str) -> set[str]:
+        """The source's columns, in lower case, that the column of this name is or is derived from."""
+        found = [part.columns for key, part in self.derive.items() if key.lower() == name.lower()]
+        return set(found[-1]) if found else {name.lower()}
+
+    def only(self, conditions: Sequence[Expression], wanted: Collection[str]) -> Self:
+        """These conditions and these derived columns, with the further derived columns that they need."""
+        lowered = {name.lower() for name in wanted}
+        chosen = {name: part for name, part in self.derive.items() if name.lower() in lowered}
+        needed = {*chosen, *(name for part in (*conditions, *chosen.values()) for name in part.derived)}
+        derive = {name: part for name, part in self.derive.items() if name in needed}
+        parts = (*conditions, *derive.values())
+        used = {name.lower() for part in parts for name in part.names}
+        return replace(
+            self,
+            conditions=tuple(conditions),
+            derive=derive,
+            as_of=self.as_of if any(part.reads_clock for part in parts) else None,
+            names={name: use for name, use in self.names.items() if name.lower() in used},
+            peers=[group for group in self.peers if used.issuperset(group)],
+        )
 
     def apply(
         self,
@@ -74,12 +124,12 @@ class Expressions:
         connection.register("batch", ArrowStream(frame if is_whole else frame[rows]))
         # DuckDB cannot take a column of Polars' type Null.
         query = "select *" + "".join(f", null as {quote(name)}" for name in batch if name not in stored) + " from batch"
-        for name, text in self.derive.items():
+        for name, part in self.derive.items():
             others = f"* exclude ({quote(name)})" if name.lower() in batch else "*"
-            query = f"select {others}, ({text}\n) as {quote(name)} from ({query})"
+            query = f"select {others}, ({part.text}\n) as {quote(name)} from ({query})"
         outputs = ", ".join(map(quote, [ROW, *self.derive]))
         try:
-            return pl.DataFrame(connection.sql(f"select {outputs} from ({query}) where ({self.where or True}\n)"))
+            return pl.DataFrame(connection.sql(f"select {outputs} from ({query}) where {self.where}"))
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
             raise EvalcoreError(
                 f"`where` or `derive` fails on {place(None if is_whole else rows[0])}: {first_line(error)}. Each must "
@@ -90,55 +140,42 @@ class Expressions:
     def connect(self) -> duckdb.DuckDBPyConnection:
         connection = open_duckdb(threads=1)
         connection.execute("set TimeZone = $zone", {"zone": self.timezone})
+        if self.as_of:
+            connection.execute("set variable as_of = $moment::timestamptz", {"moment": self.as_of.isoformat()})
+            connection.execute(read_sql("times/stopped_clock"))
         return connection
 
 
-def parse_expressions(where: str | None, derive: Mapping[str, str], timezone: str) -> Expressions | None:
-    texts = {f"derive.{name}": text for name, text in derive.items()} | ({"where": where} if where else {})
-    if not texts:
-        return None
-    with open_duckdb() as connection:
-        trees = {key.partition(".")[2]: _parse(connection, key, text) for key, text in texts.items()}
-    nodes = [node for tree in trees.values() for node in tree]
-    names = {name for node in nodes for name in node.get("column_names", [])}
-    by_lower_case = column_uses(trees)
-    uses = {name: by_lower_case[name.lower()] for name in sorted(names)}
-    calls = {node["function_name"].lower() for node in nodes if "function_name" in node}
-    reads_clock = (calls | ({name.lower() for name in names} - {"age", "ago"})) & CLOCK_WORDS
-    is_repeatable = not reads_clock and not calls & _unstable_functions()
-    return Expressions(where, derive, timezone, uses, peers(nodes), is_repeatable)
+NO_EXPRESSIONS = Expressions((), {}, "UTC", None, {}, [])
 
 
-def _parse(connection: duckdb.DuckDBPyConnection, key: str, text: str) -> list[dict[str, Any]]:
-    # Parsed bare as well as in brackets, so that the text cannot close the brackets that it is put in.
-    for query in (f"select {text}", f"select ({text}\n)"):
-        [(tree,)] = connection.sql("select json_serialize_sql($query::text)", params={"query": query}).fetchall()
-        parsed = json.loads(tree)
-        if parsed["error"]:
-            problem = parsed["error_message"].partition("\n")[0]
-            raise EvalcoreError(f"`{key}` is not a DuckDB expression: {problem}. Mend {text!r}.")
-    nodes = list(_nodes(parsed["statements"]))
-    if any(
-        node.get("class") in ("SUBQUERY", "WINDOW", "STAR") or node.get("function_name") in ("unnest", "unlist")
-        for node in nodes
-    ):
-        raise EvalcoreError(
-            f"`{key}` must give one value from one row, but {text!r} has a subquery, a window, * or unnest. "
-            "Compute it beforehand, or pass a DuckDB relation as the source."
-        )
-    return nodes
+def parse_expressions(
+    where: str | None, derive: Mapping[str, str], timezone: str, as_of: datetime | None
+) -> Expressions:
+    if not (where or derive):
+        return NO_EXPRESSIONS
+    trees = {name: parse(f"derive.{name}", text) for name, text in derive.items()}
+    derived: dict[str, Expression] = {}
+    for name, parsed in trees.items():
+        derived[name] = _resolved(parsed, derived)
+    conditions = []
+    if where:
+        trees[""] = parse("where", where)
+        conditions = [_resolved(part, derived) for part in conditions_of(trees[""])]
+    uses = column_uses({name: parsed.nodes for name, parsed in trees.items()})
+    names = {name: uses[name.lower()] for name in sorted(set().union(*(parsed.names for parsed in trees.values())))}
+    alike = peers([node for parsed in trees.values() for node in parsed.nodes])
+    return Expressions((), derived, timezone, as_of, names, alike).only(conditions, derived)
 
 
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = list(tree.values())
-    for child in tree if isinstance(tree, list) else ():
-        yield from _nodes(child)
-
-
-@cache
-def _unstable_functions() -> frozenset[str]:
-    query = "select function_name from duckdb_functions() where stability <> 'CONSISTENT'"
-    with open_duckdb() as connection:
-        return frozenset(name for (name,) in connection.sql(query).fetchall())
+def _resolved(parsed: Parsed, earlier: Mapping[str, Expression]) -> Expression:
+    used = {name: part for name, part in earlier.items() if name.lower() in parsed.columns}
+    columns = (parsed.columns - {name.lower() for name in used}).union(*(part.columns for part in used.values()))
+    return Expression(
+        parsed.text,
+        tuple(sorted(parsed.names)),
+        tuple(sorted(columns)),
+        tuple(sorted(set(used).union(*(part.derived for part in used.values())))),
+        parsed.reads_clock or any(part.reads_clock for part in used.values()),
+        parsed.is_random or any(part.is_random for part in used.values()),
+    )

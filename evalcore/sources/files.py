@@ -43,6 +43,11 @@ class DataFile:
         return "://" in self.location
 
     @property
+    def is_text(self) -> bool:
+        """Whether its format has no types, and a person may have typed it."""
+        return self.format in ("delimited", "workbook", "json_lines")
+
+    @property
     def compression(self) -> str | None:
         return COMPRESSIONS.get(suffixes(_path_of(self.location))[1])
 

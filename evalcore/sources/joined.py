@@ -1,14 +1,18 @@
-"""A column that another table supplies, stored by the number of each of a partition's rows."""
+"""The columns that a label table supplies, stored by the number of each of a partition's rows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from evalcore.errors import InputChanged
-from evalcore.sources.columns import Column, Kind, categorical
+from evalcore.labels import spellings_of
+from evalcore.sources.columns import ROW_NUMBER, Column, Kind, categorical, conform
 from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder
+
+LABEL, HAS_LABEL_ROW = "__evalcore_label", "__evalcore_has_label_row"
 
 
 def key_columns(on: Sequence[str]) -> dict[str, Column]:
@@ -20,44 +24,98 @@ def key_values(frame: pl.DataFrame, on: Sequence[str]) -> list[pl.Series]:
     return [frame[key].alias(column.name) for key, column in key_columns(on).items()]
 
 
+def stored_name(number: int) -> str:
+    """Of one of the label table's further columns, in the join's files."""
+    return f"column_{number}"
+
+
 @dataclass(frozen=True)
-class JoinedColumn:
-    name: str
-    on: Sequence[str]
-    timezone: str
-    as_numbers: frozenset[str]
-    keys: Path
-    """The key that each row had when it was joined."""
+class JoinedLabels:
+    label: str
+    """The spec's name for it."""
+    is_derived: bool
+    """Whether `derive` makes the label from the further columns. If not, the table has it."""
+    missing: str | None
+    further: Mapping[str, pl.DataType]
+    """The table's columns that the spec uses besides."""
     values: Path | None
-    """Holds `row` and `value` for the rows whose value is not `default`, if there are any."""
-    default: str | None
+    """The `row` of each prediction that has a label row, with its `value` and the further columns.
+
+    Without further columns, it leaves out the rows whose value is `missing` anyway.
+    """
+    keys: Path
+    """The key that each `row` had when it was joined."""
+    lacks_keys: bool
+    """Whether any row has none."""
+    on: Sequence[str]
+    encoder: KeyEncoder | None
+    """For checking the keys, where a second reading may give other rows."""
     digest: str
-    """Changes when a row's value does, and only then."""
+    """Changes when a row's values do, and only then."""
 
-    def with_keys(self, columns: Mapping[str, Column]) -> dict[str, Column]:
-        return {key: column for key, column in columns.items() if key != self.name} | key_columns(self.on)
+    @property
+    def names(self) -> list[str]:
+        return [*self.further, HAS_LABEL_ROW if self.is_derived else LABEL]
 
-    def attacher(self, place: object) -> Callable[[pl.DataFrame], pl.DataFrame]:
-        """A function that gives each of a partition's batches, in turn, its share of the column."""
-        encoder, first_row = KeyEncoder(self.timezone, self.as_numbers, place), 0
+    def request(self, columns: Mapping[str, Column]) -> dict[str, Column]:
+        """What to read, so that `finish` can give these columns."""
+        requested = dict(columns)
+        if self.is_derived:
+            requested[HAS_LABEL_ROW] = Column(HAS_LABEL_ROW, Kind.RAW)
+        else:
+            requested["label"] = Column(LABEL, columns["label"].kind)
+        if self.encoder:
+            requested |= key_columns(self.on) | {ROW_NUMBER: Column(ROW_NUMBER, Kind.RAW)}
+        return requested
 
-        def attach(frame: pl.DataFrame) -> pl.DataFrame:
-            nonlocal first_row
-            keys = encoder.encode(key_values(frame, self.on))
-            if not _scan(self.keys).slice(first_row, frame.height).select(*KEY_SCHEMA).collect().equals(keys):
+    def columns(self, rows: range) -> dict[str, pl.Series]:
+        """Those of `names`, for these rows of the partition."""
+        stored = {stored_name(number): name for number, name in enumerate(self.further)}
+        schema = {"row": pl.Int64(), "value": pl.String()} | {key: self.further[name] for key, name in stored.items()}
+        is_here = pl.col("row").is_between(rows.start, rows.stop, closed="left")
+        found = _scan(self.values).filter(is_here).collect() if self.values else pl.DataFrame(schema=schema)
+        # A row without a key could not have been matched, so nothing says that `missing` is true of it.
+        if self.lacks_keys:
+            keyless = _scan(self.keys).filter(is_here, pl.col("high").is_null()).select("row").collect()
+            found = pl.concat([found, keyless], how="diagonal")
+        places = np.full(len(rows), found.height, np.uint32)
+        places[found["row"].to_numpy() - rows.start] = np.arange(found.height)
+        found = pl.concat([found, found.clear(1)])  # which stands for all the rows without a match
+        has_row = found["row"].is_not_null()
+        values = {
+            name: self._or_missing(found[key], has_row) if name.lower() == self.label.lower() else found[key]
+            for key, name in stored.items()
+        }
+        if self.is_derived:
+            values[HAS_LABEL_ROW] = has_row
+        else:
+            values[LABEL] = self._or_missing(found["value"], has_row).cast(categorical())
+        return {name: column.alias("").gather(places) for name, column in values.items()}
+
+    def finish(self, frame: pl.DataFrame, place: object) -> pl.DataFrame:
+        if self.encoder and frame.height:
+            is_here = pl.col("row").is_between(*frame[ROW_NUMBER][[0, -1]])
+            stored = _scan(self.keys).filter(is_here).collect()
+            then = frame.select(row=ROW_NUMBER).join(stored, "row", maintain_order="left").select(*KEY_SCHEMA)
+            if not then.equals(self.encoder.encode(key_values(frame, self.on))):
                 raise InputChanged(place)
-            # A row without a key could not have been matched, so nothing says that the default is true of it.
-            values = keys.select(
-                pl.when(pl.col("high").is_not_null()).then(pl.lit(self.default, pl.String))
-            ).to_series()
-            if self.values:
-                is_here = pl.col("row").is_between(first_row, first_row + frame.height, closed="left")
-                found = _scan(self.values).filter(is_here).collect()
-                values = values.scatter(found["row"] - first_row, found["value"])
-            first_row += frame.height
-            return frame.with_columns(values.cast(categorical()).alias(self.name))
+        if self.is_derived:
+            kind = Kind.NUMBER if frame["label"].dtype.is_float() else Kind.KEY
+            labels = self._or_missing(frame["label"], frame[HAS_LABEL_ROW])
+            frame = frame.with_columns(label=conform(labels, kind, decimal_comma=False))
+        return frame.drop(HAS_LABEL_ROW, ROW_NUMBER, *key_columns(self.on), strict=False)
 
-        return attach
+    def _or_missing(self, labels: pl.Series, has_row: pl.Series) -> pl.Series:
+        """In the labels' own type, if `missing` has a spelling there."""
+        if self.missing is None:
+            return labels
+        spellings = pl.Series(sorted(spellings_of(self.missing)))
+        if labels.dtype == pl.Boolean:
+            spellings = spellings.replace_strict({"true": True, "false": False}, default=None)
+        fitting = spellings.cast(labels.dtype, strict=False).drop_nulls()
+        if not (len(fitting) and (labels.dtype.is_numeric() or labels.dtype == pl.Boolean)):
+            labels, fitting = labels.cast(pl.String), pl.Series([self.missing])
+        return labels.zip_with(has_row | labels.is_not_null(), fitting[:1])
 
 
 def _scan(path: Path) -> pl.LazyFrame:

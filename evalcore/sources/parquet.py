@@ -1,14 +1,15 @@
 """Parquet files. Polars reads them, unless one has a column of a type that only pyarrow knows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from datetime import date
 from typing import Any
 
 import polars as pl
 
 from evalcore.errors import EvalcoreError
-from evalcore.sources.columns import Column
-from evalcore.sources.files import first_bytes
+from evalcore.sources.columns import Column, matching_names
+from evalcore.sources.files import DataFile, first_bytes
 from evalcore.sources.formats import PARQUET_SIGNATURE
 from evalcore.sources.other_formats import refuse_by_content
 from evalcore.sources.tables import ScannedTable, Table
@@ -93,6 +94,19 @@ class ArrowParquetTable(Table):
                     start += len(batch)
                     if start >= rows.stop:
                         return
+
+
+def range_of_times(file: DataFile, name: str) -> tuple[date, date] | None:
+    """The earliest and the latest in a column of times without nulls, if the file's footer knows them."""
+    with suppress(pl.exceptions.ComputeError, OSError, ValueError, OverflowError), _opened(file.location) as opened:
+        footer = opened.metadata
+        paths = [footer.schema.column(leaf).path for leaf in range(footer.num_columns)]
+        [leaf] = map(paths.index, matching_names(name, paths))
+        found = [footer.row_group(group).column(leaf).statistics for group in range(footer.num_row_groups)]
+        if found and all(own and own.has_min_max and own.null_count == 0 for own in found):
+            first, last = min(own.min for own in found), max(own.max for own in found)
+            return (first, last) if isinstance(first, date) else None
+    return None
 
 
 @contextmanager

@@ -13,15 +13,17 @@ import polars as pl
 from evalcore.errors import BadValue, EvalcoreError, first_line
 from evalcore.sizes import Sizes
 from evalcore.sources.column_uses import Use
-from evalcore.sources.columns import Column, Kind, conform, find_column, matching_names
-from evalcore.sources.expressions import ROW, Expressions
+from evalcore.sources.columns import ROW_NUMBER, Column, Kind, conform, find_column, matching_names
+from evalcore.sources.expressions import NO_EXPRESSIONS, ROW, Expressions
 from evalcore.sources.files import DataFile
-from evalcore.sources.joined import JoinedColumn
+from evalcore.sources.joined import HAS_LABEL_ROW, LABEL, JoinedLabels
 from evalcore.sources.parquet import scan_parquet
 from evalcore.sources.tables import Table, scan_delta, scan_frame
 from evalcore.sources.text_types import MixedColumn, TextTable, typed_by_spelling
 
 VALUES_PER_BATCH = 1 << 22
+HIDDEN = (ROW_NUMBER, LABEL, HAS_LABEL_ROW)
+"""Columns that are ours, and that no message lists."""
 
 
 class Partition(NamedTuple):
@@ -29,7 +31,7 @@ class Partition(NamedTuple):
 
     file: DataFile
     rows: range | None = None
-    joined: JoinedColumn | None = None
+    joined: JoinedLabels | None = None
 
     @property
     def size(self) -> int:
@@ -61,11 +63,13 @@ class Reading:
     """Names or patterns that mark the header row."""
     encoding: str = "utf-8"
     sheet: str | None = None
-    expressions: Expressions | None = None
+    expressions: Expressions = NO_EXPRESSIONS
     rows_per_batch: int = Sizes.rows_per_batch
+    optional: tuple[str, ...] = ()
+    """The columns, in lower case, that are null in a file that lacks them."""
 
     def open(self, file: DataFile, columns: Sequence[Column] = ()) -> Table:
-        uses = self.expressions.names if self.expressions else {}
+        uses = self.expressions.names
         expected = [*self.expected, *uses]
         # A slice such as "1,2" says nothing about the decimal mark.
         words = {name for name, kind in columns if kind is Kind.KEY}
@@ -92,39 +96,40 @@ class Reading:
         """The columns that `batches` can give from this file, which has none if it is empty."""
         with blaming(file):
             stored = self.open(file).names
-        derived = self.expressions.derive if self.expressions else {}
-        return list(dict.fromkeys([*stored, *file.folder_columns, *derived])) if stored else []
+        return list(dict.fromkeys([*stored, *file.folder_columns, *self.expressions.derive])) if stored else []
 
     def batches(self, partition: Partition, columns: Mapping[str, Column]) -> Iterator[Batch]:
         """Yield the rows of `partition`, with each of `columns` under its key's name."""
         with blaming(partition.file):
             table = self.open(partition.file, list(columns.values()))
-            if table.names and partition.joined:
-                attach = partition.joined.attacher(partition.file)
-                reader = _PartitionReader(partition, table, partition.joined.with_keys(columns), self.expressions)
-                yield from (batch._replace(frame=attach(batch.frame)) for batch in reader.batches(self.rows_per_batch))
+            if table.names and (joined := partition.joined):
+                batches = _PartitionReader(partition, table, joined.request(columns), self).batches()
+                yield from (batch._replace(frame=joined.finish(batch.frame, partition.file)) for batch in batches)
             elif table.names:
-                yield from _PartitionReader(partition, table, columns, self.expressions).batches(self.rows_per_batch)
+                yield from _PartitionReader(partition, table, columns, self).batches()
         if partition.rows and partition.file.has_changed():  # its other partitions may be of the old content
             raise EvalcoreError(f"{partition.file} changed while it was being read. Run again once it is complete.")
 
 
 class _PartitionReader:
-    def __init__(
-        self, partition: Partition, table: Table, columns: Mapping[str, Column], expressions: Expressions | None
-    ) -> None:
-        self.partition, self.table, self.columns, self.expressions = partition, table, columns, expressions
-        self.folder_columns = {
-            name: value
-            for name, value in partition.file.folder_columns.items()
-            if not matching_names(name, table.names)
+    def __init__(self, partition: Partition, table: Table, columns: Mapping[str, Column], reading: Reading) -> None:
+        self.partition, self.table, self.columns, self.reading = partition, table, columns, reading
+        self.joined = partition.joined.names if partition.joined else []
+        own = [name for name in table.names if not matching_names(name, self.joined)]
+        self.constants = {
+            name: value for name, value in partition.file.folder_columns.items() if not matching_names(name, own)
         }
-        stored = [*table.names, *self.folder_columns]
-        self.derived = list(expressions.derive) if expressions else []
+        """The columns that have one value for the whole file: those of its folders, and those that it lacks."""
+        self.derived = list(reading.expressions.derive)
+        for name in (*reading.expressions.names, *(name for name, _ in columns.values())):
+            if name.lower() in reading.optional and not matching_names(name, [*own, *self.constants, *self.joined]):
+                self.constants[name] = None
+        self.supplied = [*self.constants, *self.joined, ROW_NUMBER]
+        stored = [*own, *self.constants, *(name for name in self.joined if name not in HIDDEN)]
         # Each name as the spec spells it, with the file's own spelling.
         self.operands = {
             name: find_column(name, stored, partition.file)
-            for name in (expressions.names if expressions else ())
+            for name in reading.expressions.names
             if matching_names(name, stored)
         }
         if len({name.lower() for name in self.operands}) < len(set(self.operands.values())):
@@ -133,33 +138,30 @@ class _PartitionReader:
             )
         place = f"{partition.file}{table.part}"
         self.actual = {
-            name: next(iter(matching_names(name, self.derived)), None)
+            name: next(iter(matching_names(name, [*self.derived, *HIDDEN])), None)
             or find_column(name, [*stored, *self.derived], place)
             for name, _ in columns.values()
         }
 
-    def batches(self, max_rows: int) -> Iterator[Batch]:
-        needed = self._stored_columns()
+    def batches(self) -> Iterator[Batch]:
+        needed, expressions = self._stored_columns(), self.reading.expressions
         width = sum(100 if kind is Kind.VECTOR else 1 for _, kind in needed)
-        size = min(max_rows, VALUES_PER_BATCH // width)
-        first_row = self.partition.rows.start if self.partition.rows else 0
+        size = min(self.reading.rows_per_batch, VALUES_PER_BATCH // width)
+        first_row = start = self.partition.rows.start if self.partition.rows else 0
         with ExitStack() as stack:
-            connection = stack.enter_context(self.expressions.connect()) if self.expressions else None
+            connection = stack.enter_context(expressions.connect()) if expressions else None
             for frame in self.table.batches(needed, size, self.partition.rows):
                 # Polars takes some names, such as `^a$`, for patterns.
                 values = {column.name: column.alias("") for column in frame}
-                for name in self.folder_columns.keys() & {*self.actual.values(), *self.operands.values()}:
-                    values[name] = pl.repeat(self.folder_columns[name], frame.height, dtype=pl.String, eager=True)
+                values |= self._supplied_columns(range(first_row - start, first_row - start + frame.height))
                 kept = None
-                if self.expressions and connection:
-                    operands = self._operands(values, self.expressions.names, first_row)
-                    derived = self.expressions.apply(
-                        connection, operands, frame.height, partial(self._rows_like, first_row)
-                    )
+                if connection:
+                    operands = self._operands(values, first_row)
+                    derived = expressions.apply(connection, operands, frame.height, partial(self._rows_like, first_row))
                     kept = derived[ROW]
-                    values = {name: column.gather(kept) for name, column in values.items()} | {
-                        column.name: column.alias("") for column in derived
-                    }
+                    if len(kept) < frame.height:
+                        values = {name: column.gather(kept) for name, column in values.items()}
+                    values |= {column.name: column.alias("") for column in derived}
                 locate = partial(self._locate, first_row, kept)
                 checked = pl.DataFrame(
                     {key: self._conformed(values, column, locate) for key, column in self.columns.items()}
@@ -173,21 +175,30 @@ class _PartitionReader:
             if self.actual[name] not in self.derived:
                 kinds[self.actual[name]] = kind if kinds.get(self.actual[name], kind) is kind else Kind.RAW
         kinds |= dict.fromkeys(self.operands.values(), Kind.RAW)
-        needed = [Column(name, kind) for name, kind in kinds.items() if name not in self.folder_columns]
+        needed = [Column(name, kind) for name, kind in kinds.items() if name not in self.supplied]
         return needed or [Column(self.table.names[0], Kind.RAW)]
 
-    def _operands(
-        self, values: dict[str, pl.Series], uses: Mapping[str, Use], first_row: int
-    ) -> dict[str, pl.Series | MixedColumn]:
+    def _supplied_columns(self, rows: range) -> dict[str, pl.Series]:
+        """The columns in use that the file does not store, for these rows of the partition."""
+        values = self.partition.joined.columns(rows) if self.partition.joined else {}
+        for name in self.constants.keys() & {*self.actual.values(), *self.operands.values()}:
+            values[name] = pl.repeat(self.constants[name], len(rows), dtype=pl.String, eager=True)
+        if ROW_NUMBER in self.actual:
+            values[ROW_NUMBER] = pl.int_range(rows.start, rows.stop, eager=True)
+        return values
+
+    def _operands(self, values: dict[str, pl.Series], first_row: int) -> dict[str, pl.Series | MixedColumn]:
         operands: dict[str, pl.Series | MixedColumn] = {}
         for name, actual in self.operands.items():
-            column = values[actual]
+            column, use = values[actual], self.reading.expressions.names[name]
             with self._naming_bad_values(name, partial(self._locate, first_row, None)):
-                if actual in self.folder_columns:
-                    value = typed_by_spelling(column.head(1), uses[name], decimal_comma=False).unified()
+                if self.constants.get(actual) is not None:
+                    value = typed_by_spelling(column.head(1), use, decimal_comma=False).unified()
                     operands[name.lower()] = value.new_from_index(0, len(column))
-                elif isinstance(self.table, TextTable):
-                    operands[name.lower()] = self.table.for_expression(actual, column, uses[name])
+                elif actual in self.supplied and column.dtype == pl.String:
+                    operands[name.lower()] = typed_by_spelling(column, use, decimal_comma=False)
+                elif actual not in self.supplied and isinstance(self.table, TextTable):
+                    operands[name.lower()] = self.table.for_expression(actual, column, use)
                 else:
                     operands[name.lower()] = column.cast(pl.Float32) if column.dtype == pl.Float16 else column
         return operands
@@ -203,7 +214,9 @@ class _PartitionReader:
         actual = self.actual[column.name]
         stored = values[actual]
         with self._naming_bad_values(column.name, locate):
-            if isinstance(self.table, TextTable) and actual not in self.derived and actual not in self.folder_columns:
+            if actual in self.constants and actual not in self.derived and len(stored):
+                return conform(stored[:1], column.kind, decimal_comma=False).new_from_index(0, len(stored))
+            if isinstance(self.table, TextTable) and actual not in (*self.derived, *self.supplied):
                 stored = self.table.for_role(actual, stored, column.kind)
             return conform(stored, column.kind, decimal_comma=self.table.decimal_comma)
 

@@ -11,8 +11,9 @@ import polars as pl
 from evalcore.errors import EvalcoreError
 from evalcore.sizes import Sizes
 from evalcore.sources.column_uses import Use
-from evalcore.sources.columns import Column, Kind, is_text, matching_names
+from evalcore.sources.columns import Column, Kind, is_text, matching_names, name_pattern
 from evalcore.sources.files import DataFile, search
+from evalcore.sources.pruning import WantedPeriods, wanted_files
 from evalcore.sources.reading import Partition, Reading, blaming
 from evalcore.sources.tables import Table
 from evalcore.sources.text_types import TextTable
@@ -28,12 +29,28 @@ ROWS_OF_DATES = 1 << 16
 class Source:
     def __init__(self, locations: list[Any], reading: Reading) -> None:
         self.files, self.files_skipped = search(locations)
+        self.pruned: list[DataFile] = []
+        """The further files, which hold no wanted row."""
         self.reading = reading
-        self.largest = max(self.files, key=lambda file: file.size)
+        self._names_by_file: dict[int, list[str]] = {}
+        self._names_found: list[str] = []
 
     def __repr__(self) -> str:
-        others = len(self.files) - 1
-        return f"{self.files[0]} and {others:,} more" if others else repr(self.files[0])
+        first, *others = self.files or self.pruned
+        return f"{first} and {len(others):,} more" if others else repr(first)
+
+    def prune(self, periods: WantedPeriods | None) -> None:
+        """Set aside the files that `where` or the periods rule out. It must come before any other use."""
+        kept, expressions = wanted_files(self.files, self.reading, periods)
+        is_kept = set(map(id, kept))
+        self.files, self.pruned = kept, [file for file in self.files if id(file) not in is_kept]
+        # The header row is still known by the names that `where` had.
+        settled = [name for name in self.reading.expressions.names if name not in expressions.names]
+        self.reading = replace(self.reading, expressions=expressions, expected=[*self.reading.expected, *settled])
+
+    @cached_property
+    def largest(self) -> DataFile:
+        return max(self.files or self.pruned, key=lambda file: file.size)
 
     @cached_property
     def _sample(self) -> Table:
@@ -42,12 +59,29 @@ class Source:
 
     @property
     def names(self) -> list[str]:
-        derived = self.reading.expressions.derive if self.reading.expressions else {}
-        return list(dict.fromkeys([*self._sample.names, *self.largest.folder_columns, *derived]))
+        """The columns of the largest file, and those that `has_column` found in others."""
+        own = [*self._sample.names, *self.largest.folder_columns, *self.reading.expressions.derive]
+        return list(dict.fromkeys([*own, *self._names_found]))
+
+    def has_column(self, name: str, *, in_any_file: bool = False, stored: bool = False) -> bool:
+        """Of this name or pattern. Unless `in_any_file`, only the largest, the last and the first file are asked."""
+        fits = name_pattern(name).fullmatch
+        if not stored and any(fits(derived) for derived in self.reading.expressions.derive):
+            return True
+        others = [*self.files[::-1], *self.pruned[::-1]] if in_any_file else []
+        for file in (self.largest, *self.files[-1:], *self.files[:1], *others):
+            if id(file) not in self._names_by_file:
+                with blaming(file):
+                    table = self._sample if file is self.largest else self.reading.open(file)
+                self._names_by_file[id(file)] = [*table.names, *file.folder_columns]
+            if found := [own for own in self._names_by_file[id(file)] if fits(own.strip())]:
+                self._names_found += found
+                return True
+        return False
 
     def date_order(self, column: str) -> DateOrder | None:
         """How to read dates such as 01/03/2026, if the column has them. Each file must show it, and all must agree."""
-        if self.reading.expressions and matching_names(column, list(self.reading.expressions.derive)):
+        if matching_names(column, list(self.reading.expressions.derive)):
             return None
         with blaming(self.largest):
             sample = next(_text_of(self._sample, column), None)

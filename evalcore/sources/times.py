@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import date
 from enum import Enum
+from typing import NamedTuple
 
 import polars as pl
 
@@ -28,6 +29,16 @@ class DateOrder(Enum):
 
     DAY_FIRST = "${3}-${2}-${1}"
     MONTH_FIRST = "${3}-${1}-${2}"
+
+
+class TimeColumn(NamedTuple):
+    name: str
+    period: str
+    zone: str
+    order: DateOrder | None = None
+
+    def starts(self, times: pl.Series) -> pl.Series:
+        return period_starts(times, self.period, self.zone, self.order)
 
 
 def period_starts(times: pl.Series, period: str, zone: str, order: DateOrder | None = None) -> pl.Series:

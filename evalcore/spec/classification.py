@@ -3,13 +3,13 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from evalcore.errors import listing
 from evalcore.metrics import CLASSIFICATION_METRICS, METRICS, Needs, names_of
 from evalcore.spec.common import Spec
-from evalcore.spec.fields import Label, Locations, Name, Number, Section, as_list, plain
-from evalcore.spec.gates import Gate
+from evalcore.spec.fields import Label, Locations, Moment, Name, Number, Section, as_list, plain
+from evalcore.spec.gates import Gate, label_gist
 from evalcore.spec.labels import LabelTable
 
 DEFAULT_TOLERANCE = 1e-4
@@ -22,6 +22,7 @@ class Model(Section):
     prediction: Name | None = None
     threshold: Number | None = None
     scale: Scale | None = None
+    optional: StrictBool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -43,6 +44,12 @@ class Model(Section):
         if self.scale == "confidence" and not (self.score and self.prediction):
             raise ValueError('scale = "confidence" says that `score` is the confidence in `prediction`, so give both.')
         return self
+
+    @property
+    def columns(self) -> list[str]:
+        """One of them may be a pattern."""
+        scores = self.scores if isinstance(self.scores, list) else [self.scores]
+        return [name for name in (self.score, self.prediction, *scores) if name]
 
 
 Rates = Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(as_list), Field(max_length=100)]
@@ -66,19 +73,24 @@ class OperatingPoints(Section):
 class ClassificationSpec(Spec):
     task: Literal["classification"] = "classification"
     source: Locations
-    label: Name
+    label: Name | None = None
     models: Annotated[dict[Name, Model], Field(min_length=1)]
+    model_column: Name | None = None
     classes: Annotated[list[Label], BeforeValidator(plain), Field(min_length=2)] | None = None
     positive: Label | None = None
     ignore: Annotated[list[Label], BeforeValidator(as_list), BeforeValidator(plain)] = []
     threshold: Number | None = None
     weight: Name | None = None
+    count: Name | None = None
+    trials: Name | None = None
     tolerance: Annotated[float, Field(ge=0, le=0.1)] = DEFAULT_TOLERANCE
     on_invalid: Literal["error", "skip"] = "error"
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
     time: Name | None = None
     period: Literal["hour", "day", "week", "month"] = "day"
     windows: Annotated[list[Annotated[int, Field(ge=2, le=1000)]], BeforeValidator(as_list)] = []
+    lookback: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    psi_reference: Annotated[list[Moment], BeforeValidator(as_list), Field(min_length=1, max_length=2)] | None = None
     labels: LabelTable | None = None
     operating_points: OperatingPoints = OperatingPoints.model_construct()
     paired_tests: bool = True
@@ -86,17 +98,46 @@ class ClassificationSpec(Spec):
     @model_validator(mode="before")
     @classmethod
     def _refuse_keys_of_a_model(cls, keys: Any) -> Any:
-        for key in ("score", "scores", "prediction", "scale"):
+        for key in ("score", "scores", "prediction", "scale", "optional"):
             if key in keys:
                 raise ValueError(f'`{key}` belongs to a model, as in models={{"v1": {{"{key}": ...}}}}.')
         return keys
 
     @model_validator(mode="after")
-    def _keys_agree(self) -> Self:
-        if self.labels and self.label in self.derive:
-            raise ValueError("the label comes from `labels`, so derive it with `labels.derive`.")
-        if self.time is None and (self.windows or self.period != "day"):
-            raise ValueError("`period` and `windows` need `time`, the column that says when a row happened.")
+    def _keys_of_time_have_a_time(self) -> Self:
+        table = self.labels
+        given = {"period": self.period != "day", "windows": self.windows, "lookback": self.lookback}
+        given |= {"psi_reference": self.psi_reference, "labels.maturity": table and table.maturity}
+        if not self.time and (keys := [key for key, value in given.items() if value]):
+            raise ValueError(f"`{keys[0]}` needs `time`, the column that says when a row happened.")
+        if self.time and table and table.missing is not None and not table.maturity:
+            raise ValueError(
+                "with `labels.missing`, a label that has not arrived yet would count as that label. Say how long "
+                'labels take with `labels.maturity`, as in "45d", or "0d" if they are there when a period ends.'
+            )
+        ends = [moment.replace(tzinfo=None) for moment in self.psi_reference or ()]
+        if ends != sorted(ends):
+            raise ValueError("`psi_reference` gives its first period and then its last.")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_of_labels_have_a_label(self) -> Self:
+        if self.label:
+            return self
+        needs_label = self.labels or self.trials or self.ignore or "operating_points" in self.model_fields_set
+        needs_label = needs_label or any(gate.metric != "psi" for gate in self.gates)
+        if needs_label or not self.time or not all(model.score or model.scores for model in self.models.values()):
+            raise ValueError(
+                "`label` is required. Without it, only `psi` is measured, which needs `time` and models with scores."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _rows_have_one_meaning(self) -> Self:
+        if self.model_column and len(self.models) > 1:
+            raise ValueError("with `model_column`, give one entry in `models`: the columns that all the models fill.")
+        if self.trials and (self.classes or self.ignore or label_gist(self.positive or "1") != "1"):
+            raise ValueError("with `trials`, `label` counts the positives. Remove `classes`, `positive` and `ignore`.")
         return self
 
     @model_validator(mode="after")
@@ -123,22 +164,31 @@ class ClassificationSpec(Spec):
                     f"a gate is on {gate.metric!r}, which is a detector's metric. Choose one of a "
                     f"classifier's: {listing(names_of(CLASSIFICATION_METRICS), 20)}."
                 )
-            if metric.needs is Needs.MATRIX and (gate.class_ or gate.average):
+            if not metric.averages and (gate.class_ or gate.average):
                 raise ValueError(f"{gate.metric!r} is of the whole matrix, so its gate takes no `class` or `average`.")
+            if metric.needs is Needs.SCORES and (not self.time or gate.periods == "all"):
+                raise ValueError(
+                    f"{gate.metric!r} is measured by period, so its gate needs `time`, and not all periods."
+                )
             if gate.average and self.is_binary:
                 raise ValueError("a binary task has no averages over classes. Remove the gate's `average`.")
             if gate.average and gate.average not in metric.averages:
-                raise ValueError(f"{metric.name!r} has no micro average. Give its gate 'macro' or 'weighted'.")
+                others = " or ".join(map(repr, metric.averages))
+                raise ValueError(f"{metric.name!r} has no {gate.average} average. Give its gate {others}.")
             gate.refuse_other_class([self.positive] if self.positive else self.classes)
             self._refuse_models_without_scores(gate)
         return self
 
     def _refuse_models_without_scores(self, gate: Gate) -> None:
         for name, model in self.models.items():
-            is_used = gate.model in (None, name) or (gate.against == "baseline" and name == self.baseline)
+            is_used = (
+                self.model_column
+                or gate.model in (None, name)
+                or (gate.against == "baseline" and name == self.baseline)
+            )
             if (
                 is_used
-                and METRICS[gate.metric].needs in (Needs.RANKING, Needs.PROBABILITIES)
+                and METRICS[gate.metric].needs in (Needs.RANKING, Needs.PROBABILITIES, Needs.SCORES)
                 and not (model.score or model.scores)
             ):
                 raise ValueError(
@@ -156,11 +206,15 @@ class ClassificationSpec(Spec):
         """Whether the keys make the task binary. Predicted labels such as 0 and 1 can do so too."""
         models = self.models.values()
         has_threshold = any(model.scores and self.threshold_of(model) is not None for model in models)
-        return self.positive is not None or has_threshold or any(model.score for model in models)
+        return bool(self.positive or self.trials) or has_threshold or any(model.score for model in models)
 
     @property
     def model_names(self) -> list[str]:
         return list(self.models)
+
+    @property
+    def has_models_in_rows(self) -> bool:
+        return bool(self.model_column)
 
     @property
     def period_lengths(self) -> list[int]:
@@ -172,7 +226,7 @@ class ClassificationSpec(Spec):
 
     @property
     def is_paired(self) -> bool:
-        return bool(self.baseline and self.paired_tests and len(self.models) > 1)
+        return bool(self.label and self.baseline and self.paired_tests and len(self.models) > 1)
 
     def threshold_of(self, model: Model) -> float | None:
         return self.threshold if model.threshold is None else model.threshold

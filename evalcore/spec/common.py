@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from evalcore.errors import listing
-from evalcore.spec.fields import LocalPath, Name, Names, Section, as_list
+from evalcore.spec.fields import Label, LocalPath, Moment, Name, Names, Section, as_list
 from evalcore.spec.gates import Gate
 
 SMALLEST_MEMORY_LIMIT = 500_000_000
@@ -22,7 +22,8 @@ class Spec(Section):
     encoding: str = "utf-8"
     sheet: str | None = None
     timezone: str = "UTC"
-    baseline: Name | None = None
+    as_of: Moment | None = None
+    baseline: Label | None = None
     gates: Annotated[list[Gate], BeforeValidator(as_list)] = []
     schedule: Name | None = None
     cluster: Name | None = None
@@ -80,11 +81,11 @@ class Spec(Section):
     @model_validator(mode="after")
     def _gates_can_be_judged(self) -> Self:
         for model in (self.baseline, *(gate.model for gate in self.gates)):
-            if model and model not in self.model_names:
+            if model and not self.has_models_in_rows and model not in self.model_names:
                 raise ValueError(f"there is no model {model!r}. The models are {listing(self.model_names)}.")
         slicings = [",".join(columns) for columns in self.by]
         for gate in self.gates:
-            judged = [gate.model] if gate.model else self.model_names
+            judged = [gate.model] if gate.model or self.has_models_in_rows else self.model_names
             if gate.against == "baseline" and (not self.baseline or judged == [self.baseline]):
                 raise ValueError("a gate against the baseline needs `baseline`, and judges the other models.")
             if gate.against == "last_passed" and not self.output:
@@ -100,6 +101,11 @@ class Spec(Section):
     @property
     @abstractmethod
     def model_names(self) -> list[str]: ...
+
+    @property
+    def has_models_in_rows(self) -> bool:
+        """Whether a column names the models, so that `model_names` does not."""
+        return False
 
     @property
     def period_lengths(self) -> list[int]:

@@ -1,6 +1,7 @@
 """The kinds of value that a spec's keys take."""
 
 import os
+from datetime import date, datetime, time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,16 @@ def _label_text(value: Any) -> Any:
     return str(value) if isinstance(value, bool | int | float) else value
 
 
+def _as_moment(value: Any) -> datetime:
+    """A date stands for its midnight."""
+    if isinstance(value, date):
+        return value if isinstance(value, datetime) else datetime.combine(value, time())
+    try:
+        return datetime.fromisoformat(str(value).strip())
+    except ValueError:
+        raise ValueError(f"{value!r} is no ISO date or time, such as 2026-03-01 or 2026-03-01T09:30.") from None
+
+
 def _anchored(location: Any, info: ValidationInfo) -> Any:
     """Resolve a path against the spec file's folder. URLs and frames pass through."""
     if not isinstance(location, str | os.PathLike) or "://" in str(location):
@@ -39,6 +50,8 @@ Locations = Annotated[list[Location], BeforeValidator(as_list), Field(min_length
 LocalPath = Annotated[Path, BeforeValidator(_anchored)]
 Name = Annotated[str, Field(min_length=1)]
 Label = Annotated[Name, BeforeValidator(_label_text)]
+Moment = Annotated[datetime, BeforeValidator(_as_moment)]
+"""Without a zone, it is on the clock of the spec's `timezone`."""
 Names = Annotated[list[Name], BeforeValidator(as_list), Field(min_length=1)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 

@@ -18,12 +18,13 @@ class Gate(Section):
     min: Number | None = None
     max: Number | None = None
     against: Literal["baseline", "last_passed"] | None = None
-    model: Name | None = None
+    model: Label | None = None
     class_: Annotated[Label | None, Field(alias="class")] = None
     average: Literal["macro", "weighted", "micro"] | None = None
     by: Names | None = None
     min_support: Annotated[int, Field(ge=0)] = 0
     may_vanish: StrictBool | Annotated[list[Label], BeforeValidator(as_list)] = False
+    max_skipped: Annotated[float, Field(ge=0, le=1)] = 0.05
     periods: int | Literal["all"] | None = None
     max_age: Annotated[int, Field(ge=1)] | None = None
 

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,7 +30,7 @@ def parse_spec(kind: type[AnySpec], keys: Mapping[str, Any], file: Path | None =
         raise EvalcoreError(f"{file or 'The spec'} is not valid:\n{problems}") from None
 
 
-def load_spec(file: Path) -> Spec:
+def load_spec(file: Path, as_of: date | str | None = None) -> Spec:
     try:
         keys = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -37,7 +38,7 @@ def load_spec(file: Path) -> Spec:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise EvalcoreError(f"{file} is not valid TOML in UTF-8: {error}.") from None
     kind: type[Spec] = DetectionSpec if keys.get("task") == "detection" else ClassificationSpec
-    return parse_spec(kind, {"name": file.stem, **keys}, file)
+    return parse_spec(kind, {"name": file.stem, **keys} | ({"as_of": as_of} if as_of else {}), file)
 
 
 def _describe(problem: ErrorDetails, kind: type[Spec]) -> str:

@@ -11,69 +11,82 @@ set variable evalcore_runs = (
     where regexp_matches(file, '[/\\]\d{8}T\d{12}Z-[0-9a-f]{6}[/\\]runs.parquet$')
 );
 
-set variable evalcore_latest_runs = (
-    select list(latest order by latest)
-    from (
-        select max(run) as latest
-        from unnest(getvariable('evalcore_runs')) as runs (run)
-        group by regexp_replace(run, '[^/]*$', '')
-    )
-);
-
 create or replace macro run_files(runs, area, name) as
     list_transform(runs, lambda run: regexp_replace(run, '/runs/([^/]*)$', '/' || area || '/\1/' || name || '.parquet'));
 
-create or replace macro stored(files) as table from read_parquet(files, hive_partitioning = false);
-
--- These tables have gained columns since format version 1.
-create or replace macro stored_by_name(files) as table
-from read_parquet(files, hive_partitioning = false, union_by_name = true);
+-- Some tables have gained columns since format version 1.
+create or replace macro stored(files, name := '') as table
+from read_parquet(files, hive_partitioning = false, union_by_name = name in ('comparisons', 'gates', 'runs'));
 
 create or replace macro existing(pattern) as (
     select coalesce(list(without_wildcards(replace(file, '\', '/')) order by file), [])
     from glob(without_wildcards(coalesce(getvariable('evalcore_folder'), '.')) || pattern)
 );
 
--- A period's rows are stored once, by the run that computed them. Each run lists where those of its periods are.
-set variable evalcore_lists = list_intersect(
-    existing('/*/runs/*/periods.parquet'), run_files(getvariable('evalcore_runs'), 'runs', 'periods')
+-- A backfill is part of the history, but never the latest run.
+set variable evalcore_backfills = existing('/*/runs/*/backfill');
+set variable evalcore_latest_runs = (
+    select list(latest order by latest)
+    from (
+        select max(run) as latest
+        from unnest(getvariable('evalcore_runs')) as runs (run)
+        where run || '/backfill' not in (select unnest(getvariable('evalcore_backfills')))
+        group by regexp_replace(run, '[^/]*$', '')
+    )
 );
-set variable evalcore_latest_lists = list_intersect(
-    getvariable('evalcore_lists'), run_files(getvariable('evalcore_latest_runs'), 'runs', 'periods')
+
+-- A period's rows are stored once, by the run that computed them: `psi` in the folder drift, and the rest in periods.
+-- Each run has a list for each of the two, which says where those of its periods are.
+create or replace macro lists_of(runs, folder) as
+    list_intersect(existing('/*/runs/*/' || folder || '.parquet'), run_files(runs, 'runs', folder));
+
+create or replace macro runs_stored_in(folder) as list_transform(
+    existing('/*/' || folder || '/*/metrics.parquet'),
+    lambda file: regexp_replace(file, '/[^/]*/([^/]*)/[^/]*$', '/runs/\1')
 );
-set variable evalcore_period_runs = list_transform(
-    existing('/*/periods/*/metrics.parquet'), lambda file: regexp_replace(file, '/periods/([^/]*)/[^/]*$', '/runs/\1')
-);
-set variable evalcore_latest_period_runs = (
+
+create or replace macro runs_listed_in(lists, folder) as (
     select list(run order by run)
-    from unnest(getvariable('evalcore_period_runs')) as runs (run)
+    from unnest(getvariable('evalcore_' || folder || '_runs')) as runs (run)
     where regexp_extract(run, '[^/]*$') in (
         from query(if(
-            len(getvariable('evalcore_latest_lists')) > 0,
-            'select computed_in from stored(getvariable(''evalcore_latest_lists''))',
+            len(getvariable(lists)) > 0,
+            format('select computed_in from stored(getvariable(''{}''))', lists),
             'select null::text'
         ))
     )
 );
 
-create or replace macro period_rows(lists, period_runs, name) as table
-select rows.* replace (listed.run_id as run_id)
-from stored(run_files(getvariable(period_runs), 'periods', name)) as rows
-join stored(getvariable(lists)) as listed on listed.computed_in = rows.run_id and listed.period = rows.period;
+set variable evalcore_periods_lists = lists_of(getvariable('evalcore_runs'), 'periods');
+set variable evalcore_periods_runs = runs_stored_in('periods');
+set variable evalcore_latest_periods_lists = lists_of(getvariable('evalcore_latest_runs'), 'periods');
+set variable evalcore_latest_periods_runs = runs_listed_in('evalcore_latest_periods_lists', 'periods');
+set variable evalcore_drift_lists = lists_of(getvariable('evalcore_runs'), 'drift');
+set variable evalcore_drift_runs = runs_stored_in('drift');
+set variable evalcore_latest_drift_lists = lists_of(getvariable('evalcore_latest_runs'), 'drift');
+set variable evalcore_latest_drift_runs = runs_listed_in('evalcore_latest_drift_lists', 'drift');
 
--- DuckDB cannot read an empty list of files, so the query names only the kinds that there are.
-create or replace macro with_periods(runs, lists, period_runs, name) as table
+-- `scope` is the start of those variables' names.
+create or replace macro period_rows(scope, folder, name) as table
+select rows.* replace (listed.run_id as run_id)
+from stored(run_files(getvariable(scope || folder || '_runs'), folder, name), name) as rows
+join stored(getvariable(scope || folder || '_lists')) as listed
+    on listed.computed_in = rows.run_id and listed.period = rows.period;
+
+-- DuckDB cannot read an empty list of files, so a query names only the kinds that there are.
+create or replace macro period_query(scope, folder, name) as
+    if(len(getvariable(scope || folder || '_lists')) > 0, format('from period_rows(''{}'', ''{}'', ''{}'')', scope, folder, name), null);
+
+create or replace macro with_periods(scope, name) as table
 from query(concat_ws(
-    ' union all ',
-    format('from stored(run_files(getvariable(''{}''), ''runs'', ''{}''))', runs, name),
-    if(len(getvariable(lists)) > 0, format('from period_rows(''{}'', ''{}'', ''{}'')', lists, period_runs, name), null)
+    ' union all by name ',
+    format('from stored(run_files(getvariable(''{}runs''), ''runs'', ''{}''), ''{}'')', scope, name, name),
+    period_query(scope, 'periods', name),
+    if(name = 'metrics', period_query(scope, 'drift', name), null)
 ));
 
-create or replace macro every_run(name) as table
-from with_periods('evalcore_runs', 'evalcore_lists', 'evalcore_period_runs', name);
-
-create or replace macro latest_runs(name) as table
-from with_periods('evalcore_latest_runs', 'evalcore_latest_lists', 'evalcore_latest_period_runs', name);
+create or replace macro every_run(name) as table from with_periods('evalcore_', name);
+create or replace macro latest_runs(name) as table from with_periods('evalcore_latest_', name);
 
 create or replace view metrics as from latest_runs('metrics');
 create or replace view metrics_history as from every_run('metrics');
@@ -88,10 +101,10 @@ create or replace view comparisons_history as from every_run('comparisons');
 
 create or replace view left_out as from stored(run_files(getvariable('evalcore_latest_runs'), 'runs', 'left_out'));
 create or replace view left_out_history as from stored(run_files(getvariable('evalcore_runs'), 'runs', 'left_out'));
-create or replace view gates as from stored_by_name(run_files(getvariable('evalcore_latest_runs'), 'runs', 'gates'));
-create or replace view gates_history as from stored_by_name(run_files(getvariable('evalcore_runs'), 'runs', 'gates'));
-create or replace view runs as from stored_by_name(run_files(getvariable('evalcore_latest_runs'), 'runs', 'runs'));
-create or replace view runs_history as from stored_by_name(run_files(getvariable('evalcore_runs'), 'runs', 'runs'));
+create or replace view gates as from stored(run_files(getvariable('evalcore_latest_runs'), 'runs', 'gates'), 'gates');
+create or replace view gates_history as from stored(run_files(getvariable('evalcore_runs'), 'runs', 'gates'), 'gates');
+create or replace view runs as from stored(run_files(getvariable('evalcore_latest_runs'), 'runs', 'runs'), 'runs');
+create or replace view runs_history as from stored(run_files(getvariable('evalcore_runs'), 'runs', 'runs'), 'runs');
 
 -- The bulky tables have no history. Format version 1 has its tallies a bin to a row, and its curves by period apart.
 set variable evalcore_version_1_files = existing('/*/bulk/*/curves_by_period.parquet');
@@ -137,9 +150,9 @@ create or replace view tallies as from query(concat_ws(
         null
     ),
     if(
-        len(getvariable('evalcore_latest_lists')) > 0,
+        len(getvariable('evalcore_latest_periods_lists')) > 0,
         $$from unnested_tallies(
-            'from period_rows(''evalcore_latest_lists'', ''evalcore_latest_period_runs'', ''tallies'')'
+            'from period_rows(''evalcore_latest_'', ''periods'', ''tallies'')'
         )$$,
         null
     ),

@@ -1,16 +1,16 @@
 """Judging a run by the conditions in its spec. `docs/gates.md` states the rule."""
 
 import math
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 
 from evalcore.labels import label_texts
-from evalcore.layout import Layout
-from evalcore.periods import period_at, period_number
-from evalcore.results.gates.evidence import evidence, gate_key, needed_support, span_of
-from evalcore.results.references import HISTORY, earlier_table, latest_checks, starting_run
+from evalcore.periods import on_wall_clock, period_at, period_number
+from evalcore.results.gates.evidence import Measured, evidence, gate_key, is_in_span, needed_support, span_of
+from evalcore.results.references import HISTORY, earlier_table, latest_checks, moment_of_run, starting_run
 from evalcore.spec import ClassificationSpec, Spec
 from evalcore.spec.gates import Gate
 
@@ -18,38 +18,45 @@ ROUNDING = 1e-12
 SLICE = ["model", "slice"]
 
 
-def judge_gates(
-    spec: Spec, metrics: pl.LazyFrame, task: str, now: datetime, layout: Layout | None
-) -> list[pl.DataFrame]:
-    """For each gate, a row for each model and slice that it checked."""
-    runs = layout.run_folders() if layout and spec.gates else []
-    wanted = {(gate_key(gate, spec), model) for gate in spec.gates for model in _models(gate, spec)}
+def judge_gates(spec: Spec, measured: Measured, models: list[str], runs: Sequence[Path]) -> list[pl.DataFrame]:
+    """For each gate, a row for each model and slice that it checked. `runs` are the earlier ones, oldest first."""
+    judged = [_models(gate, spec, measured, models) for gate in spec.gates]
+    wanted = {(gate_key(gate, spec), model) for gate, own in zip(spec.gates, judged, strict=True) for model in own}
     known = latest_checks(runs, wanted)
     start = starting_run(runs) if len(known) < len(wanted) else None
     checks = []
-    for gate in spec.gates:
-        key, models = gate_key(gate, spec), _models(gate, spec)
-        history = [HISTORY.to_frame(), *(known[key, model] for model in models if (key, model) in known)]
-        if start and (new := [model for model in models if (key, model) not in known]):
-            history.append(_first_history(gate, spec, task, start).filter(pl.col("model").is_in(new)))
-        rows = _with_history(gate, spec, evidence(gate, spec, metrics, task, now), pl.concat(history))
-        verdicts = _verdicts(gate, _checks(gate, rows, models), _staleness(gate, spec, now))
+    for gate, own in zip(spec.gates, judged, strict=True):
+        key = gate_key(gate, spec)
+        history = [HISTORY.to_frame(), *(known[key, model] for model in own if (key, model) in known)]
+        if start and (new := [model for model in own if (key, model) not in known]):
+            history.append(_first_history(gate, spec, measured, start).filter(pl.col("model").is_in(new)))
+        rows = _with_history(gate, spec, evidence(gate, spec, measured), pl.concat(history))
+        rows = _on_shared_rows(gate, spec, measured, rows)
+        verdicts = _verdicts(gate, _checks(gate, rows, own), _staleness(gate, spec, measured.now))
         checks.append(verdicts.with_columns(gate_key=pl.lit(key), periods=pl.lit(span_of(gate, spec), pl.Int32)))
     return checks
 
 
-def _models(gate: Gate, spec: Spec) -> list[str]:
-    everyone = [name for name in spec.model_names if gate.against != "baseline" or name != spec.baseline]
-    return [gate.model] if gate.model else everyone
+def _models(gate: Gate, spec: Spec, measured: Measured, models: list[str]) -> list[str]:
+    """Of a log's arms, those that are in service: they have rows in the judged period."""
+    if gate.model:
+        return [gate.model]
+    everyone = [name for name in models if gate.against != "baseline" or name != spec.baseline]
+    if not spec.has_models_in_rows:
+        return everyone
+    rows = evidence(gate.model_copy(update={"by": None}), spec, measured)
+    has_enough = pl.col("support") >= needed_support(gate, pl.col("peak_support"))
+    present = set(rows.filter(has_enough | (pl.col("skipped") > gate.max_skipped))["model"])
+    return [name for name in everyone if name in present] or everyone or models
 
 
-def _first_history(gate: Gate, spec: Spec, task: str, run: Path) -> pl.DataFrame:
+def _first_history(gate: Gate, spec: Spec, measured: Measured, run: Path) -> pl.DataFrame:
     """What the gate would have seen in a run that did not have it."""
-    with earlier_table(run, "runs") as runs:
-        started = runs.select("started_at").collect().item()
+    then = on_wall_clock(pl.Series([moment_of_run(run)]), spec.timezone).item()
     with earlier_table(run, "metrics") as metrics:
-        rows = evidence(gate, spec, metrics, task, started)
-    return _references(rows.filter(pl.col("support") >= gate.min_support)).select(HISTORY.names())
+        rows = evidence(gate, spec, measured._replace(metrics=metrics, now=then))
+    is_sound = (pl.col("support") >= gate.min_support) & (pl.col("skipped").fill_null(0) <= gate.max_skipped)
+    return _references(rows.filter(is_sound)).select(HISTORY.names())
 
 
 def _references(rows: pl.DataFrame) -> pl.DataFrame:
@@ -73,6 +80,26 @@ def _with_history(gate: Gate, spec: Spec, rows: pl.DataFrame, history: pl.DataFr
     return rows.drop(columns).join(references, "slice", "left", nulls_equal=True, maintain_order="left")
 
 
+def _on_shared_rows(gate: Gate, spec: Spec, measured: Measured, rows: pl.DataFrame) -> pl.DataFrame:
+    """Where models are optional, the reference is what makes the difference that on the rows which both scored."""
+    is_wide = isinstance(spec, ClassificationSpec) and not spec.model_column
+    has_optional = isinstance(spec, ClassificationSpec) and any(model.optional for model in spec.models.values())
+    if gate.against != "baseline" or not (is_wide and has_optional) or gate.metric in ("coverage", "psi"):
+        return rows
+    keys = ["model", "slice", "period", "class", "average"]
+    shared = measured.comparisons.filter(
+        is_in_span(gate, spec, measured.now), metric=gate.metric, slice_by=gate.slice_by
+    )
+    shared = shared.filter(pl.col("period").is_in(rows["period"].unique().implode(), nulls_equal=True))
+    found = shared.select(*keys, "difference", shared_bound="error_bound", shared_support="support").collect()
+    joined = rows.join(found, keys, "left", nulls_equal=True, maintain_order="left")
+    is_ample = pl.col("shared_support") >= needed_support(gate, pl.col("peak_support"))
+    return joined.with_columns(
+        reference=pl.when(is_ample).then(pl.col("value") - pl.col("difference")),
+        reference_bound=(pl.col("shared_bound") - pl.col("error_bound")).clip(0),
+    )
+
+
 def _checks(gate: Gate, rows: pl.DataFrame, models: list[str]) -> pl.DataFrame:
     """The rows that get a verdict, which are `is_due`, and those that only hand a reference on."""
     may_vanish = (
@@ -83,7 +110,10 @@ def _checks(gate: Gate, rows: pl.DataFrame, models: list[str]) -> pl.DataFrame:
     had_support = pl.col("peak_support") >= max(gate.min_support, 1)
     # A slice whose size hovers around `min_support` has not vanished.
     has_shrunk = pl.col("support").fill_null(0) < pl.col("peak_support") / 2
-    is_due = (pl.col("is_enough") | (had_support & has_shrunk & ~may_vanish)).fill_null(False)
+    was_skipped = pl.col("skipped") > gate.max_skipped
+    would_be_enough = (pl.col("support") / (1 - pl.col("skipped"))).fill_null(math.inf) >= pl.col("needed").fill_null(0)
+    is_due = pl.col("is_enough") | (had_support & has_shrunk & ~may_vanish) | (was_skipped & would_be_enough)
+    is_due = is_due.fill_null(False)
     has_reference = pl.col("reference").is_not_null() & (gate.against == "last_passed")
     rows = rows.with_columns(is_due=is_due).filter(pl.col("is_due") | has_reference)
     # A model with nothing to judge gets a row of nulls, which fails.
@@ -96,7 +126,8 @@ def _checks(gate: Gate, rows: pl.DataFrame, models: list[str]) -> pl.DataFrame:
 def _staleness(gate: Gate, spec: Spec, now: datetime) -> pl.Expr:
     if not gate.max_age or not isinstance(spec, ClassificationSpec):
         return pl.lit(False)
-    current = pl.lit(period_at(now, spec.period, spec.timezone))
+    waiting = spec.labels.time_to_mature if spec.labels and gate.metric != "psi" else None
+    current = pl.lit(period_at(now - (waiting or timedelta()), spec.period))
     return period_number(current, spec.period) - period_number(pl.col("period"), spec.period) > gate.max_age
 
 
@@ -114,9 +145,16 @@ def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame
         pl.col("support").fill_null(0),
         "needed",
     )
+    too_many_skipped = pl.format(
+        "on_invalid skipped {}% of the rows; mend them, make a model that sees only some rows `optional`, or raise "
+        f"`max_skipped` from {gate.max_skipped:g}",
+        (100 * pl.col("skipped")).round(1),
+    )
     failure = (
         pl.when(~pl.col("is_due"))
         .then(None)
+        .when(pl.col("skipped") > gate.max_skipped)
+        .then(too_many_skipped)
         .when(pl.col("is_enough").is_null())
         .then(pl.lit("there is no data to judge: no such class or average, no complete period, or too little support"))
         .when(~pl.col("is_enough"))

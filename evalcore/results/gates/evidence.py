@@ -1,6 +1,7 @@
 """Which rows of `metrics` a gate judges, and whether they rest on enough data."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 import polars as pl
 
@@ -13,6 +14,16 @@ from evalcore.tables import headline_rows
 THIN_SHARE = 0.1
 AMPLE_SUPPORT = 1000
 MEASURES = ["period", "class", "average", "value", "error_bound", "reason", "support"]
+
+
+class Measured(NamedTuple):
+    """What a run gives its gates to judge."""
+
+    metrics: pl.LazyFrame
+    comparisons: pl.LazyFrame
+    task: str
+    now: datetime
+    """On the clock that periods follow."""
 
 
 def span_of(gate: Gate, spec: Spec) -> int | None:
@@ -42,33 +53,57 @@ def needed_support(gate: Gate, peak: pl.Expr) -> pl.Expr:
     return (peak * THIN_SHARE).ceil().clip(upper_bound=AMPLE_SUPPORT).cast(pl.Int64)
 
 
-def evidence(gate: Gate, spec: Spec, metrics: pl.LazyFrame, task: str, now: datetime) -> pl.DataFrame:
+def evidence(gate: Gate, spec: Spec, measured: Measured) -> pl.DataFrame:
     """A row for each model and slice, with its `peak_support` up to the judged period.
 
-    A slice that has rows only in earlier periods has null `MEASURES`, but for the period.
+    A slice that has rows only in earlier periods has null `MEASURES`, but for the period. `skipped` is the share of
+    the model's rows that `on_invalid` took out.
     """
-    span = span_of(gate, spec)
-    rows = metrics.filter(metric=gate.metric)
-    if span and isinstance(spec, ClassificationSpec):
-        # The period under way would be judged on a part of its rows.
-        rows = rows.filter(pl.col("period") < period_at(now, spec.period, spec.timezone), periods=span)
-    else:
-        rows = rows.filter(pl.col("period").is_null())
-    rows = rows.select("model", "metric", "slice_by", "slice", "slice_values", *MEASURES)
-    found = _of_class(gate, rows.filter(slice_by="all").collect(), task)
-    period = _judged_period(gate, found)
+    in_span = measured.metrics.filter(is_in_span(gate, spec, measured.now))
+    rows = in_span.filter(metric=gate.metric).select("model", "metric", "slice_by", "slice", "slice_values", *MEASURES)
+    found = _of_class(gate, rows.filter(slice_by="all").collect(), measured.task)
+    skipped = _skipped_rows(gate, spec, in_span)
+    period = _judged_period(gate, found, skipped.filter(slice_by="all").collect())
     if gate.by and found.height:
         same_row = [pl.col(name).eq_missing(found[name][0]) for name in ("class", "average")]
         rows = rows.filter(*same_row, slice_by=gate.slice_by)
     else:
         rows = found.lazy()
     if period:
-        rows = rows.filter(pl.col("period") <= period)
+        rows, skipped = rows.filter(pl.col("period") <= period), skipped.filter(period=period)
     keys = ["model", "slice"]
     peaks = rows.group_by(keys, maintain_order=True).agg(pl.first("slice_values"), peak_support=pl.max("support"))
     judged = (rows.filter(period=period) if period else rows).select(*keys, *MEASURES)
+    shares = skipped.filter(slice_by=gate.slice_by).select(*keys, skipped="share")
     joined = peaks.join(judged, keys, "left", nulls_equal=True, maintain_order="left")
+    joined = joined.join(shares, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
     return joined.with_columns(period=pl.lit(period, pl.Datetime("us"))).collect()
+
+
+def is_in_span(gate: Gate, spec: Spec, now: datetime) -> pl.Expr:
+    """The period under way would be judged on a part of its rows."""
+    if span := span_of(gate, spec):
+        return (pl.col("period") < period_at(now, spec.period_unit)) & (pl.col("periods") == span)
+    return pl.col("period").is_null()
+
+
+def _skipped_rows(gate: Gate, spec: Spec, metrics: pl.LazyFrame) -> pl.LazyFrame:
+    """By model and view, where there are any: how many `rows` were skipped, and their `share`."""
+    keys = ["model", "slice_by", "slice", "period"]
+    if not isinstance(spec, ClassificationSpec) or spec.on_invalid != "skip" or gate.metric in ("coverage", "psi"):
+        metrics = metrics.clear()
+    # An optional model loses only the rows that it scored.
+    is_optional = pl.lit(False)
+    if isinstance(spec, ClassificationSpec) and (
+        optional := [name for name in spec.models if spec.models[name].optional]
+    ):
+        is_optional = pl.col("model").is_in(optional) | bool(spec.model_column)
+    due = (pl.col("support") * pl.when(is_optional).then("value").otherwise(1)).round().cast(pl.Int64)
+    labelled = metrics.filter(metric="coverage").select(*keys, due=due)
+    used = metrics.filter(metric="accuracy").select(*keys, "support")
+    rows = labelled.join(used, keys, "left", nulls_equal=True, maintain_order="left")
+    lost = pl.col("due") - pl.col("support").fill_null(0)
+    return rows.filter(lost > 0).select(*keys, rows=lost, share=lost / pl.col("due"))
 
 
 def _of_class(gate: Gate, rows: pl.DataFrame, task: str) -> pl.DataFrame:
@@ -80,9 +115,13 @@ def _of_class(gate: Gate, rows: pl.DataFrame, task: str) -> pl.DataFrame:
     return rows.filter(pl.col("class") == (alike[0] if len(alike) == 1 else name))
 
 
-def _judged_period(gate: Gate, whole_input: pl.DataFrame) -> datetime | None:
-    """The latest period, or the one before if only that one has the support."""
-    sizes = whole_input.drop_nulls("period").group_by("period").agg(pl.max("support")).sort("period")
+def _judged_period(gate: Gate, whole_input: pl.DataFrame, skipped: pl.DataFrame) -> datetime | None:
+    """The latest period, or the one before if only that one has the support. Skipped rows do not make it thin."""
+    parts = (
+        rows.group_by("period").agg(support=pl.max(size))
+        for rows, size in ((whole_input, "support"), (skipped, "rows"))
+    )
+    sizes = pl.concat(parts).drop_nulls("period").group_by("period").sum().sort("period")
     last_two = sizes.with_columns(is_enough=pl.col("support") >= needed_support(gate, pl.max("support"))).tail(2)
     period: datetime | None = last_two.sort("is_enough", "period").select(pl.last("period")).item()
     return period

@@ -72,14 +72,14 @@ def _save(picture: Image.Image, path: Path) -> None:
 
 def _names(overview: Overview) -> list[str]:
     """The user's words that any figure may show."""
-    return [*overview.run["classes"], *overview.overall("metrics")["model"].unique()]
+    return [*overview.run["classes"], *overview.run["models"]]
 
 
 def _figures(overview: Overview) -> Iterator[tuple[str, Callable[[], Figure | None]]]:
     task, classes = overview.run["task"], overview.run["classes"]
     metrics, confusion = overview.overall("metrics"), overview.overall("confusion")
     points = overview.overall
-    models = metrics["model"].unique(maintain_order=True).to_list()
+    models = overview.run["models"]
     charts = curves.CHARTS[task]
     for chart in charts:
         yield chart.name, partial(curves.draw_models, chart, points(chart.table), metrics, task)

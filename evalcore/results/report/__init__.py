@@ -14,7 +14,14 @@ from evalcore.aggregate.slices import describe_slice
 from evalcore.layout import file_name
 from evalcore.metrics import METRICS
 from evalcore.results.overview import Overview
-from evalcore.results.summary import HEADLINES, metric_columns, summarise, unused_input
+from evalcore.results.summary import (
+    HEADLINES,
+    describe_period,
+    headline_metrics,
+    metric_columns,
+    summarise,
+    unused_input,
+)
 from evalcore.results.weak_spots import confused_pairs
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
@@ -73,8 +80,9 @@ def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
         "summary": summary,
         "gates": _cut(gates),
         "failed_gates": gates.height - gates["passed"].sum(),
-        "intervals": {(row["model"], row["metric"]): row for row in headline_rows(overall, task).to_dicts()},
+        "intervals": {(row["model"], row["metric"]): row for row in headline_metrics(tables).to_dicts()},
         "comparisons": _cut(comparisons),
+        "has_arms": "model_column" in json.loads(run["spec"]),
         "operating_points": _cut(overview.overall("operating_points")),
         "class_metrics": (class_metrics := [name for name in summary.header[1:] if METRICS[name].averages]),
         "classes": _classes(_wide(by_class, ["class"], class_metrics), class_metrics),
@@ -82,10 +90,19 @@ def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
         "confused_pairs": _confused_pairs(tables) if by_class.height else None,
         "left_out": [(rows, LEFT_OUT_REASONS[reason]) for reason, rows in left_out.iter_rows()],
         "unused_input": unused_input(run),
+        "references": _psi_references(run),
         "overview": _pictures(plots),
         "pictures": {model: _pictures(plots / file_name(model)) for model in models[:MAX_MODELS_PICTURED]},
         "elsewhere": OVERVIEW_PLOTS_ELSEWHERE,
     }
+
+
+def _psi_references(run: dict[str, Any]) -> list[tuple[tuple[str, str], list[str]]]:
+    """The first and the last period of each, with the models that have it."""
+    models: dict[tuple[str, str], list[str]] = {}
+    for own in run["psi_references"] or ():
+        models.setdefault((describe_period(own["first"]), describe_period(own["last"])), []).append(own["model"])
+    return list(models.items())[:MAX_ROWS]
 
 
 def _wide(metrics: pl.DataFrame, keys: list[str], names: list[str]) -> pl.DataFrame:

@@ -11,9 +11,10 @@ from filelock import FileLock
 from evalcore.errors import EvalcoreError
 from evalcore.layout import LOCK_FILE, RUN_ID, Layout
 from evalcore.results.references import runs_with_references
-from evalcore.results.store.periods import periods_of
+from evalcore.results.store.periods import folders_in_use
 from evalcore.results.store.reading import no_results
 from evalcore.results.store.writing import RUN_TIME
+from evalcore.tables import BY_PERIOD
 
 
 class Pruned(NamedTuple):
@@ -48,10 +49,12 @@ def prune(output: Path, *, keep: int | None = None, days: float | None = None, d
 def _old_runs(layout: Layout, keep: int | None, days: float | None) -> list[Path]:
     if keep is None and days is None:
         return []
-    published = layout.run_folders()
+    regular = layout.regular_runs()
     # Without these, a gate would have nothing to fail by.
-    needed = runs_with_references(published)
-    runs = [run for run in published[: -(keep or 1)] if run not in needed]
+    needed = runs_with_references(regular)
+    # Backfills do not count among the latest, and go with the runs of their time.
+    oldest_kept = regular[-(keep or 1) :][0] if regular else layout.runs
+    runs = [run for run in layout.run_folders() if run < oldest_kept and run not in needed]
     if days is None:
         return runs
     cutoff = f"{datetime.now(UTC) - timedelta(days=days):{RUN_TIME}}"
@@ -69,9 +72,9 @@ def _remove(layout: Layout, runs: list[Path], entries: list[Path]) -> None:
         # Out of sight first, so that no query finds part of it.
         shutil.rmtree(run.rename(layout.staging))
         shutil.rmtree(layout.bulk / run.name, ignore_errors=True)
-    in_use = {run_id for run in layout.run_folders() for run_id in periods_of(run)["computed_in"].unique()}
-    for folder in layout.periods.glob("*"):
-        if RUN_ID.fullmatch(folder.name) and folder.name not in in_use:
+    in_use = folders_in_use(layout, layout.run_folders())
+    for folder in (folder for name in BY_PERIOD for folder in layout.root.glob(f"{name}/*")):
+        if RUN_ID.fullmatch(folder.name) and folder not in in_use:
             shutil.rmtree(folder.rename(layout.staging))
     for entry in entries:
         entry.unlink()

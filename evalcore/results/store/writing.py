@@ -5,7 +5,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -16,8 +16,8 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from evalcore.errors import EvalcoreError, OutsideFault, first_line
-from evalcore.layout import RUN_ID, Layout, file_name
-from evalcore.results.store.periods import LIST_FILE, periods_of
+from evalcore.layout import BACKFILL_FILE, RUN_ID, Layout, file_name
+from evalcore.results.store.periods import folders_in_use
 from evalcore.results.store.reading import refuse_backslash, views_script
 from evalcore.tables import BY_PERIOD, SCHEMAS, Tables
 
@@ -83,16 +83,15 @@ def explaining_a_full_disk(output: Path | None) -> Iterator[None]:
 def publish(
     layout: Layout,
     tables: Tables,
-    periods: pl.DataFrame,
+    periods: Mapping[str, pl.DataFrame],
     add_files: Callable[[Path], None],
     cache_files: Sequence[Path],
     workers: int,
 ) -> Path:
-    """`periods` lists the run's periods, with the run that each was `computed_in`."""
+    """`periods` lists the run's periods for each folder of `BY_PERIOD`, with the run that each was `computed_in`."""
     run_id: str = tables.run["run_id"]
-    folders = {"bulk": layout.bulk, "runs": layout.runs}  # the run's own comes last, and makes it appear
-    if run_id in periods["computed_in"]:
-        folders = {"periods": layout.periods} | folders
+    names = [folder for folder, listed in periods.items() if run_id in listed["computed_in"]]
+    folders = {name: layout.root / name for name in (*names, "bulk", "runs")}  # the last makes the run appear
     try:
         for name, parent in folders.items():
             (layout.staging / name).mkdir(parents=True)
@@ -111,20 +110,24 @@ def publish(
         for name, parent in folders.items():
             (layout.staging / name).rename(parent / run_id)
             _flush(parent)
-        in_use.replace(layout.cache_in_use)
+        if not tables.run["is_backfill"]:
+            in_use.replace(layout.cache_in_use)
     finally:
         shutil.rmtree(layout.staging, ignore_errors=True)
     _remove_old_bulk(layout)
     return (layout.runs / run_id).resolve()
 
 
-def _write_tables(tables: Tables, periods: pl.DataFrame, staging: Path) -> None:
+def _write_tables(tables: Tables, periods: Mapping[str, pl.DataFrame], staging: Path) -> None:
     for name in SCHEMAS:
         _write(tables.all_time(name), staging / ("bulk" if name in BULKY_TABLES else "runs"), name)
-    for name in BY_PERIOD if (staging / "periods").exists() else ():
-        _write(tables.new_periods(name), staging / "periods", name)
-    if periods.height:
-        periods.write_parquet(staging / "runs" / LIST_FILE)
+    for folder, listed in periods.items():
+        for name in BY_PERIOD[folder] if (staging / folder).exists() else ():
+            _write(tables.new_periods(folder, name), staging / folder, name)
+        if listed.height:
+            listed.write_parquet(staging / "runs" / f"{folder}.parquet")
+    if tables.run["is_backfill"]:
+        (staging / "runs" / BACKFILL_FILE).touch()
 
 
 def _write(rows: pl.LazyFrame, folder: Path, name: str) -> None:
@@ -132,10 +135,9 @@ def _write(rows: pl.LazyFrame, folder: Path, name: str) -> None:
 
 
 def _remove_old_bulk(layout: Layout) -> None:
-    latest = layout.run_folders()[-BULK_KEPT:]
-    kept = {layout.bulk / run.name for run in latest}
-    kept |= {layout.periods / run_id for run in latest for run_id in periods_of(run)["computed_in"].unique()}
-    for folder in {*layout.bulk.iterdir(), *layout.periods.glob("*")} - kept:
+    latest = [*layout.regular_runs()[-BULK_KEPT:], layout.run_folders()[-1]]
+    kept = {layout.bulk / run.name for run in latest} | folders_in_use(layout, latest)
+    for folder in {*layout.bulk.iterdir(), *layout.root.glob("periods/*")} - kept:
         for name in BULKY_TABLES if RUN_ID.fullmatch(folder.name) else ():
             (folder / f"{name}.parquet").unlink(missing_ok=True)
         if RUN_ID.fullmatch(folder.name) and not any(folder.iterdir()):

@@ -1,8 +1,8 @@
-"""All the result tables of some views."""
+"""The result tables of one cohort in some views, apart from `coverage` and `psi`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -17,9 +17,9 @@ from evalcore.aggregate.views import WHOLE_INPUT, Views
 from evalcore.errors import EvalcoreError
 from evalcore.metrics.comparisons import compare
 from evalcore.spec import ClassificationSpec
-from evalcore.tasks.classification.availability import ScoreRange, are_probabilities, unavailable_metrics
+from evalcore.tasks.classification.availability import are_probabilities, unavailable_metrics
+from evalcore.tasks.classification.cohorts import Cohort
 from evalcore.tasks.classification.reading.classes import Classes
-from evalcore.tasks.classification.reading.plan import Plan
 from evalcore.tasks.classification.scoring.jobs import score_series
 from evalcore.tasks.classification.scoring.operating_points import points_at_thresholds
 from evalcore.tasks.classification.scoring.paired import paired_standard_errors
@@ -40,40 +40,35 @@ PERIODS_EXPECTED = 365
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 
-@dataclass(frozen=True)
-class WholeInput:
-    """What follows from all the rows together."""
+def curve_resolution(curves: int, is_overall: bool = False) -> int:
+    """The more curves there are, the fewer points each keeps."""
+    return min(max(CURVE_POINTS_IN_ALL // curves, 25), 500 if is_overall else 100)
 
-    classes: Classes
-    ranges: list[ScoreRange]
-    is_small: bool
 
-    def curve_resolution(self, views: int, is_overall: bool = False) -> int:
-        """The more curves there are, the fewer points each keeps."""
-        return min(max(CURVE_POINTS_IN_ALL // (views * self.classes.scored), 25), 500 if is_overall else 100)
-
-    def period_curve_resolutions(self, views: Views) -> tuple[int, int]:
-        """For the whole input and for slices. A large log is taken to grow, so that finished periods keep theirs."""
-        periods = views.period_count if self.is_small else PERIODS_EXPECTED
-        return self.curve_resolution(periods), self.curve_resolution(periods * max(1, len(views.slices) - 1))
+def period_curve_resolutions(cohort: Cohort, classes: Classes) -> tuple[int, int]:
+    """For the whole input and for slices. A large log is taken to grow, so that finished periods keep theirs."""
+    curves = classes.scored * (cohort.period_count if cohort.is_small else PERIODS_EXPECTED)
+    return curve_resolution(curves), curve_resolution(curves * cohort.slice_count)
 
 
 class Computation:
     def __init__(
-        self, spec: ClassificationSpec, plan: Plan, whole: WholeInput, views: Views, workspace: Workspace
+        self, spec: ClassificationSpec, cohort: Cohort, classes: Classes, views: Views, workspace: Workspace
     ) -> None:
-        self._spec, self._plan, self._whole, self._views, self._workspace = spec, plan, whole, views, workspace
-        self._classes = classes = whole.classes
+        """`views` are those of the cohort's labelled cells."""
+        self._spec, self._cohort, self._classes, self._views, self._workspace = spec, cohort, classes, views, workspace
+        self._plan = cohort.plan
         self._actual = views.cells.frame.select(classes.number(pl.col("label"))).to_series().to_numpy()
         self._unavailable = [
             unavailable_metrics(model, scores, with_figures=views.is_all_time)
-            for model, scores in zip(plan.models, whole.ranges, strict=True)
+            for model, scores in zip(cohort.plan.models, cohort.ranges, strict=True)
         ]
         self._ranked = [number for number, reasons in enumerate(self._unavailable) if "roc_auc" not in reasons]
 
     def tables(self, with_tallies: bool) -> Iterator[tuple[str, pl.LazyFrame]]:
         self._refuse_extreme_weights()
-        scorings = {number: self._scoring(number, with_tallies) for number in self._ranked}
+        measured = self._cohort.measured
+        scorings = {number: self._scoring(number, with_tallies and number in measured) for number in self._ranked}
         sets = [series for scoring in scorings.values() for series in self._series_sets(scoring)]
         parts: defaultdict[tuple[str, int], list[pl.LazyFrame]] = defaultdict(list)
         for scored in score_series(sets, self._workspace):
@@ -85,10 +80,10 @@ class Computation:
             {number: self._numbered(rows) for number, rows in series.items()}, tests
         )
 
-        for number, reasons in enumerate(self._unavailable):
-            if "accuracy" not in reasons:
+        for number in measured:
+            if "accuracy" not in self._unavailable[number]:
                 yield "confusion", self._named(self._stored(self._confusion.filter(model=number)), number)
-        for number in self._ranked:
+        for number in (number for number in measured if number in self._ranked):
             for table in ("curves", "calibration", "tallies"):
                 yield from ((table, self._named(self._numbered(rows), number)) for rows in parts[table, number])
             if points := [*map(self._numbered, parts["operating_points", number]), *self._fixed_thresholds(number)]:
@@ -132,12 +127,13 @@ class Computation:
     @cached_property
     def _kinds(self) -> list[tuple[Array, int]]:
         """The views that are alike in their span and in being slices or not, with the resolution of their curves."""
-        views, whole = self._views, self._whole
+        views, scored = self._views, self._classes.scored
         is_slice = views.slice != WHOLE_INPUT
         kinds = np.split(np.arange(len(views)), run_starts(views.length, is_slice)[1:])
         if views.is_all_time:
-            return [(kind, whole.curve_resolution(len(kind), not is_slice[kind[0]])) for kind in kinds]
-        return [(kind, whole.period_curve_resolutions(views)[int(is_slice[kind[0]])]) for kind in kinds]
+            return [(kind, curve_resolution(len(kind) * scored, not is_slice[kind[0]])) for kind in kinds]
+        resolutions = period_curve_resolutions(self._cohort, self._classes)
+        return [(kind, resolutions[int(is_slice[kind[0]])]) for kind in kinds]
 
     def _scoring(self, number: int, with_tallies: bool) -> Scoring:
         spec, model = self._spec, self._plan.models[number]
@@ -145,8 +141,8 @@ class Computation:
             number,
             model,
             self._classes.positive,
-            are_probabilities(model, self._whole.ranges[number]),
-            self._whole.is_small,
+            are_probabilities(model, self._cohort.ranges[number]),
+            self._cohort.is_small,
             spec.tolerance,
             spec.level,
             spec.operating_points,
@@ -192,7 +188,7 @@ class Computation:
     def _metrics_and_comparisons(
         self, series: dict[int, pl.DataFrame], tests: pl.DataFrame | None
     ) -> Iterator[tuple[str, pl.LazyFrame]]:
-        spec, models = self._spec, range(len(self._plan.models))
+        spec, cohort, models = self._spec, self._cohort, range(len(self._plan.models))
         unnormalized = pl.DataFrame(schema={"model": pl.Int32, "view": pl.Int32, "count": pl.Int64})
         if self._plan.scored_classes:
             unnormalized = self._views.counts("unnormalized")
@@ -208,14 +204,11 @@ class Computation:
                     self._unavailable[number],
                 )
                 metrics.append(metrics_of(counts, self._classes, spec.level).with_columns(model=number))
-            found = [("metrics", pl.concat(metrics))]
-            if spec.baseline:
-                baseline, own_tests = (
-                    spec.model_names.index(spec.baseline),
-                    tests if tests is None else tests.filter(is_wanted),
-                )
-                differences = compare(found[0][1], baseline, own_tests, spec.level)
-                found.append(("comparisons", differences))
+            found = [("metrics", pl.concat(metrics).filter(pl.col("model").is_in(cohort.measured)))]
+            if cohort.baseline is not None:
+                own_tests = tests if tests is None else tests.filter(is_wanted)
+                differences = compare(pl.concat(metrics), cohort.baseline, own_tests, spec.level)
+                found.append(("comparisons", differences.filter(pl.col("model").is_in(cohort.compared))))
             return [
                 (table, self._named(self._stored(rows)).with_columns(baseline=pl.lit(spec.baseline)))
                 for table, rows in found
@@ -247,7 +240,7 @@ class Computation:
 
     def _named(self, rows: pl.LazyFrame, model: int | None = None) -> pl.LazyFrame:
         """Replace the numbers of models and classes by their names."""
-        present, names = rows.collect_schema(), pl.Series(self._spec.model_names)
+        present, names = rows.collect_schema(), pl.Series(self._cohort.names)
         if "class" in present and "average" not in present:
             is_micro = pl.col("class") == MICRO
             rows = rows.with_columns(pl.when(~is_micro).then("class"), average=pl.when(is_micro).then(pl.lit("micro")))

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array, Columns, concatenate, length
-from evalcore.aggregate.cells import CELL_SCHEMA
+from evalcore.aggregate.cells import as_cells
+from evalcore.aggregate.notes import LEFT_OUT
 from evalcore.aggregate.scratch import Scratch, StoredFrame
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import Members, State
@@ -19,9 +20,7 @@ from evalcore.tasks.detection.reading.detections import DetectionReader
 
 BUCKET_BITS = 12
 NOTES = {
-    "left_out": pl.Schema(
-        {"partition": pl.UInt32(), "period": pl.Datetime("us"), "reason": pl.String(), "rows": pl.Int64()}
-    ),
+    "left_out": LEFT_OUT,
     # The lowest and the highest score, and how far the boxes extend.
     "ranges": pl.Schema(
         {"partition": pl.UInt32, "model": pl.String, "low": pl.Float64, "high": pl.Float64, "reach": pl.Float64}
@@ -122,12 +121,11 @@ class DetectorAggregation:
 
 
 def _state(cells: pl.DataFrame, batches: Sequence[_Batch], shuffled: dict[str, Shuffled], scratch: Scratch) -> State:
-    cells = cells.with_columns(period=None, label=None).select(CELL_SCHEMA.names()).cast(CELL_SCHEMA)
     notes = {
         name: scratch.put_frame(pl.concat([schema.to_frame(), *(b.notes[name] for b in batches if name in b.notes)]))
         for name, schema in NOTES.items()
     }
-    return State(scratch.put_frame(cells), {}, notes, shuffled, is_mergeable=False)
+    return State(scratch.put_frame(as_cells(cells)), {}, notes, shuffled, is_mergeable=False)
 
 
 def _batches(number: int, partition: DetectionPartition) -> Iterator[_Batch]:

@@ -1,11 +1,8 @@
 """The evaluation of object detectors, as the pipeline sees it. Only the ground truth is ever in memory whole."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-import polars as pl
-
-from evalcore.aggregate.task import Survey, Workspace
+from evalcore.aggregate.task import History, Survey, TableParts, Workspace
 from evalcore.aggregate.views import Views
 from evalcore.sources import DataFile
 from evalcore.spec import DetectionSpec
@@ -22,6 +19,7 @@ class Detection:
         truth_input, self._inputs = open_inputs(spec, sizes)
         self._truth = truth = read_truth(spec, truth_input, list(self._inputs.values()), sizes)
         self.source = ", ".join(map(str, self._inputs.values()))
+        self.files_pruned = 0
         self.cache_key: str | None = None
         self.cache_files: list[Path] = []
         self.aggregation = DetectorAggregation(ImageBuckets(len(truth.images.ids)), sizes.rows_per_batch)
@@ -35,7 +33,7 @@ class Detection:
     def resume(self, resolution: str) -> None:
         """There is only one resolution."""
 
-    def survey(self, views: Views) -> Survey:
+    def survey(self, views: Views, history: History) -> Survey:
         ranges, names = views.cells.notes("ranges"), views.cells.notes("image_names")
         for model, found in self._inputs.items():
             named = names.filter(model=model).select("name", "number").unique()
@@ -45,7 +43,14 @@ class Detection:
             "files_read": sum(len(source.files) for source in sources),  # a partition may be many of YOLO's files
             "files_skipped": sum(source.files_skipped for source in sources),
         }
-        return Survey("detection", self._truth.classes.names, counts=counts, has_tallies=False)
+        return Survey(
+            "detection",
+            self._spec.model_names,
+            int(views.rows[0]),
+            self._truth.classes.names,
+            facts=counts,
+            has_tallies=False,
+        )
 
-    def compute(self, views: Views, workspace: Workspace, *, with_tallies: bool) -> Iterator[tuple[str, pl.LazyFrame]]:
+    def compute(self, views: Views, workspace: Workspace, with_tallies: bool) -> TableParts:
         return Computation(self._spec, self._truth, self.aggregation.buckets, views, workspace).tables()

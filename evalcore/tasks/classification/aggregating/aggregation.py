@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, islice
 from typing import NamedTuple
@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, length, offsets_of, take
+from evalcore.aggregate.arrays import Array, Columns, concatenate, length, take
 from evalcore.aggregate.cells import CELL_SCHEMA, find_cells
+from evalcore.aggregate.notes import LEFT_OUT, period_sizes
 from evalcore.aggregate.scratch import Scratch, StoredFrame
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import Members, State
@@ -21,28 +22,35 @@ from evalcore.sizes import Sizes
 from evalcore.sources import Partition, Reading
 from evalcore.sources.columns import categorical, has_categories, recoded
 from evalcore.sources.source import bundle_tiny_files
-from evalcore.tasks.classification.aggregating.confusion import CellCounter, predict
+from evalcore.tasks.classification.aggregating.confusion import CellCounter
 from evalcore.tasks.classification.aggregating.histograms import make_histograms, merge_histograms
+from evalcore.tasks.classification.aggregating.ranges import RANGES, score_ranges
 from evalcore.tasks.classification.aggregating.resolution import Resolution
-from evalcore.tasks.classification.aggregating.stored_scores import BUCKETS, ROWS, scores_name, with_squares
+from evalcore.tasks.classification.aggregating.stored_scores import (
+    BINS_PER_CELL,
+    BUCKETS,
+    ROWS,
+    binned_cells,
+    scores_name,
+    with_squares,
+)
 from evalcore.tasks.classification.reading.plan import Plan
-from evalcore.tasks.classification.reading.rows import LeftOut, Rows, usable_rows
-from evalcore.tasks.classification.reading.scores import ROUNDING
+from evalcore.tasks.classification.reading.rows import LeftOut, Rows, usable_rows, valid_name
 
 BATCHES_PER_BUNDLE = 16
-BINS_PER_CELL = 50_000
-"""About as many as a large cell's histogram has."""
 BUCKET_CYCLE = 1 << 20
-LEFT_OUT = pl.Schema({"partition": pl.UInt32(), "reason": pl.String(), "period": pl.Datetime("us"), "rows": pl.Int64()})
-RANGES = pl.Schema(
-    {"partition": pl.UInt32(), "model": pl.Int32(), "low": pl.Float64(), "high": pl.Float64(), "outside": pl.Int64()}
-)
+NO_NOTES = {
+    "left_out": LEFT_OUT.to_frame(),
+    "ranges": RANGES.to_frame(),
+    "periods": period_sizes(CELL_SCHEMA.to_frame()),
+}
 
 
 class _Batch(NamedTuple):
     partition: int
     frame: pl.DataFrame
     left_out: LeftOut
+    skipped: pl.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -67,21 +75,21 @@ class ClassifierAggregation:
                 yield from self._states(waiting, scratch)
                 waiting, rows = [], 0
             waiting.append(batch)
-            rows += batch.frame.height
+            rows += batch.frame.height + (0 if batch.skipped is None else batch.skipped.height)
         yield from self._states(waiting or [_Batch(0, pl.DataFrame(), LeftOut())], scratch)
 
     def merged_sizes(self, cells: pl.DataFrame) -> Array:
         rows = cells["rows"].to_numpy()
-        sizes: Array = (
-            np.where(self._are_small(cells, False), rows, rows.clip(max=BINS_PER_CELL)) / self._rows_per_state
-        )
-        return sizes
+        is_small = self._are_short(cells) | self._are_of_small_input(cells)
+        return np.asarray(np.where(is_small, rows, rows.clip(max=BINS_PER_CELL)) / self._rows_per_state)
 
     def merge(self, cells: pl.DataFrame, members: Members, scratch: Scratch) -> dict[str, Shuffled]:
-        if not self.plan.scoring_models:
+        population = cells["population"][0]
+        if population == self.plan.skipped_population or not (plan := self.plan.of(population)).scoring_models:
             return {}
-        has_only_rows = all(shuffled.keys() <= {ROWS} for shuffled in members.shuffled.values())
-        is_small = self._are_small(cells, self.at_least.keeps_rows and has_only_rows).take(members.roles["cell"])
+        is_small = self._are_short(cells) | self._are_of_small_input(cells)
+        is_small[members.roles["cell"][binned_cells(members)]] = False
+        is_small = is_small.take(members.roles["cell"])
         small, large = (members.subset(np.flatnonzero(side)) for side in (is_small, ~is_small))
         merged, parts = {}, []
         for shuffled, own_cells, roles in small.by_state:
@@ -90,8 +98,8 @@ class ClassifierAggregation:
         if parts:
             rows = concatenate(parts)
             merged[ROWS] = Shuffled.store(rows.pop("cell"), cells.height, rows, scratch)
-        has_buckets, part_size = self.plan.baseline is not None, self.sizes.rows_per_state
-        for number, model in self.plan.scoring_models if large.by_state else ():
+        has_buckets, part_size = plan.baseline is not None, self.sizes.rows_per_state
+        for number, model in plan.scoring_models if large.by_state else ():
             merged |= merge_histograms(
                 number, model, large, cells.height, self.at_least, has_buckets, part_size, scratch
             )
@@ -106,7 +114,7 @@ class ClassifierAggregation:
         """Types must not change within a state: a float32 score is compared with a threshold in float32."""
         is_full = rows + batch.frame.height > self._rows_per_state
         is_new_file = batch.partition != last.partition and rows > self._rows_per_state // 10
-        types = [[dtype.base_type() for dtype in one.frame.dtypes] for one in (last, batch)]
+        types = [{column.name: column.dtype.base_type() for column in one.frame} for one in (last, batch)]
         return is_full or is_new_file or (bool(rows) and types[0] != types[1])
 
     def _batches(self, partitions: Sequence[Partition]) -> Iterator[_Batch]:
@@ -117,10 +125,10 @@ class ClassifierAggregation:
         for number, partition in enumerate(partitions):
             # A row's bucket follows from its file's name and its place there, so every run gives it the same one.
             place = zlib.crc32(repr(partition.file).rpartition("/")[2].encode()) + (partition.rows or [0])[0]
-            for frame, left_out in self._rows(partition):
+            for frame, left_out, skipped in self._rows(partition):
                 if self.plan.baseline is not None:
                     frame = frame.hstack([pl.Series("bucket", _buckets(place, frame.height))])
-                yield _Batch(number, frame, left_out)
+                yield _Batch(number, frame, left_out, skipped)
                 place += frame.height
 
     def _bundled_rows(self, bundle: Partition | None, files: Sequence[Partition]) -> Iterator[Rows]:
@@ -134,78 +142,121 @@ class ClassifierAggregation:
         return usable_rows(self.reading.batches(partition, self.plan.columns), self.plan, partition.file)
 
     def _states(self, batches: Sequence[_Batch], scratch: Scratch) -> Iterator[State]:
-        """One for each slicing."""
+        """One for each population and slicing, and at least one."""
         if not self.keeps_partitions_apart:
             batches = [batch._replace(partition=0) for batch in batches]
         left_out = [(batch.partition, *key, rows) for batch in batches for key, rows in batch.left_out.items() if rows]
-        notes = {"left_out": pl.DataFrame(left_out, LEFT_OUT, orient="row"), "ranges": RANGES.to_frame()}
-        if not (batches := [batch for batch in batches if batch.frame.height]):
-            yield State(scratch.put_frame(CELL_SCHEMA.to_frame()), {}, _stored(notes, scratch), {})
-            return
-        rows = _joined(batches)
-        scores = {number: _matrix(rows, model.scores) for number, model in self.plan.scoring_models}
-        notes["ranges"] = _ranges(batches, scores)
+        states = self._states_of_populations(batches, scratch)
+        first = next(states, None) or State(
+            scratch.put_frame(CELL_SCHEMA.to_frame()), {}, _stored(NO_NOTES, scratch), {}
+        )
+        yield replace(
+            first, notes=first.notes | {"left_out": scratch.put_frame(pl.DataFrame(left_out, LEFT_OUT, orient="row"))}
+        )
+        yield from states
+
+    def _states_of_populations(self, batches: Sequence[_Batch], scratch: Scratch) -> Iterator[State]:
+        if usable := [(batch.partition, batch.frame) for batch in batches if batch.frame.height]:
+            rows = _joined(usable)
+            for number, population in enumerate(self.plan.populations):
+                own = (
+                    rows.filter(pl.col(str(self.plan.models[model].seen)) for model in population.scored_by)
+                    if number
+                    else rows
+                )
+                if own.height:
+                    yield from self._states_of(number, own, usable[0][0], scratch)
+        if skipped := [(batch.partition, batch.skipped) for batch in batches if batch.skipped is not None]:
+            rows = _joined(skipped)
+            is_valid = [rows[valid_name(number)].to_numpy() for number in range(len(self.plan.models))]
+            for cells, cell_of_row in self._cells(self.plan.skipped_population, rows, skipped[0][0]):
+                counts = {"valid": CellCounter(cell_of_row, cells["rows"].to_numpy(), _sums_of(rows)).valid(is_valid)}
+                notes = NO_NOTES | ({"periods": period_sizes(cells)} if cells["slicing"][0] <= 1 else {})
+                yield State(scratch.put_frame(cells), _stored(counts, scratch), _stored(notes, scratch), {})
+
+    def _cells(self, population: int, rows: pl.DataFrame, partition: int) -> Iterator[tuple[pl.DataFrame, Array]]:
+        """Under each slicing. `partition` is that of all the rows, unless they say otherwise."""
         names = {fixed: column.name for fixed, column in self.plan.columns.items()}
         for slicing, columns in self.plan.tallied_slicings:
-            cells, cell_of_row = find_cells(rows, slicing, columns, names)
-            if "partition" not in rows:
-                cells = cells.with_columns(partition=pl.lit(batches[0].partition, pl.UInt32))
-            counts, shuffled = self._summarise(rows, scores, cells, cell_of_row, scratch)
+            cells, cell_of_row = find_cells(rows, population, slicing, columns, names)
+            yield (
+                cells if "partition" in rows else cells.with_columns(partition=pl.lit(partition, pl.UInt32)),
+                cell_of_row,
+            )
+
+    def _states_of(self, population: int, rows: pl.DataFrame, partition: int, scratch: Scratch) -> Iterator[State]:
+        plan, (_, models, measured, _) = self.plan.of(population), self.plan.populations[population]
+        scores, sums = {number: _matrix(rows, model.scores) for number, model in plan.scoring_models}, _sums_of(rows)
+        for cells, cell_of_row in self._cells(population, rows, partition):
+            notes = dict(NO_NOTES)
+            if cells["slicing"][0] <= 1:
+                own = {models[number]: matrix for number, matrix in scores.items() if models[number] in measured}
+                ranges = (score_ranges(*model, cells, cell_of_row, sums.get("count")) for model in own.items())
+                notes |= {"ranges": pl.concat([notes["ranges"], *ranges]), "periods": period_sizes(cells)}
+            counter = CellCounter(cell_of_row, cells["rows"].to_numpy(), with_squares(sums))
+            counts = counter.tables(plan, rows, scores)
+            columns = {"cell": cell_of_row, **sums} | {scores_name(number): matrix for number, matrix in scores.items()}
+            columns |= {"bucket": rows["bucket"].to_numpy()} if plan.baseline is not None else {}
+            shuffled = self._shuffled(plan, cells, columns, scratch) if scores else {}
             # Scores that are kept as they are cannot be added up, and one cell's could outgrow memory.
             kept = sum(one.columns["score"].shape[0] for one in shuffled.values() if "score" in one.columns)
             is_mergeable = bool(self.tolerance) and kept < self.sizes.rows_per_state // 20
             yield State(
                 scratch.put_frame(cells), _stored(counts, scratch), _stored(notes, scratch), shuffled, is_mergeable
             )
-            notes = {name: note.clear() for name, note in notes.items()}
 
-    def _summarise(
-        self, rows: pl.DataFrame, scores: dict[int, Array], cells: pl.DataFrame, cell_of_row: Array, scratch: Scratch
-    ) -> tuple[dict[str, pl.DataFrame], dict[str, Shuffled]]:
-        plan, cell_rows = self.plan, cells["rows"].to_numpy()
-        weights = {"weight": rows["weight"].cast(pl.Float64).to_numpy()} if plan.is_weighted else {}
-        counter = CellCounter(cell_of_row, cell_rows, with_squares(weights))
-        predictions = [predict(model, plan, rows, scores.get(n, np.empty(0))) for n, model in enumerate(plan.models)]
-        counts = {"confusion": counter.confusion(predictions)}
-        if plan.baseline is not None:
-            counts["pairs"] = counter.pairs(predictions, plan.baseline)
-        if not scores:
-            return counts, {}
-        if thresholds := plan.models[0].other_thresholds:
-            counts["at_thresholds"] = counter.at_thresholds(scores, sorted(set(thresholds)))
-        if plan.scored_classes:
-            counts["unnormalized"] = counter.unnormalized(scores)
-
-        columns = {"cell": cell_of_row, **weights} | {scores_name(number): matrix for number, matrix in scores.items()}
-        columns |= {"bucket": rows["bucket"].to_numpy()} if "bucket" in rows else {}
-        is_small = self._are_small(cells, self.at_least.keeps_rows)
+    def _shuffled(self, plan: Plan, cells: pl.DataFrame, columns: Columns, scratch: Scratch) -> dict[str, Shuffled]:
+        cell_rows, is_small = cells["rows"].to_numpy(), self._are_short(cells)
+        if self.at_least.keeps_rows:
+            is_small |= cells["label"].is_not_null().to_numpy()
+        elif cells["population"][0] or "arm" in plan.columns:  # the size of the log says nothing of such a part's
+            is_small |= self._are_of_small_input(cells)
         small, large = (_in_cells(columns, side) for side in (is_small, ~is_small))
         shuffled = {}
         if length(small):
-            shuffled[ROWS] = Shuffled.store(small.pop("cell"), cells.height, small, scratch, cell_rows * is_small)
+            sizes = None if "count" in small else cell_rows * is_small
+            shuffled[ROWS] = Shuffled.store(small.pop("cell"), cells.height, small, scratch, sizes)
         for number, model in plan.scoring_models if length(large) else ():
             own = large | {"scores": large[scores_name(number)]}
             shuffled |= make_histograms(number, model, own, cell_rows, self.at_least, self.tolerance, scratch)
-        return counts, shuffled
+        return shuffled
 
-    def _are_small(self, cells: pl.DataFrame, all_are: bool) -> Array:
-        """Whether each cell keeps its rows. All those of a short series do, and a histogram would save little."""
-        if all_are:
-            return np.ones(cells.height, np.bool_)
+    def _are_short(self, cells: pl.DataFrame) -> Array:
+        """Whether each cell may be part of a short series. Those keep their rows, and a histogram would save little."""
         limit = self.sizes.short_series_rows * max(1, len(self.plan.scored_classes) // 2)
-        return (
-            cells.select(pl.sum("rows").over("partition", "slicing", "slice", "period") <= limit).to_series().to_numpy()
-        )
+        return _rows_over(cells, "slice", "period") <= limit
+
+    def _are_of_small_input(self, cells: pl.DataFrame) -> Array:
+        """Whether each cell's model may have so few labelled rows that its results must be exact."""
+        width = max(1, len(self.plan.scored_classes))
+        is_labelled = cells["label"].is_not_null().to_numpy()
+        return np.asarray(is_labelled & (_rows_over(cells) * width <= self.sizes.exact_scores))
 
 
-def _joined(batches: Sequence[_Batch]) -> pl.DataFrame:
-    frames = [batch.frame for batch in batches]
-    if batches[0].partition != batches[-1].partition:
-        frames = [batch.frame.with_columns(partition=pl.lit(batch.partition, pl.UInt32)) for batch in batches]
+def _rows_over(cells: pl.DataFrame, *keys: str) -> Array:
+    group = ["partition", "arm", "slicing", *keys, pl.col("label").is_null()]
+    return cells.select(pl.sum("rows").over(group)).to_series().to_numpy()
+
+
+def _joined(parts: Sequence[tuple[int, pl.DataFrame]]) -> pl.DataFrame:
+    """Frames by their partitions."""
+    frames = [frame for _, frame in parts]
+    if parts[0][0] != parts[-1][0]:
+        frames = [frame.with_columns(partition=pl.lit(partition, pl.UInt32)) for partition, frame in parts]
     if any(frame.dtypes != frames[0].dtypes for frame in frames):  # each file has categories of its own
         shared = {column.name: categorical() for column in frames[0] if has_categories(column)}
         frames = [frame.with_columns(recoded(frame[name], shared[name]) for name in shared) for frame in frames]
-    return pl.concat(frames, how="vertical_relaxed", rechunk=False)
+    return pl.concat((frame.select(frames[0].columns) for frame in frames), how="vertical_relaxed", rechunk=False)
+
+
+def _sums_of(rows: pl.DataFrame) -> Columns:
+    """Those of `SUMS` that do not go without saying."""
+    sums = {name: rows[name].to_numpy() for name in ("count", "weight") if name in rows}
+    if "weight" in sums:
+        sums["weight"] = weight = sums["weight"].astype(np.float64, copy=False)
+        if "count" in sums:
+            sums |= {"weight": weight * sums["count"], "weight_squares": np.square(weight) * sums["count"]}
+    return sums
 
 
 def _matrix(rows: pl.DataFrame, columns: Sequence[str]) -> Array:
@@ -213,20 +264,6 @@ def _matrix(rows: pl.DataFrame, columns: Sequence[str]) -> Array:
     return (
         rows[columns[0]].to_numpy()[None, :] if len(columns) == 1 else rows[list(columns)].to_numpy(order="fortran").T
     )
-
-
-def _ranges(batches: Sequence[_Batch], scores: dict[int, Array]) -> pl.DataFrame:
-    """Each model's lowest and highest score, and how many rows have one that is no probability."""
-    offsets = offsets_of(np.array([batch.frame.height for batch in batches]))
-    ends = {batch.partition: end for batch, end in zip(batches, offsets[1:], strict=True)}
-    found = []
-    for model, matrix in scores.items():
-        for partition, own in zip(ends, np.split(matrix, list(ends.values())[:-1], axis=1), strict=True):
-            low, high, outside = float(own.min()), float(own.max()), 0
-            if low < -ROUNDING or high > 1 + ROUNDING:
-                outside = int(((own < -ROUNDING) | (own > 1 + ROUNDING)).any(axis=0).sum())
-            found.append((partition, model, low, high, outside))
-    return pl.DataFrame(found, RANGES, orient="row")
 
 
 def _in_cells(rows: Columns, is_wanted: Array) -> Columns:

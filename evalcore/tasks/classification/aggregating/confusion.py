@@ -46,7 +46,20 @@ class CellCounter:
     """Makes a state's tables of counts. A Polars group-by would take ten times as long for each row."""
 
     def __init__(self, cell_of_row: Array, cell_rows: Array, weights: Columns) -> None:
+        """`weights` are those of `SUMS` that the rows have."""
         self._cell, self._cell_rows, self._weights = cell_of_row, cell_rows, weights
+
+    def tables(self, plan: Plan, rows: pl.DataFrame, scores: dict[int, Array]) -> dict[str, pl.DataFrame]:
+        """All that the plan's models need. `scores` has a matrix for each model that has any."""
+        predictions = [predict(model, plan, rows, scores.get(n, np.empty(0))) for n, model in enumerate(plan.models)]
+        counts = {"confusion": self.confusion(predictions)} if predictions else {}
+        if plan.baseline is not None:
+            counts["pairs"] = self.pairs(predictions, plan.baseline)
+        if scores and (thresholds := plan.models[0].other_thresholds):
+            counts["at_thresholds"] = self.at_thresholds(scores, sorted(set(thresholds)))
+        if plan.scored_classes:
+            counts["unnormalized"] = self.unnormalized(scores)
+        return counts
 
     def confusion(self, predictions: Sequence[Predictions]) -> pl.DataFrame:
         """By `model` and `predicted` label."""
@@ -83,8 +96,16 @@ class CellCounter:
         for model, matrix in scores.items():
             with np.errstate(over="ignore", invalid="ignore"):
                 is_off = np.abs(matrix.sum(axis=0) - 1) > min(0.005 * (len(matrix) + 1), MAX_SUM_ERROR)
-            tables.append(_table(sum_by({"cell": self._cell[is_off]}, {}), model))
+            tables.append(self._rows_where(is_off, model))
         return pl.concat(tables)
+
+    def valid(self, is_valid: Sequence[Array]) -> pl.DataFrame:
+        """By `model`, the rows that it scored validly."""
+        return pl.concat(self._rows_where(own, model) for model, own in enumerate(is_valid))
+
+    def _rows_where(self, is_wanted: Array, model: int) -> pl.DataFrame:
+        counts = {name: values[is_wanted] for name, values in self._weights.items() if name == "count"}
+        return _table(sum_by({"cell": self._cell[is_wanted]}, counts), model)
 
     def _count(self, **keys: Array) -> Columns:
         return sum_by({"cell": self._cell, **keys}, self._weights)

@@ -32,6 +32,7 @@ from evalcore.tasks.classification.aggregating.stored_scores import (
     StoredScores,
     store_columns,
     stored_prefix,
+    with_spread,
     with_squares,
     with_sums,
 )
@@ -54,14 +55,14 @@ def make_histograms(
     tolerance: float,
     scratch: Scratch,
 ) -> dict[str, Shuffled]:
-    """`rows` has a `cell` and a matrix of `scores`, and may have a `weight` and a `bucket`."""
+    """`rows` has a `cell` and a matrix of `scores`, and may have any of `SUMS` and a `bucket`."""
     samples = rows["scores"][:, :: max(1, length(rows) // SAMPLE_SIZE)]
     is_narrow = any(_tie_share(Bins.of(model).number(sample)) / 2 > 0.8 * tolerance for sample in samples)
     bins, bucket_bins = (
         Bins.of(model, FINEST_BITS if is_narrow else resolution.bits),
         Bins.of(model, resolution.bucket_bits),
     )
-    weights = with_squares({name: rows[name] for name in rows.keys() & {"weight"}})
+    weights = with_squares({name: rows[name] for name in SUMS if name in rows})
     histograms, exact, buckets = [], [], []
     for scores, sample in zip(rows["scores"], samples, strict=True):
         keys = {"cell": rows["cell"], "bin": bins.number(scores)}
@@ -72,7 +73,9 @@ def make_histograms(
             kept = take(kept, slice(0) if is_kept is None else np.flatnonzero(is_kept.take(keys["bin"])))
         exact.append(_with_ties_counted(kept, histogram if length(kept) == len(scores) else None))
         if "bucket" in rows:
-            buckets.append(sum_by(keys | {"bin": bucket_bins.number(scores), "bucket": rows["bucket"]}, weights))
+            buckets.append(
+                sum_by(keys | {"bin": bucket_bins.number(scores), "bucket": rows["bucket"]}, with_spread(weights))
+            )
     return _stored(number, len(cell_rows), scratch, (bins.bits, histograms), exact, (bucket_bins.bits, buckets))
 
 

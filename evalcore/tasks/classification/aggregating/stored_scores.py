@@ -9,12 +9,12 @@
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Columns, concatenate, length, narrowest
+from evalcore.aggregate.arrays import Array, Columns, concatenate, length, narrowest
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import SUMS, Members
@@ -24,6 +24,8 @@ from evalcore.tasks.classification.reading.plan import ModelPlan
 
 ROWS = "rows"
 BUCKETS = 32
+BINS_PER_CELL = 50_000
+"""About as many as a large cell's histogram has."""
 Kind = Literal["bins", "buckets", "exact"]
 
 
@@ -65,7 +67,7 @@ class StoredScores:
     part_size: int
 
     def rows(self, *extra: str) -> Iterator[Columns]:
-        """Of the small cells: each `score`, with its row's `weight` if there are weights."""
+        """Of the small cells: each `score`, with any of `SUMS` that its row has."""
         return self._joined(self._rows(extra))
 
     def histogram(self, bits: int, kind: Kind = "bins") -> Iterator[Columns]:
@@ -73,7 +75,7 @@ class StoredScores:
         bins = Bins.of(self.model, bits)
         for rows in self.rows(*["bucket"] * (kind == "buckets")):
             rows["bin"] = bins.number(rows.pop("score"))
-            yield with_squares(rows)
+            yield with_squares(with_spread(rows) if kind == "buckets" else rows)
         yield from self._joined(self._bins(bins, kind))
 
     def exact(self) -> Iterator[Columns]:
@@ -91,7 +93,7 @@ class StoredScores:
         for shuffled, cells, roles in self.members.by_state:
             if ROWS not in shuffled:
                 continue
-            sizes, stored = shuffled[ROWS].read(cells, [name, "weight", *extra], wanted)
+            sizes, stored = shuffled[ROWS].read(cells, [name, *SUMS, *extra], wanted)
             scores = stored.pop(name)
             rows = stored | {role: np.repeat(values, sizes) for role, values in roles.items()}
             if (count := len(self.columns)) > 1:
@@ -114,7 +116,7 @@ class StoredScores:
             for name in (name for name in shuffled if name.startswith(prefix)):
                 cell_count = (shuffled[name].offsets.shape[0] - 1) // len(self.model.scores)
                 keys = (np.array(self.columns)[:, None] * cell_count + cells).ravel()
-                sizes, rows = shuffled[name].read(keys, ["bin", "bucket", "score", *SUMS])
+                sizes, rows = shuffled[name].read(keys, ["bin", "bucket", "score", "spread", *SUMS])
                 rows |= {role: np.repeat(np.tile(values, count), sizes) for role, values in roles.items()}
                 if count > 1:
                     rows["column"] = np.repeat(np.arange(count, dtype=np.int16), sizes.reshape(count, -1).sum(axis=1))
@@ -132,10 +134,27 @@ class StoredScores:
             yield concatenate(waiting)
 
 
+def binned_cells(members: Members) -> Array:
+    """For each, whether it has a histogram in place of its rows."""
+    is_binned = np.zeros(len(members.cells), np.bool_)
+    for shuffled, cells, roles in replace(members, roles={"place": np.arange(len(is_binned))}).by_state:
+        if shuffled.keys() - {ROWS}:
+            is_binned[roles["place"]] = shuffled[ROWS].sizes().take(cells) == 0 if ROWS in shuffled else True
+    return is_binned
+
+
 def with_squares(rows: Columns) -> Columns:
-    return rows | {"weight_squares": np.square(rows["weight"])} if "weight" in rows else rows
+    return {**rows, "weight_squares": np.square(rows["weight"])} if "weight" in rows and "count" not in rows else rows
 
 
 def with_sums(rows: Columns) -> Columns:
     """Single rows, in the form of those that stand for several."""
     return rows if "count" in rows else with_squares(rows) | {"count": np.ones(length(rows), np.uint8)}
+
+
+def with_spread(rows: Columns) -> Columns:
+    """For rows with a `count`, the weight to put in their bucket, with the rest shared evenly among all buckets.
+
+    Dealt at random, n equal rows would leave the buckets as uneven as the square root of n of them in one does.
+    """
+    return rows | {"spread": np.sqrt(rows.get("weight_squares", rows["count"]))} if "count" in rows else rows

@@ -7,6 +7,7 @@ import polars as pl
 
 from evalcore.errors import EvalcoreError, listing
 from evalcore.labels import in_natural_order, label_texts, refuse_lookalikes
+from evalcore.sources import Source
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.reading.label_checks import (
     refuse_padding,
@@ -44,11 +45,17 @@ class Classes:
 
 
 def decide_classes(
-    spec: ClassificationSpec, plan: Plan, labels: Collection[str], predictions: Mapping[str, Collection[str]]
+    spec: ClassificationSpec,
+    plan: Plan,
+    source: Source,
+    labels: Collection[str],
+    predictions: Mapping[str, Collection[str]],
 ) -> Classes:
     """`predictions` holds the values of each column of hard predictions, by the column's name."""
     declared = label_texts(spec.classes or plan.logged_classes)
     [positive] = label_texts([spec.positive]) if spec.positive else [""]
+    if not (spec.label and labels):  # there are only scores
+        return Classes(declared, None, {}) if plan.scored_classes else Classes([positive or "1"], 0, {})
     spellings = {*labels, *declared, *(value for values in predictions.values() for value in values), positive} - {""}
     canonical = {spelling: spelling for spelling in spellings} | _boolean_synonyms(spellings, labels)
     if not spec.classes:  # the classes came from a header, whose letter case is not to be relied on
@@ -83,7 +90,7 @@ def decide_classes(
         refuse_strays(spec.label, truth, column, columns[column])
 
     if plan.scored_classes and not spec.classes:
-        refuse_stray_columns(spec, plan, {name for name in plan.scored_classes if canonical[name] not in truth})
+        refuse_stray_columns(spec, plan, source, {name for name in plan.scored_classes if canonical[name] not in truth})
 
     names = declared or in_natural_order(seen)
     has_score = any(len(model.scores) == 1 for model in plan.models)

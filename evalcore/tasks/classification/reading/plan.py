@@ -1,22 +1,26 @@
 """A spec, resolved against its source: which column plays which role."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from evalcore.errors import EvalcoreError
 from evalcore.labels import label_texts, spellings_of
-from evalcore.sizes import Sizes
 from evalcore.sources import Column, Kind, Reading, Source
+from evalcore.sources.columns import CLASS_PLACEHOLDER, find_column, matching_names, name_pattern
 from evalcore.sources.expressions import parse_expressions
-from evalcore.sources.times import DateOrder
+from evalcore.sources.pruning import WantedPeriods
+from evalcore.sources.times import DateOrder, TimeColumn
 from evalcore.spec import ClassificationSpec
 from evalcore.spec.classification import Scale
+from evalcore.tasks.classification.reading.populations import Population, populations_of
 from evalcore.tasks.classification.reading.score_columns import (
     classes_with_scores,
     is_list_column,
     positive_position,
     score_columns,
 )
+from evalcore.timeframe import Timeframe, stated_reference
 
 
 class ModelPlan(NamedTuple):
@@ -31,6 +35,13 @@ class ModelPlan(NamedTuple):
     scale: Scale | None
     logged: tuple[str, ...]
     """The fixed names of the scores as the source has them. A binary task may have two, of which `scores` keeps one."""
+    seen: str | None = None
+    """If it is optional, the fixed name of the column that says which rows it scored."""
+
+    @property
+    def inputs(self) -> list[str]:
+        """The fixed names of the columns that are read for it."""
+        return [*([self.vector] if self.vector else self.logged), *([self.prediction] if self.prediction else [])]
 
     @property
     def predicts_by_threshold(self) -> bool:
@@ -58,6 +69,18 @@ class Plan:
     skips_invalid: bool
     baseline: int | None
     """The number of the model that the others are tested against, row by row."""
+    populations: tuple[Population, ...]
+
+    def of(self, population: int) -> "Plan":
+        """With the models of one population, which count from 0 there."""
+        _, models, _, compared = self.populations[population]
+        baseline = models.index(self.baseline) if compared and self.baseline is not None else None
+        return replace(self, models=tuple(self.models[number] for number in models), baseline=baseline)
+
+    @property
+    def skipped_population(self) -> int:
+        """The number of the one after the last, which has the rows that `on_invalid` skipped."""
+        return len(self.populations)
 
     @property
     def scored_classes(self) -> tuple[str, ...]:
@@ -79,20 +102,45 @@ class Plan:
         return list(enumerate(self.slicings, 1)) or [(0, ())]
 
 
-def open_source(spec: ClassificationSpec, rows_per_batch: int = Sizes.rows_per_batch) -> Source:
-    expected = [spec.label, spec.weight, spec.time, *spec.slice_columns, *(spec.labels.on if spec.labels else ())]
+def open_source(spec: ClassificationSpec, timeframe: Timeframe, rows_per_batch: int) -> Source:
+    roles = [spec.label, spec.weight, spec.count, spec.trials, spec.time, spec.model_column]
+    expected = [*filter(None, roles), *spec.slice_columns, *(spec.labels.on if spec.labels else ())]
+    expected += [name for model in spec.models.values() for name in model.columns]
+    expressions = parse_expressions(spec.where, spec.derive, spec.timezone, spec.as_of)
+    source = Source(spec.source, Reading(expected, spec.encoding, spec.sheet, expressions, rows_per_batch))
+    wanted = [timeframe, *filter(None, [stated_reference(spec)])]
+    time = TimeColumn(spec.time or "", spec.period, spec.timezone)
+    source.prune(WantedPeriods(time, wanted) if timeframe.is_bounded else None)
+    return source
+
+
+def allow_absent_columns(spec: ClassificationSpec, source: Source, of_labels: Collection[str]) -> None:
+    """Slices and optional models are null in the files that lack their columns, provided that some file has them."""
+    expressions = source.reading.expressions
+    of_models = {True: list[str](), False: list[str]()}
     for model in spec.models.values():
-        expected += [model.score, model.prediction]
-        expected += model.scores if isinstance(model.scores, list) else [model.scores]
-    expressions = parse_expressions(spec.where, spec.derive, spec.timezone)
-    reading = Reading([name for name in expected if name], spec.encoding, spec.sheet, expressions, rows_per_batch)
-    return Source(spec.source, reading)
+        of_models[model.optional] += model.columns
+    roles = [None if spec.labels else spec.label, spec.weight, spec.count, spec.trials, spec.time, spec.model_column]
+    required = [*filter(None, roles), *of_models[False], *(spec.labels.on if spec.labels else ())]
+    needed = {name for part in expressions.conditions for name in part.columns}
+    needed = needed.union(of_labels, *map(expressions.columns_behind, required))
+    optional = []
+    for name in (*spec.slice_columns, *of_models[True]) if any(source.names) else ():
+        is_derived = bool(matching_names(name, list(spec.derive)))
+        for column in sorted(expressions.columns_behind(name) - needed):
+            if source.has_column(column, in_any_file=True, stored=True):
+                optional += [own.strip().lower() for own in source.names if name_pattern(column).fullmatch(own.strip())]
+            elif not is_derived and CLASS_PLACEHOLDER not in name:
+                find_column(name, source.names, source)
+    source.reading = replace(source.reading, optional=tuple(sorted(set(optional))))
 
 
 def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
-    columns = {"label": Column(spec.label, Kind.KEY)}
-    if spec.weight:
-        columns["weight"] = Column(spec.weight, Kind.NUMBER)
+    columns = {"label": Column(spec.label, Kind.NUMBER if spec.trials else Kind.KEY)} if spec.label else {}
+    for fixed, name in (("weight", spec.weight), ("repeats", spec.count), ("trials", spec.trials)):
+        columns |= {fixed: Column(name, Kind.NUMBER)} if name else {}
+    if spec.model_column:
+        columns["arm"] = Column(spec.model_column, Kind.KEY)
     if spec.time:
         columns["period"] = Column(spec.time, Kind.RAW)
     slice_names = {name: f"slice_{number}" for number, name in enumerate(spec.slice_columns)}
@@ -115,7 +163,8 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
             columns[prediction] = Column(model.prediction, Kind.KEY)
         scores = (logged[kept],) if model.scores and kept is not None else logged
         thresholds = spec.threshold_of(model), tuple(spec.operating_points.thresholds)
-        models.append(ModelPlan(name, scores, vector, prediction, *thresholds, model.scale, logged))
+        seen = f"seen_{number}" if model.optional else None
+        models.append(ModelPlan(name, scores, vector, prediction, *thresholds, model.scale, logged, seen))
 
     positive = label_texts([spec.positive])[0] if spec.positive else None
     ignored = tuple(sorted({spelling for label in label_texts(spec.ignore) for spelling in spellings_of(label)}))
@@ -123,6 +172,7 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
         raise EvalcoreError(f"The positive class {positive!r} is in `ignore`. Take it out of one of the two.")
     if both := set(ignored) & set(label_texts(spec.classes or [])):
         raise EvalcoreError(f"The label {min(both)!r} is in `classes` and in `ignore`. Take it out of one of the two.")
+    baseline = spec.model_names.index(spec.baseline) if spec.baseline and not spec.model_column else None
     return Plan(
         columns=columns,
         models=tuple(models),
@@ -133,6 +183,7 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
         period=spec.period,
         timezone=spec.timezone,
         date_order=source.date_order(spec.time) if spec.time else None,
-        baseline=spec.model_names.index(str(spec.baseline)) if spec.is_paired else None,
+        baseline=baseline if spec.is_paired else None,
+        populations=populations_of([model.optional for model in spec.models.values()], baseline),
         skips_invalid=spec.on_invalid == "skip",
     )

@@ -1,83 +1,188 @@
-"""The rows that count: those with a label, valid scores and a positive weight."""
+"""The rows that count: those with valid scores and a positive weight, and with a label unless drift is measured."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from functools import reduce
+from operator import and_, or_
 from typing import NamedTuple
 
 import polars as pl
 
 from evalcore.errors import BadValue, EvalcoreError
 from evalcore.labels import has_label
-from evalcore.sources import Batch, DataFile, Kind
-from evalcore.sources.columns import categories_of, has_categories
+from evalcore.sources import Batch, DataFile
 from evalcore.sources.times import period_starts
-from evalcore.sources.vectors import has_labels
-from evalcore.tasks.classification.reading.plan import Plan
+from evalcore.tasks.classification.reading.counts import with_counts
+from evalcore.tasks.classification.reading.faults import INVALID, blanks_of, faults_of
+from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
 from evalcore.tasks.classification.reading.scores import with_plain_scores
 
-LeftOut = Counter[tuple[str, datetime | None]]
-"""Rows by the reason they were left out and by their period."""
+LeftOut = Counter[tuple[datetime | None, str]]
+"""Rows by their period and the reason that they were left out."""
 
 ROW = "row"
 """The column with each row's place in its batch, from when the first row is left out."""
-
-INVALID = {
-    "score": "null, NaN or infinite scores",
-    "vector": "null, NaN or infinite scores",
-    "weight": "null, negative or infinite weights",
-    "prediction": "missing predictions",
-    "period": "missing times",
-}
 
 
 class Rows(NamedTuple):
     frame: pl.DataFrame
     left_out: LeftOut
+    skipped: pl.DataFrame | None = None
+    """The labelled rows that `on_invalid` took out, and for each model whether it scored them validly."""
+
+
+def valid_name(model: int) -> str:
+    return f"valid_{model}"
 
 
 def usable_rows(batches: Iterable[Batch], plan: Plan, file: DataFile) -> Iterator[Rows]:
     refused: Counter[str] = Counter()
     first_fault: tuple[str, str] | None = None
-    for frame, filtered, locate in batches:
-        left_out: LeftOut = Counter({("filtered", None): filtered})
-        if "period" in plan.columns and frame.height:
-            frame = with_periods(frame, plan, file, locate)
-        frame = _leave_out(frame, _is_blank(frame["label"]), "no_label", left_out)
-        if plan.ignored:
-            frame = _leave_out(frame, has_label(frame["label"], plan.ignored), "ignored", left_out)
-        faults = {name: mask for name in plan.columns if (mask := _faults(frame[name], plan)) is not None}
-        if faults and not plan.skips_invalid:
-            refused.update({name: int(mask.sum()) for name, mask in faults.items()})
+    for batch in batches:
+        rows = _Sieve(batch, plan, file)
+        if (faults := rows.faults()) and not plan.skips_invalid:
+            refused.update({name: rows.places(mask).n_unique() for name, mask in faults.items()})
             if not first_fault:
-                row, name = min((mask.arg_true()[0], name) for name, mask in faults.items())
-                first_fault = name, locate(_row_in_batch(frame, row))
-        if first_fault:
-            continue  # only to count them all
-        if faults:
-            frame = _leave_out(frame, pl.select(pl.any_horizontal(faults.values())).to_series(), "invalid", left_out)
-        if plan.is_weighted:
-            frame = _leave_out(frame, frame["weight"] == 0, "zero_weight", left_out)
-        for model in plan.models if frame.height else ():
-            try:
-                frame = with_plain_scores(frame, model, plan)
-            except BadValue as bad:
-                place = locate(_row_in_batch(frame, bad.row or 0))
-                raise EvalcoreError(f"In {file}, {place}, the model {model.name!r} {bad.problem}.") from None
-        yield Rows(frame.drop(ROW) if ROW in frame else frame, left_out)
+                row, name = min((rows.places(mask).sort()[0], name) for name, mask in faults.items())
+                first_fault = name, batch.locate(row)
+        if not first_fault:  # after one, the rest are read only to count them all
+            yield rows.usable(faults)
     if first_fault:
         name, place = first_fault
-        rows = f"1 row, at {place}" if refused[name] == 1 else f"{refused[name]:,} rows, the first at {place}"
+        count = f"1 row, at {place}" if refused[name] == 1 else f"{refused[name]:,} rows, the first at {place}"
+        is_required = any(name in model.inputs and not model.seen for model in plan.models)
         raise EvalcoreError(
-            f"The column {plan.columns[name].name!r} of {file} has {INVALID[name.partition('_')[0]]} in {rows}. "
+            f"The column {plan.columns['label' if name == 'positives' else name].name!r} of {file} has "
+            f"{INVALID[name.partition('_')[0]]} in {count}. "
             'Mend them, or set on_invalid = "skip" to leave them out of every model. '
-            "If they are padding, list their label in `ignore`."
+            + "If the model sees only some rows, give it optional = true. " * is_required
+            + "If they are padding, list their label in `ignore`."
         )
 
 
-def _row_in_batch(frame: pl.DataFrame, row: int) -> int:
-    return int(frame[ROW][row]) if ROW in frame else row
+class _Sieve:
+    """Takes the rows out of one batch that cannot be used, and counts them."""
+
+    def __init__(self, batch: Batch, plan: Plan, file: DataFile) -> None:
+        self._plan, self._file, self._locate = plan, file, batch.locate
+        self._frame, self._left_out = batch.frame, LeftOut({(None, "filtered"): batch.filtered})
+        self._kinds = {name: column.kind for name, column in plan.columns.items() if name != "label"}
+        if "period" in plan.columns and batch.frame.height:
+            self._frame = with_periods(batch.frame, plan, file, batch.locate)
+        if plan.columns.keys() & {"repeats", "trials"}:
+            self._frame = with_counts(self._frame.with_row_index(ROW))
+            self._kinds |= {"positives": plan.columns["trials"].kind} if "trials" in plan.columns else {}
+        for model in plan.models:
+            if model.seen:
+                self._frame = self._frame.with_columns(self._is_seen_by(model).alias(model.seen))
+        if "label" in plan.columns:
+            self._set_unlabelled_aside()
+        else:
+            self._frame = self._frame.with_columns(label=pl.repeat(None, self._frame.height, dtype=pl.Boolean))
+        if plan.ignored:
+            self._leave_out(has_label(self._frame["label"], plan.ignored), "ignored")
+
+    def faults(self) -> dict[str, pl.Series]:
+        """By column, the rows whose value is invalid. An optional model has none in the rows that it did not see."""
+        frame, seen = self._frame, {name: model.seen for model in self._plan.models for name in model.inputs}
+        found = {}
+        for name, kind in self._kinds.items():
+            mask = faults_of(frame, name, kind)
+            if mask is not None and (mask := mask & frame[own] if (own := seen.get(name)) else mask).any():
+                found[name] = mask
+        return found
+
+    def places(self, mask: pl.Series) -> pl.Series:
+        """Where these rows are in the batch."""
+        return self._frame[ROW].filter(mask) if ROW in self._frame else mask.arg_true()
+
+    def usable(self, faults: dict[str, pl.Series]) -> Rows:
+        plan, skipped = self._plan, None
+        if (is_invalid := self._unsee_optional(faults)) is not None:
+            skipped = self._frame.with_columns(
+                reduce(and_, self._validity(model, faults), pl.lit(True)).alias(valid_name(number))
+                for number, model in enumerate(plan.models)
+            ).filter(is_invalid)
+            skipped = skipped.drop(ROW, *(name for model in plan.models for name in model.inputs), strict=False)
+            self._leave_out(is_invalid, "invalid")
+        if plan.is_weighted:
+            self._leave_out(self._frame["weight"] == 0, "zero_weight")
+        for model in plan.models if self._frame.height else ():
+            self._make_scores_plain(model)
+        frame = self._frame.drop(ROW, "repeats", "trials", "positives", strict=False)
+        return Rows(frame, self._left_out, skipped)
+
+    def _is_seen_by(self, model: ModelPlan) -> pl.Series:
+        blanks = [blanks_of(self._frame[name]) for name in model.inputs]
+        if any(blank is None for blank in blanks):
+            return pl.repeat(True, self._frame.height, eager=True)
+        return ~reduce(and_, (blank for blank in blanks if blank is not None))
+
+    def _set_unlabelled_aside(self) -> None:
+        """They are left out of every metric but `psi`, and one that is invalid is no error yet."""
+        if (is_unlabelled := blanks_of(self._frame["label"])) is None:
+            return
+        if "period" not in self._frame:
+            self._leave_out(is_unlabelled, "no_label")
+            return
+        self._count(is_unlabelled, "no_label")
+        self._frame = self._frame.with_columns(label=pl.when(~is_unlabelled).then("label"))
+        faults = {name: mask & is_unlabelled for name, mask in self.faults().items()}
+        useless = [
+            self._unsee_optional(faults),
+            is_unlabelled & (self._frame["weight"] == 0) if "weight" in self._frame else None,
+        ]
+        if masks := [mask.fill_null(False) for mask in useless if mask is not None]:
+            self._drop(reduce(or_, masks))
+
+    def _unsee_optional(self, faults: dict[str, pl.Series]) -> pl.Series | None:
+        """An optional model's invalid score costs the row to that model alone. Returns the other invalid rows."""
+        others = dict(faults)
+        for model in self._plan.models:
+            if model.seen and (own := [others.pop(name) for name in model.inputs if name in others]):
+                self._frame = self._frame.with_columns(pl.col(model.seen) & ~reduce(or_, own))
+        return reduce(or_, others.values()) if others else None
+
+    def _validity(self, model: ModelPlan, faults: dict[str, pl.Series]) -> list[pl.Expr]:
+        return (
+            [pl.col(model.seen)] if model.seen else [pl.lit(~faults[name]) for name in model.inputs if name in faults]
+        )
+
+    def _make_scores_plain(self, model: ModelPlan) -> None:
+        frame = self._frame
+        if model.seen and not (seen := frame[model.seen]).any():
+            fillers = (pl.lit(0, pl.Float32).alias(name) for name in model.scores)
+            self._frame = frame.drop(set(model.inputs) - {model.prediction}).with_columns(fillers)
+            return
+        rows = None
+        if model.seen and (model.vector or model.scale or model.logged != model.scores):
+            # A row that it did not see takes another's values for now, so that every row passes the checks.
+            rows = pl.select(pl.when(seen).then(pl.int_range(len(seen))).otherwise(seen.arg_true()[0])).to_series()
+            frame = frame.with_columns(pl.col(model.inputs).gather(rows))
+        try:
+            self._frame = with_plain_scores(frame, model, self._plan)
+        except BadValue as bad:
+            row = (bad.row or 0) if rows is None else rows[bad.row or 0]
+            place = self._locate(frame[ROW][row] if ROW in frame else row)
+            raise EvalcoreError(f"In {self._file}, {place}, the model {model.name!r} {bad.problem}.") from None
+
+    def _leave_out(self, mask: pl.Series, reason: str) -> None:
+        if mask.any():
+            self._count(mask, reason)
+            self._drop(mask)
+
+    def _count(self, mask: pl.Series, reason: str) -> None:
+        frame = self._frame
+        rows = frame.select(
+            period=pl.col("period") if "period" in frame else pl.repeat(None, frame.height),
+            count=pl.col("count") if "count" in frame else pl.lit(1, pl.Int64),
+        )
+        for period, count in rows.filter(mask).group_by("period").sum().iter_rows():
+            self._left_out[period, reason] += count
+
+    def _drop(self, mask: pl.Series) -> None:
+        self._frame = (self._frame if ROW in self._frame else self._frame.with_row_index(ROW)).filter(~mask)
 
 
 def with_periods(frame: pl.DataFrame, plan: Plan, file: DataFile, locate: Callable[[int], str]) -> pl.DataFrame:
@@ -86,41 +191,3 @@ def with_periods(frame: pl.DataFrame, plan: Plan, file: DataFile, locate: Callab
     except BadValue as bad:
         place = file if bad.row is None else f"{file}, {locate(bad.row)}"
         raise EvalcoreError(f"In {place}, the column {plan.columns['period'].name!r} {bad.problem}.") from None
-
-
-def _leave_out(frame: pl.DataFrame, mask: pl.Series | None, reason: str, left_out: LeftOut) -> pl.DataFrame:
-    if mask is None or not mask.any():
-        return frame
-    if "period" in frame.columns:
-        for period, rows in frame["period"].filter(mask).value_counts().iter_rows():
-            left_out[reason, period] += rows
-    else:
-        left_out[reason, None] += int(mask.sum())
-    return (frame if ROW in frame else frame.with_row_index(ROW)).filter(~mask)
-
-
-def _is_blank(labels: pl.Series) -> pl.Series | None:
-    if has_categories(labels):
-        texts = categories_of(labels)
-        blanks = texts.filter(texts.str.strip_chars() == "")
-        if len(blanks):
-            return labels.cast(pl.String).is_in(blanks.to_list()).fill_null(True)
-    return labels.is_null() if labels.has_nulls() else None
-
-
-def _faults(values: pl.Series, plan: Plan) -> pl.Series | None:
-    """Which values are invalid, or None if none is."""
-    kind = plan.columns[values.name].kind
-    if kind is Kind.NUMBER:
-        if values.name != "weight" and not values.has_nulls() and math.isfinite(values.sum()):
-            return None  # the usual case, and a sum is the quickest way to see it
-        valid = values.is_finite() & (values >= 0) if values.name == "weight" else values.is_finite()
-    elif kind is Kind.VECTOR:
-        score = pl.element().struct.field("score") if has_labels(values) else pl.element()
-        valid = values.list.eval(score.is_finite().fill_null(False)).list.all()
-    elif values.name.startswith(("prediction", "period")):
-        blank = _is_blank(values)
-        return blank if blank is not None and blank.any() else None
-    else:
-        return None
-    return None if valid.all() and not valid.has_nulls() else ~valid.fill_null(False)

@@ -9,17 +9,17 @@ import polars as pl
 
 from evalcore.errors import EvalcoreError, listing
 from evalcore.labels import has_label, spellings_of
-from evalcore.sources import Column, Kind
+from evalcore.sources import Column, Kind, Source
 from evalcore.sources.columns import CLASS_PLACEHOLDER
 from evalcore.spec import ClassificationSpec
-from evalcore.tasks.classification.reading.plan import Plan, open_source
+from evalcore.tasks.classification.reading.plan import Plan
 from evalcore.tasks.classification.reading.score_columns import SUM_TOLERANCE, sample_batches
 
 MIN_ROWS_NEVER_POSITIVE = 20
 """With fewer, an honest model may well have no score below 0.5 and none above its threshold."""
 
 
-def refuse_stray_columns(spec: ClassificationSpec, plan: Plan, unseen: Collection[str]) -> None:
+def refuse_stray_columns(spec: ClassificationSpec, plan: Plan, source: Source, unseen: Collection[str]) -> None:
     """A pattern such as p_{class} also fits p_max. `unseen` are the classes from it that no row has as its label."""
     name, model = next((name, model) for name, model in spec.models.items() if model.scores)
     if not unseen or not isinstance(model.scores, str) or CLASS_PLACEHOLDER not in model.scores:
@@ -29,7 +29,7 @@ def refuse_stray_columns(spec: ClassificationSpec, plan: Plan, unseen: Collectio
         return
     fixed = dict(zip(classes, plan.models[spec.model_names.index(name)].logged, strict=True))
     is_word_among_numbers = all(label.isdigit() != (label in unseen) for label in classes)
-    if is_word_among_numbers or not _add_up_to_one(spec, {key: plan.columns[key] for key in fixed.values()}):
+    if is_word_among_numbers or not _add_up_to_one(source, {key: plan.columns[key] for key in fixed.values()}):
         strays = [plan.columns[fixed[label]].name for label in classes if label in unseen]
         raise EvalcoreError(
             f"The pattern {model.scores!r} fits {listing(strays)}, which may be no class's scores: no row has the "
@@ -37,20 +37,22 @@ def refuse_stray_columns(spec: ClassificationSpec, plan: Plan, unseen: Collectio
         )
 
 
-def _add_up_to_one(spec: ClassificationSpec, columns: Mapping[str, Column]) -> bool:
-    for frame in sample_batches(open_source(spec), columns):
+def _add_up_to_one(source: Source, columns: Mapping[str, Column]) -> bool:
+    for frame in sample_batches(source, columns):
         sums = frame.sum_horizontal(ignore_nulls=False).drop_nulls().drop_nans()
         if len(sums):
             return bool(((sums - 1).abs() <= SUM_TOLERANCE).all())
     return False
 
 
-def refuse_confidence_as_score(spec: ClassificationSpec, name: str, positive: str, lowest_score: float) -> None:
+def refuse_confidence_as_score(
+    spec: ClassificationSpec, source: Source, name: str, positive: str, lowest_score: float
+) -> None:
     """The confidence in a binary prediction is never below 0.5, and is high for sure negatives too."""
     model = spec.models[name]
     if not (model.score and model.prediction) or model.scale or lowest_score < 0.5:
         return
-    by_prediction = _scores_by_prediction(spec, model.score, model.prediction, positive)
+    by_prediction = _scores_by_prediction(source, model.score, model.prediction, positive)
     negatives, positives = by_prediction.get(False), by_prediction.get(True)
     if not negatives or negatives["high"] == 0.5:
         return
@@ -70,11 +72,8 @@ def refuse_confidence_as_score(spec: ClassificationSpec, name: str, positive: st
         )
 
 
-def _scores_by_prediction(
-    spec: ClassificationSpec, score: str, prediction: str, positive: str
-) -> dict[bool, dict[str, float]]:
+def _scores_by_prediction(source: Source, score: str, prediction: str, positive: str) -> dict[bool, dict[str, float]]:
     """The range and the mean of the scores from 0.5 to 1, by whether the prediction is positive."""
-    source = open_source(spec)
     columns = {"score": Column(score, Kind.NUMBER), "prediction": Column(prediction, Kind.KEY)}
     scores, parts = pl.col("score").cast(pl.Float64), []
     for partition in source.partitions():

@@ -26,7 +26,7 @@ def is_list_column(scores: str | list[str] | None) -> bool:
 
 
 def classes_with_scores(spec: ClassificationSpec, source: Source) -> tuple[str, ...]:
-    given = [model.scores for model in spec.models.values() if model.scores]
+    given = [model.scores for model in sorted(spec.models.values(), key=lambda model: model.optional) if model.scores]
     classes = label_texts(spec.classes or ())
     if len(set(classes)) < len(classes):
         raise EvalcoreError(f"`classes` names a class twice: {listing(classes)}. List each once.")
@@ -99,16 +99,17 @@ def score_columns(
 
 def sample_batches(source: Source, columns: Mapping[str, Column]) -> Iterator[pl.DataFrame]:
     """A few rows that are quick to read, and then the whole source, for when those are not enough."""
-    for partition in chain([source.opening_partition(SAMPLE_ROWS)], map(Partition, source.files)):
+    for partition in chain([source.opening_partition(SAMPLE_ROWS)], map(Partition, source.files[::-1])):
         yield from (batch.frame for batch in source.reading.batches(partition, columns))
 
 
 def _classes_of_lists(columns: Sequence[str], source: Source) -> list[str]:
-    first, *others = (_classes_of_list(column, source) for column in columns)
-    for column, classes in zip(columns[1:], others, strict=True):
+    found = [(column, classes) for column in columns if (classes := _classes_of_list(column, source))]
+    (first_column, first), *others = found or [("", ["0", "1"])]  # any will do, since no row has scores
+    for column, classes in others:
         if classes != first:
             raise EvalcoreError(
-                f"The lists in {columns[0]!r} are for the classes {listing(first)}, but those in {column!r} are for "
+                f"The lists in {first_column!r} are for the classes {listing(first)}, but those in {column!r} are for "
                 f"{listing(classes)}. Set `classes`, in the order of the scores that have no label."
             )
     return first
@@ -129,7 +130,7 @@ def _classes_of_list(column: str, source: Source) -> list[str]:
         if has_labels(lists):
             return in_natural_order(label_text(lists.explode().struct.field("label").drop_nulls().unique()).unique())
         return [str(number) for number in range(longest)]
-    return ["0", "1"]  # any will do, since no row has scores
+    return []
 
 
 def _classes_of_columns(columns: Sequence[str], spec: ClassificationSpec) -> list[str]:
@@ -159,10 +160,10 @@ def _is_reordered(columns: Sequence[str], classes: Sequence[str]) -> bool:
 
 def _matches(pattern: str, spec: ClassificationSpec, source: Source) -> dict[str, str]:
     """The columns that fit `pattern`, by the text that stands for the class."""
-    taken = [spec.label, spec.weight, spec.time, *spec.slice_columns]
+    taken = [spec.label, spec.weight, spec.count, spec.trials, spec.model_column, spec.time, *spec.slice_columns]
     taken += [model.prediction for model in spec.models.values()]
     if not spec.classes:
-        taken += [pattern.replace(CLASS_PLACEHOLDER, word) for word in (*PREDICTION_SUFFIXES, spec.label)]
+        taken += [pattern.replace(CLASS_PLACEHOLDER, word) for word in (*PREDICTION_SUFFIXES, spec.label or "")]
     others = {name.casefold() for name in taken if name}
     fits = (name_pattern(pattern).fullmatch(name) for name in source.names if name.casefold() not in others)
     found = {match[1]: match[0] for match in fits if match}

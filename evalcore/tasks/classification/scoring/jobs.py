@@ -19,6 +19,7 @@ from evalcore.aggregate.arrays import Array
 from evalcore.aggregate.scratch import Scratch, StoredFrame
 from evalcore.aggregate.task import Workspace
 from evalcore.tasks.classification.aggregating.resolution import NeedsResolution, Resolution
+from evalcore.tasks.classification.aggregating.stored_scores import BINS_PER_CELL
 from evalcore.tasks.classification.scoring.external_sort import ONE_SERIES, sort_externally
 from evalcore.tasks.classification.scoring.from_histograms import (
     ExactBins,
@@ -97,7 +98,9 @@ def _by_method(series: SeriesSet) -> Iterator[tuple[SeriesSet, bool, Array]]:
             if is_sorted := is_short or scoring.is_small_input or not scoring.tolerance:
                 costs = scores[views]
             else:
-                costs = scores[views] // series.periods // 4 + BIN_COST * bins_in_use(some, first_bits(some))
+                stored = (some.views["last"] - some.views["first"]) * (scores[views] // some.views["rows"])
+                costs = np.minimum(scores[views] // 4, 2 * BINS_PER_CELL * stored) // series.periods
+                costs += BIN_COST * bins_in_use(some, first_bits(some))
             points = np.where(scores[views] <= series.longest_whole_curve, scores[views], 3 * series.curve_resolution)
             yield some, is_sorted, costs + POINT_COST * (points + 20)
 

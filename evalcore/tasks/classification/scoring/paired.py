@@ -16,7 +16,7 @@ from evalcore.aggregate.task import Workspace
 from evalcore.engine import shared_engine
 from evalcore.tasks.classification.aggregating.bins import USUAL_BITS
 from evalcore.tasks.classification.aggregating.resolution import COARSEST_BUCKET_BITS, NeedsResolution, Resolution
-from evalcore.tasks.classification.aggregating.stored_scores import BUCKETS
+from evalcore.tasks.classification.aggregating.stored_scores import BUCKETS, with_squares
 from evalcore.tasks.classification.scoring.from_histograms import DOUBLINGS_IN_USE
 from evalcore.tasks.classification.scoring.from_rows import all_rows
 from evalcore.tasks.classification.scoring.ranking import Ranking
@@ -76,7 +76,9 @@ def compare_series(job: PairJob) -> pl.DataFrame | Resolution:
 def _placement_moments(baseline: SeriesSet, others: Sequence[Scoring]) -> Iterator[Columns]:
     """By `model`, `series` and side, the weighted sums of d: a row's placement minus that under the baseline."""
     places, rows = all_rows(baseline)
-    weights, numbers = rows.get("weight", np.ones(length(rows))), baseline.numbers
+    counts, numbers = rows.get("count", np.ones(length(rows))).astype(np.float64), baseline.numbers
+    weights = rows.get("weight", counts)
+    squares = with_squares(rows).get("weight_squares", counts)
     side = 2 * places + rows["positive"]
 
     def placements(scores: Array) -> Array:
@@ -84,12 +86,12 @@ def _placement_moments(baseline: SeriesSet, others: Sequence[Scoring]) -> Iterat
 
     theirs = placements(rows["score"])
     for scoring in others:
-        weighted = weights * (placements(all_rows(replace(baseline, scoring=scoring))[1]["score"]) - theirs)
-        amounts = {"weight": weights, "squares": weights**2, "weighted_d": weighted}
-        amounts |= {"squares_d": weighted * weights, "squares_d2": weighted**2}
+        d = placements(all_rows(replace(baseline, scoring=scoring))[1]["score"]) - theirs
+        amounts = {"rows": counts, "weight": weights, "squares": squares, "weighted_d": weights * d}
+        amounts |= {"squares_d": squares * d, "squares_d2": squares * d * d}
         sums = {name: np.bincount(side, values, 2 * len(numbers)) for name, values in amounts.items()}
         keys = {"model": np.full(2 * len(numbers), scoring.number, np.int32), "series": np.repeat(numbers, 2)}
-        yield keys | {"rows": np.bincount(side, minlength=2 * len(numbers))} | sums
+        yield keys | sums
 
 
 def _replicates(series: SeriesSet, aucs: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -123,10 +125,19 @@ def _without_each_bucket(series: SeriesSet, bits: int) -> pl.DataFrame:
     sums = sum_all_by(["series", "bin", "positive", "bucket"], parts(), series.scoring.sizes.scores_per_step)
     sums = take(sums, slice(None, None, -1))
     starts = run_starts(sums["series"], sums["bin"])
-    by_bucket = np.zeros((2, BUCKETS + 1, len(starts)))
     bins = np.repeat(np.arange(len(starts)), run_lengths(starts, length(sums)))
-    by_bucket[1 - sums["positive"], sums["bucket"], bins] = sums.get("weight", sums["count"])
-    others = by_bucket.sum(axis=1, keepdims=True) - by_bucket
+
+    def by_bucket(amounts: Array) -> Array:
+        matrix = np.zeros((2, BUCKETS + 1, len(starts)))
+        matrix[1 - sums["positive"], sums["bucket"], bins] = amounts
+        return matrix
+
+    left_out = by_bucket(sums.get("weight", sums["count"]))
+    totals = left_out.sum(axis=1, keepdims=True)
+    if "spread" in sums:
+        left_out = by_bucket(sums["spread"])
+        left_out[:, :BUCKETS] += (totals - left_out.sum(axis=1, keepdims=True)) / BUCKETS
+    others = totals - left_out
     count = len(series.numbers)
     replicate = np.arange(BUCKETS + 1)[:, None] * count + sums["series"].take(starts)
     tally = {"series": replicate.ravel()} | {f"{side}s": own.ravel() for side, own in zip(SIDES, others, strict=True)}

@@ -40,7 +40,7 @@ def with_running_totals(tally: Columns, within: RangeOfSeries | None = None) -> 
     sizes = np.diff(edges)
     added: Columns = {}
     for number, (side, running) in enumerate(zip(SIDES, ("tp", "fp"), strict=True)):
-        totals = _running_total(weight_of(tally, side), tally["series"], edges)
+        totals = running_total(weight_of(tally, side), tally["series"], edges)
         if within:
             added |= {running: totals + within[number], f"all_{side}": np.full(len(totals), within[2 + number])}
         else:
@@ -48,7 +48,7 @@ def with_running_totals(tally: Columns, within: RangeOfSeries | None = None) -> 
     return tally | added
 
 
-def _running_total(amounts: Array, series: Array, edges: Array) -> Array:
+def running_total(amounts: Array, series: Array, edges: Array) -> Array:
     if len(edges) == 2:
         return (
             np.cumsum(amounts, dtype=np.float64) if amounts.dtype.kind == "f" else amounts.cumsum().astype(np.float64)
@@ -75,7 +75,7 @@ def with_fewer_bins(tally: Columns, longest_whole: int, strides: Array | None = 
     begins[1:] |= has_positives[:-1]
     if strides is not None:
         own = np.add(*(_in_strides(weight_of(tally, side), edges, strides) for side in SIDES))
-        stride = (_running_total(own, tally["series"], edges) - own).astype(np.int32)
+        stride = (running_total(own, tally["series"], edges) - own).astype(np.int32)
         is_new = own > 1
         is_new[1:] |= stride[1:] != stride[:-1]
         begins = is_new

@@ -37,7 +37,7 @@ USUAL_BOXES: dict[tuple[str, ...], BoxFormat | None] = {
 }
 
 
-def open_table(spec: DetectionSpec, layout: BoxSource, expressions: Expressions | None) -> Source:
+def open_table(spec: DetectionSpec, layout: BoxSource, expressions: Expressions) -> Source:
     usual = [name for names in (*USUAL_NAMES.values(), *USUAL_BOXES) for name in names]
     expected = [*layout.columns.values(), *layout.box_columns, *usual]
     return Source(layout.source, Reading(expected, spec.encoding, spec.sheet, expressions))

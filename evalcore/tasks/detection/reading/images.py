@@ -97,7 +97,7 @@ class ImageTable:
 
     def _open(self, where: str | None, derive: dict[str, str]) -> Source:
         """The truth's own `where` chooses boxes, and has no say in images."""
-        expressions = parse_expressions(where, self._layout.derive | derive, self._spec.timezone)
+        expressions = parse_expressions(where, self._layout.derive | derive, self._spec.timezone, self._spec.as_of)
         return open_table(self._spec, self._layout, expressions)
 
     def _read(self, source: Source, columns: dict[str, Column]) -> pl.DataFrame:

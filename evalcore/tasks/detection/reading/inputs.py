@@ -82,7 +82,7 @@ def _open_input(
     spec: DetectionSpec, own: BoxSource, layout: BoxSource, kind: SourceFormat, sizes: Sizes, *, is_truth: bool
 ) -> BoxInput:
     if kind == "table":
-        source = open_table(spec, layout, parse_expressions(layout.where, layout.derive, spec.timezone))
+        source = open_table(spec, layout, parse_expressions(layout.where, layout.derive, spec.timezone, spec.as_of))
         if not source.reading.names(source.largest):
             raise EvalcoreError(
                 f"{source} is empty, as after a failed export. A table without boxes still needs its header."

@@ -1,0 +1,115 @@
+"""Passing over the files that hold no wanted row, by their folders' names or else by Parquet's statistics."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import polars as pl
+
+from evalcore.errors import BadValue, EvalcoreError
+from evalcore.sources.column_uses import Use
+from evalcore.sources.columns import Column, Kind, matching_names
+from evalcore.sources.expressions import NO_EXPRESSIONS, ROW, Expressions
+from evalcore.sources.files import DataFile
+from evalcore.sources.parquet import range_of_times
+from evalcore.sources.reading import Partition, Reading
+from evalcore.sources.text_types import typed_by_spelling
+from evalcore.sources.times import TimeColumn
+from evalcore.spelling import plain_words, value_text
+from evalcore.timeframe import Timeframe
+
+
+class WantedPeriods(NamedTuple):
+    column: TimeColumn
+    timeframes: Sequence[Timeframe]
+
+    def overlap(self, first: pl.Series, last: pl.Series) -> pl.Series:
+        """Whether each range of times may reach into one of them. What is no time is left for the reader to judge."""
+        with suppress(BadValue):
+            first, last = self.column.starts(first), self.column.starts(last)
+            reaches = ((last >= own.first) & (first <= own.last) for own in self.timeframes)
+            return pl.select(pl.any_horizontal(reaches).fill_null(True)).to_series()
+        return pl.repeat(True, len(first), eager=True)
+
+
+def wanted_files(
+    files: Sequence[DataFile], reading: Reading, periods: WantedPeriods | None
+) -> tuple[list[DataFile], Expressions]:
+    """With the expressions that are left for their rows. A condition on folders alone is settled here."""
+    if not (periods or reading.expressions.conditions):
+        return list(files), reading.expressions
+    folders = _folder_columns(files)
+    while True:
+        kept, left, used = _by_folders(files, folders, reading.expressions, periods)
+        # A column that a file stores wins over its folder, so the folder can stand only for one that agrees with it.
+        sample = max(kept or files, key=lambda file: file.size)
+        if not (contradicted := [name for name in used if _contradicts(sample, name, reading)]):
+            break
+        folders = {name: values for name, values in folders.items() if name not in contradicted}
+    if periods and not matching_names(periods.column.name, [*used, *left.derive]):
+        kept = _by_statistics(kept, periods)
+    return kept, left
+
+
+def _folder_columns(files: Sequence[DataFile]) -> dict[str, pl.Series]:
+    """Those that every file has, by their names in lower case."""
+    own = [{name.lower(): value for name, value in file.folder_columns.items()} for file in files]
+    shared = [name for name in own[0] if all(name in values for values in own)]
+    return {name: pl.Series([values[name] for values in own], dtype=pl.String) for name in shared}
+
+
+def _by_folders(
+    files: Sequence[DataFile], folders: dict[str, pl.Series], expressions: Expressions, periods: WantedPeriods | None
+) -> tuple[list[DataFile], Expressions, list[str]]:
+    """The files to keep, the expressions that are left, and the folder columns that decided."""
+    known = set(folders)
+    settled = [
+        part for part in expressions.conditions if part.columns and known >= {*part.columns} and not part.is_random
+    ]
+    time = periods.column.name if periods and known >= expressions.columns_behind(periods.column.name) else ""
+    deciding = expressions.only(settled, [time])
+    rows = pl.DataFrame({ROW: pl.int_range(len(files), eager=True)})
+    if deciding:
+        uses: dict[str, Use] = {name.lower(): use for name, use in deciding.names.items() if name.lower() in known}
+        try:
+            operands = {name: typed_by_spelling(folders[name], use, decimal_comma=False) for name, use in uses.items()}
+        except BadValue as bad:
+            raise EvalcoreError(f"A folder of {files[bad.row or 0]} {bad.problem}.") from None
+        with deciding.connect() as connection:
+            rows = deciding.apply(connection, operands, len(files), lambda row: f"the folders of {files[row or 0]}")
+    if periods and time:
+        derived = matching_names(time, rows.columns)
+        times = rows[derived[0]] if derived else folders[time.lower()].gather(rows[ROW])
+        rows = rows.filter(periods.overlap(times, times))
+    left = expressions.only([part for part in expressions.conditions if part not in settled], expressions.derive)
+    used = deciding.columns | (expressions.columns_behind(time) if time else set())
+    return [files[row] for row in rows[ROW]], left, sorted(used)
+
+
+def _contradicts(file: DataFile, name: str, reading: Reading) -> bool:
+    """Whether the file stores a column of this name, which starts with other values than its folder gives."""
+    [folder] = [value for key, value in file.folder_columns.items() if key.lower() == name]
+    plain = replace(reading, expressions=NO_EXPRESSIONS, expected=[*reading.expected, *reading.expressions.names])
+    for batch in plain.batches(Partition(file), {"value": Column(name, Kind.RAW)}):
+        stored = batch.frame["value"].unique()
+        if stored.dtype.is_nested():
+            return True
+        as_stored = pl.Series([folder], dtype=pl.String)
+        if stored.dtype.is_numeric():
+            as_stored = as_stored.cast(stored.dtype, strict=False)
+        return not plain_words(value_text(stored)).equals(plain_words(value_text(as_stored)))
+    return False
+
+
+def _by_statistics(files: list[DataFile], periods: WantedPeriods) -> list[DataFile]:
+    """Only of local files, since a request for each remote one would cost more than a cached file does."""
+    by_type: dict[object, dict[int, tuple[object, object]]] = {}
+    for number, file in enumerate(files):
+        if file.format == "parquet" and not file.is_remote and (ends := range_of_times(file, periods.column.name)):
+            by_type.setdefault((type(ends[0]), getattr(ends[0], "tzinfo", None) is None), {})[number] = ends
+    unwanted = set()
+    for ranges in by_type.values():
+        overlaps = periods.overlap(*map(pl.Series, zip(*ranges.values(), strict=True)))
+        unwanted |= {number for number, overlap in zip(ranges, overlaps, strict=True) if not overlap}
+    return [file for number, file in enumerate(files) if number not in unwanted]
