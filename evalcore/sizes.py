@@ -17,6 +17,8 @@ class Sizes:
     rows_per_state: int = 3 << 20
     scores_per_state: int = 3 << 22
 
+    keys_per_join: int = 1 << 22
+
     states_per_merge: int = 16
     cells_per_merge: int = 1_000_000
 

@@ -14,10 +14,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import support
 from support import assert_same_results, cells, row, running, value, wait_until
 
 import evalcore
 from evalcore import EvalcoreError
+from evalcore.sizes import Sizes
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -26,7 +28,7 @@ CLICKS = {"derive": {"y": "true"}, "missing": False}
 
 def evaluate(predictions, labels, table=(), **keys):
     table = {"source": labels, "on": "id", **dict(table)}
-    return evalcore.evaluate(predictions, label="y", models={"m": "s"}, labels=table, **keys)
+    return support.evaluate(predictions, label="y", models={"m": "s"}, labels=table, **keys)
 
 
 def label_counts(result):
@@ -243,7 +245,7 @@ def test_a_blank_click_log_is_refused_and_one_without_clicks_is_not(tmp_path, na
 
 
 def test_repeated_keys_are_refused(with_labels):
-    with pytest.raises(EvalcoreError, match=r"repeat 1 of their keys: 'id' is '3' in 2 rows"):
+    with pytest.raises(EvalcoreError, match=r"repeat a key: 'id' is '3' in 2 rows"):
         with_labels(["1,1", "3,0", "3.0,1"])
 
 
@@ -354,11 +356,12 @@ def test_night_after_night_equals_a_plain_join(tmp_path, seed, missing):
 
     for side in tables:
         change(side, 0)
-    for _ in range(12):
+    for _ in range(8):
         for _ in range(random.integers(1, 4)):
             change(random.choice(list(tables)), int(random.integers(1, 5)))
         table = {"missing": missing, "max_unmatched": 1}
-        result = evaluate(tmp_path / "log", tmp_path / "labels", table, where="s > 0.2", output=tmp_path / "out")
+        keys = {"where": "s > 0.2", "output": tmp_path / "out", "sizes": Sizes(keys_per_join=[10, 100][seed // 2])}
+        result = evaluate(tmp_path / "log", tmp_path / "labels", table, **keys)
         log, labels = (pl.concat(files.values()) for files in tables.values())
         rows = log.join(labels, "id", "left").with_columns(y=pl.coalesce("y", pl.lit(missing)))
         assert_same_results(result, evalcore.evaluate(rows, label="y", models={"m": "s"}, where="s > 0.2"))

@@ -47,7 +47,7 @@ def attach_labels(partitions: Sequence[Partition], late: LateLabels, workspace: 
     if late.rule.missing is not None:
         checks.refuse_blank_files(index, labels)
     with open_engine(spec.threads, spec.memory_limit) as engine:
-        join = Join(engine, before, index, late.rule)
+        join = Join(engine, before, index, late.rule, workspace.sizes.keys_per_join)
         if not table.keep and (repeat := join.find_repeat()):
             raise checks.repeated_keys(repeat, labels, late.labels)
         join.update(late.first_waiting)

@@ -28,7 +28,7 @@ def refuse_blank_files(index: Index, labels: Side) -> None:
 def repeated_keys(repeat: Repeat, labels: Side, source: Source) -> EvalcoreError:
     files = dict.fromkeys(repr(labels.partitions[place.partition].file) for place in (repeat.first, repeat.last))
     return EvalcoreError(
-        f"The labels in {source} repeat {repeat.keys:,} of their keys: {listing(labels.on)} is "
+        f"The labels in {source} repeat a key: {listing(labels.on)} is "
         f"{_keys_at(labels, [repeat.first])} in {repeat.times:,} rows, in {' and '.join(files)}. Choose one with "
         '`labels.keep`, as in "any" or { last = "updated_at" }, or add columns to `labels.on`.'
     )

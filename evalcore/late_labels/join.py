@@ -2,6 +2,7 @@
 
 import glob
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import groupby
@@ -11,10 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from evalcore.aggregate.arrays import even_slices
 from evalcore.engine import Engine
 from evalcore.late_labels.index import ROWS_PER_GROUP, Entry, Index, is_whole, write_file
 from evalcore.late_labels.sides import Rule
 from evalcore.periods import microseconds
+
+MAX_READINGS = 3
+"""A join is made in steps only if that reads its other side no more often than this."""
 
 
 class Place(NamedTuple):
@@ -28,13 +33,12 @@ class Repeat(NamedTuple):
     first: Place
     last: Place
     times: int
-    keys: int
-    """How many keys repeat."""
 
 
 class Join:
-    def __init__(self, engine: Engine, before: Index, index: Index, rule: Rule) -> None:
+    def __init__(self, engine: Engine, before: Index, index: Index, rule: Rule, rows_per_step: int) -> None:
         self.engine, self.before, self.index, self._rule = engine, before, index, rule
+        self._rows_per_step = rows_per_step
         joined = _names([*before.predictions, *before.labels])
         self.new = _names([*index.predictions, *index.labels]) - joined
         self.gone = joined - _names([*index.predictions, *index.labels])
@@ -43,10 +47,11 @@ class Join:
         labels = self.index.labels
         if not (new := _among(labels, self.new)):
             return None
-        suspects = _among(labels, self.new | self._overlapping(_among(labels, _names(labels) - self.new), new))
-        for first, last, times, keys in self.engine.query("labels/repeated_keys", labels=self._paths(suspects)).rows():
-            places = (Place(labels.index(suspects[place["file"]]), place["row"]) for place in (first, last))
-            return Repeat(next(places), next(places), times, keys)
+        older = self._overlapping(_among(labels, _names(labels) - self.new), new)
+        for _, suspects in self._steps(new, _among(labels, self.new | older)):
+            for first, last, times in self.engine.query("labels/repeated_keys", labels=self._paths(suspects)).rows():
+                places = (Place(labels.index(suspects[place["file"]]), place["row"]) for place in (first, last))
+                return Repeat(next(places), next(places), times)
         return None
 
     def update(self, first_waiting: datetime) -> None:
@@ -71,8 +76,8 @@ class Join:
     def count_unmatched(self, pruned: Sequence[Entry]) -> int:
         """The labels that match none of these further predictions either."""
         labels = [entry for entry in self.index.labels if entry.rows > entry.matched + entry.matched_filtered]
-        counts = self._match_counts(labels, _filled([*self.index.predictions, *pruned]))
-        return sum(entry.rows for entry in labels) - sum(kept + filtered for _, kept, filtered in counts)
+        found = self._count_matches(labels, [*self.index.predictions, *pruned], only_kept=False)
+        return sum(entry.rows for entry in labels) - found.total()
 
     def unmatched(self) -> list[Place]:
         """A few of the labels that match no prediction."""
@@ -99,9 +104,10 @@ class Join:
             entry.label_files, entry.is_behind = [], entry.keys in waiting
             if not entry.is_behind:
                 entry.values = entry.digest = None
-        predictions, labels = _in_range_of(predictions, labels), _in_range_of(labels, predictions)
-        if not (predictions and labels):
-            return
+        for step in self._steps(predictions, labels):
+            self._match_some(*step)
+
+    def _match_some(self, predictions: Sequence[Entry], labels: Sequence[Entry]) -> None:
         rule = self._rule
         self.engine.create("labels/matches", predictions=self._paths(predictions), labels=self._paths(labels))
         for number, label_files in self.engine.query("labels/label_files").iter_rows():
@@ -125,18 +131,30 @@ class Join:
         entry.values = write_file(self.index.folder, {}, map(without_hashes, frames))
 
     def _count(self, labels: Sequence[Entry]) -> None:
-        for entry in labels:
-            entry.matched = entry.matched_filtered = 0
-        labels, names = _filled(labels), _names(labels)
+        names = _names(labels)
         predictions = [entry for entry in self.index.predictions if names.intersection(entry.label_files)]
-        for number, matched, matched_filtered in self._match_counts(labels, predictions):
-            labels[number].matched, labels[number].matched_filtered = matched, matched_filtered
+        kept = found = self._count_matches(labels, predictions, only_kept=True)
+        if any(entry.filtered for entry in predictions):
+            found = self._count_matches(labels, predictions, only_kept=False)
+        for entry in labels:
+            entry.matched, entry.matched_filtered = kept[entry.keys], found[entry.keys] - kept[entry.keys]
 
-    def _match_counts(self, labels: Sequence[Entry], predictions: Sequence[Entry]) -> list[tuple[int, ...]]:
-        if not (predictions and labels):
-            return []
-        paths = {"labels": self._paths(labels), "predictions": self._paths(predictions)}
-        return self.engine.query("labels/match_counts", **paths).rows()
+    def _count_matches(self, labels: Sequence[Entry], predictions: Sequence[Entry], *, only_kept: bool) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for some, others in self._steps(labels, predictions):
+            paths = {"labels": self._paths(some), "predictions": self._paths(others)}
+            for number, count in self.engine.query("labels/match_counts", **paths, only_kept=only_kept).iter_rows():
+                counts[some[number].keys] = count
+        return counts
+
+    def _steps(self, entries: Sequence[Entry], others: Sequence[Entry]) -> list[tuple[list[Entry], list[Entry]]]:
+        """A few entries at a time, each with the others that may share a key. Small joins are quicker for each row."""
+        entries, others = _in_range_of(entries, others), _in_range_of(others, entries)
+        groups = even_slices(np.array([entry.rows for entry in entries]), self._rows_per_step)
+        steps = [(entries[group], _in_range_of(others, entries[group])) for group in groups]
+        if sum(len(own) for _, own in steps) > MAX_READINGS * len(others):  # as with hashed keys, which lie anywhere
+            steps = [(entries, others)]
+        return [step for step in steps if all(step)]
 
     def _paths(self, entries: Iterable[Entry]) -> list[str]:
         return [glob.escape(str(self.index.folder / entry.keys)) for entry in entries]

@@ -103,6 +103,8 @@ class KeyEncoder:
         def uuids(text: pl.Series) -> pl.Series:
             return self._bytes(text.str.replace_all("-", "", literal=True).str.to_lowercase(), name)
 
+        if text[:1].str.contains(UUID).all() and text.str.contains(UUID).all():
+            return uuids(text)
         text = text.str.strip_chars()
         text = _changed(text, text == "", lambda blank: blank.clear(len(blank)))
         text = _changed(text, text.str.contains("[^ -~]"), _as_utf8)

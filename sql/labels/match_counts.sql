@@ -1,10 +1,5 @@
--- A row is a file of labels, with how many of them match a prediction, and how many only one that `where` took out.
-with predicted as (
-    select high, low, bool_or(is_kept) as is_kept
-    from read_parquet($predictions, hive_partitioning = false)
-    group by high, low
-)
-select labels.file_index as file, count(*) filter (is_kept) as matched, count(*) filter (not is_kept) as matched_filtered
-from read_parquet($labels, hive_partitioning = false) as labels
-join predicted using (high, low)
+-- A row is a file of labels, with how many of them match a prediction, or with `only_kept` one that passed `where`.
+select labels.file_index as file, count(*) as matched
+from read_parquet($labels, hive_partitioning = false, union_by_name = true) as labels
+semi join (from read_parquet($predictions, hive_partitioning = false) where is_kept or not $only_kept) using (high, low)
 group by file

@@ -5,7 +5,7 @@ with keys as not materialized (
     where high is not null
 ),
 repeated as (select high, low from keys group by all having count(*) > 1)
-select min(place) as first, max(place) as last, count(*) as times, count(*) over () as keys
+select min(place) as first, max(place) as last, count(*) as times
 from keys
 semi join repeated using (high, low)
 group by high, low

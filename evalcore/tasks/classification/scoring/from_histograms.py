@@ -150,7 +150,7 @@ def _attempt(
         views = tally["series"].take(run_starts(tally["series"])) // series.scoring.stride
         own_strides = strides.take(np.searchsorted(series.views["view"], views)) if is_rough else None
         losses = losses_of_bins(tally) if series.scoring.are_probabilities else None
-        summariser.add(with_fewer_bins(tally, series.longest_whole_curve, own_strides), losses)
+        summariser.add(with_fewer_bins(tally, series.longest_whole_curve, own_strides), losses, series.curve_resolution)
     tables = joined([summariser.parts()])
     failed = too_wide(series, tables)
     return without(tables, failed["series"].to_numpy()), failed

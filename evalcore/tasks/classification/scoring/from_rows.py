@@ -82,11 +82,14 @@ def summarise_ranking(
         return tally | {"score_max": np.where(np.isin(numbers, exact_bins), tally["score_max"], bins.highest(numbers))}
 
     if not ranking.has_counts:
-        summariser.add(ranking.steps(longest_whole), ranking.losses() if scoring.are_probabilities else None, within)
+        steps, losses = ranking.steps(longest_whole), ranking.losses() if scoring.are_probabilities else None
     else:
         tally = with_highest_scores(ranking.distinct_scores())
-        losses = losses_of_bins(tally) if scoring.are_probabilities else None
-        summariser.add(with_fewer_bins(tally, longest_whole), losses, within)
+        steps, losses = (
+            with_fewer_bins(tally, longest_whole),
+            losses_of_bins(tally) if scoring.are_probabilities else None,
+        )
+    summariser.add(steps, losses, series.curve_resolution, within)
     if not series.has_tallies:
         return
     rows = int(series.views["rows"].max())

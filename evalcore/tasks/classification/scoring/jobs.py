@@ -39,13 +39,15 @@ BIN_COST, POINT_COST = 2, 20
 """A bin takes about as long as this many rows, and a curve's point as much memory."""
 MAX_PART_BYTES = 16 << 20
 """Several parts of a table are in memory at once while it is written."""
-MIN_JOBS = 8
+MIN_JOBS = 4
 """Each job has some queries to plan, so there are no more than it takes to keep the cores busy."""
 
 
 class Job(NamedTuple):
-    series: SeriesSet
-    is_sorted: bool
+    """Small sets of one model's series share a job, and so its queries."""
+
+    sets: list[tuple[SeriesSet, bool]]
+    """Each with whether it is sorted."""
     scratch: Scratch
 
 
@@ -70,14 +72,18 @@ class Scored:
 
 def score_series(sets: Sequence[SeriesSet], workspace: Workspace) -> list[Scored]:
     """Raises `NeedsResolution` with all that any series lacks."""
-    work = [subset for series in sets for subset in _by_method(series)]
+    work = [subset for series in sorted(sets, key=lambda own: own.is_micro) for subset in _by_method(series)]
     total = sum(int(costs.sum()) * series.series_per_view for series, _, costs in work)
-    limit = np.clip(total // MIN_JOBS, workspace.sizes.scores_per_task // 16, workspace.sizes.scores_per_task)
-    jobs = [
-        Job(part.for_a_worker(), is_sorted, workspace.scratch)
-        for series, is_sorted, costs in work
-        for part in series.split(costs, limit)
-    ]
+    limit = np.clip(total // MIN_JOBS, workspace.sizes.scores_per_task // 8, workspace.sizes.scores_per_task)
+    jobs, filled = list[Job](), 0
+    for series, is_sorted, costs in work:
+        for part in series.split(costs, limit):
+            cost = int(costs[np.searchsorted(series.views["view"], part.views["view"])].sum()) * part.series_per_view
+            if not jobs or filled + cost > limit or not _can_share_queries(jobs[-1].sets[0][0], part):
+                jobs.append(Job([], workspace.scratch))
+                filled = 0
+            jobs[-1].sets.append((part.for_a_worker(), is_sorted))
+            filled += cost
     found = list(workspace.runner.map(score_some_series, jobs))
     for scored in found:
         for series, exact_bins in scored.long_series:
@@ -85,6 +91,10 @@ def score_series(sets: Sequence[SeriesSet], workspace: Workspace) -> list[Scored
     if needs := [scored.needs for scored in found if scored.needs]:
         raise NeedsResolution(reduce(Resolution.including, needs))
     return found
+
+
+def _can_share_queries(one: SeriesSet, other: SeriesSet) -> bool:
+    return (one.scoring.number, one.is_micro) == (other.scoring.number, other.is_micro)
 
 
 def _by_method(series: SeriesSet) -> Iterator[tuple[SeriesSet, bool, Array]]:
@@ -106,33 +116,36 @@ def _by_method(series: SeriesSet) -> Iterator[tuple[SeriesSet, bool, Array]]:
 
 
 def score_some_series(job: Job) -> Scored:
-    scored = Scored(job.series.scoring.number)
-    try:
-        parts = _from_rows(scored, job.series) if job.is_sorted else _from_histograms(scored, job.series)
-    except NeedsResolution as needs:
-        scored.ask_for(*needs.args)
-    else:
-        scored.add(finish(job.series, parts), job.scratch)
+    first = job.sets[0][0]
+    scored, summariser, parts = Scored(first.scoring.number), Summariser(first), []
+    for series, is_sorted in job.sets:
+        try:
+            if is_sorted:
+                _from_rows(scored, series, summariser)
+            else:
+                parts += _from_histograms(scored, series, summariser)
+        except NeedsResolution as needs:
+            scored.ask_for(*needs.args)
+    if not scored.needs:
+        scored.add(finish(first, [*parts, summariser.parts()]), job.scratch)
     return scored
 
 
-def _from_rows(scored: Scored, series: SeriesSet) -> list[Parts]:
+def _from_rows(scored: Scored, series: SeriesSet, summariser: Summariser) -> None:
     sizes = series.scoring.sizes
     is_long = series.scores_per_series > sizes.scores_per_sort
     long_ones, others = (series.subset(np.flatnonzero(side)) for side in (is_long, ~is_long))
     scored.long_series += [(one, None) for one in long_ones.split(long_ones.scores_per_series, 1)]
-    summariser = Summariser(series)
     for some in others.split(others.scores_per_series, sizes.scores_per_step):
         summarise_ranking(Ranking(*all_rows(some), some.numbers), some, summariser)
-    return [summariser.parts()]
 
 
-def _from_histograms(scored: Scored, series: SeriesSet) -> list[Parts]:
+def _from_histograms(scored: Scored, series: SeriesSet, of_rows: Summariser) -> list[Parts]:
     found, unresolved = score_histograms(series)
     sizes, crowded = series.scoring.sizes, {}
     for some in series.only(np.array(list(unresolved), np.int64)):
         is_short = some.scores_per_series <= sizes.short_series_rows
-        found += _from_rows(scored, some.subset(np.flatnonzero(is_short)))
+        _from_rows(scored, some.subset(np.flatnonzero(is_short)), of_rows)
         for place in np.flatnonzero(~is_short).tolist():
             one = some.subset(slice(place, place + 1))
             if one.scores_per_series[0] > sizes.scores_per_sort:

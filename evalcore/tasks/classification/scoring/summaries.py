@@ -36,16 +36,19 @@ class Summariser:
     """Takes tallies, and queries them whenever enough have gathered."""
 
     def __init__(self, series: SeriesSet) -> None:
+        """It also serves other series of the same model, if those too are micro averages or are not."""
         self._series = series
         self._parts: Parts = defaultdict(list)
         self._waiting: list[Columns] = []
         self._arrays: defaultdict[str, list[Columns]] = defaultdict(list)
 
-    def add(self, tally: Columns, losses: Columns | None, within: RangeOfSeries | None = None) -> None:
+    def add(
+        self, tally: Columns, losses: Columns | None, curve_resolution: int, within: RangeOfSeries | None = None
+    ) -> None:
         """`tally` says of each bin whether its series `is_short` enough for its curves to keep every point."""
         running = with_running_totals(tally, within)
         self._waiting.append(as_bins(running))
-        self._arrays["curves"].append(thinned(running, self._series.curve_resolution))
+        self._arrays["curves"].append(thinned(running, curve_resolution))
         self._arrays["losses"] += [losses] if losses else []
         if sum(map(length, self._waiting)) >= self._series.scoring.sizes.bins_per_query:
             self._query()
