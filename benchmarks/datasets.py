@@ -90,11 +90,15 @@ def undated(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame
 
 
 def requests(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
-    """One day of a log with an id that counts up, a UUID as text, and the days that each label takes to arrive."""
-    digits = pl.Series(np.frombuffer(random.bytes(16 * rows), "V16").tolist()).bin.encode("hex")
-    uuid = digits.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
-    keys = {"id": np.arange(rows) + number * rows, "uuid": uuid, "delay": random.integers(0, 7, rows, np.int8)}
+    """One day of a log with an id that counts up, and the days that each label takes to arrive."""
+    keys = {"id": np.arange(rows) + number * rows, "delay": random.integers(0, 7, rows, np.int8)}
     return nights(random, rows, number).with_columns(**keys)
+
+
+def requests_with_uuids(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
+    digits = pl.Series(np.frombuffer(random.bytes(16 * rows), "V16").tolist()).bin.encode("hex")
+    uuids = digits.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
+    return requests(random, rows, number).with_columns(uuid=uuids)
 
 
 def hours(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
@@ -138,7 +142,8 @@ DATASETS: dict[str, tuple[Maker, int, int]] = {
     "daily": (daily, 101, 3 * MILLION),
     "nights": (nights, 365, 300_000),
     "undated": (undated, 29, 300_000),
-    "requests": (requests, 100, 300_000),
+    "requests": (requests_with_uuids, 100, 300_000),
+    "many_requests": (requests, 100, 2 * MILLION),
     "hours": (hours, 12, 170_000),
     "stores": (stores, 360, 30_000),
 }

@@ -14,11 +14,11 @@ from matrix import HERE, command
 from nightly import EVEN_BINS_ERROR, NIGHTLY
 
 FIRST_DAY = date(2026, 1, 1)
+CLICKS = {"missing": False, "maturity": "0d"}
 LABELS = {
-    "a label for every row, ids that count up": ("id", {}),
-    "a label for every row, UUIDs as text": ("uuid", {}),
-    "only the 8% of clicks, ids that count up": ("id", {"missing": False, "maturity": "0d"}),
-    "only the 8% of clicks, UUIDs as text": ("uuid", {"missing": False, "maturity": "0d"}),
+    "300,000 rows a day, each labelled, ids that count up": ("requests", "id", {}),
+    "the same with only the 8% of clicks, and UUIDs as text": ("requests", "uuid", CLICKS),
+    "2 million rows a day, only clicks, ids that count up": ("many_requests", "id", CLICKS),
 }
 
 
@@ -57,11 +57,12 @@ def lookback(folder: Path) -> None:
         print(f"| {title} | {long.median:.1f} | {short.median:.1f} | **{short.times_as_fast_as(long):.2f}** |")
 
 
-def write_tables(folder: Path, key: str, only_clicks: bool) -> None:
+def write_tables(folder: Path, title: str) -> None:
     """A file of predictions and one of labels for each day. The last day's two lie apart."""
     import polars as pl
 
-    files = sorted((DATA / "requests").iterdir())
+    dataset, key, only_clicks = LABELS[title]
+    files = sorted((DATA / dataset).iterdir())
     for number, file in enumerate(files):
         own, day = folder / "today" if file == files[-1] else folder, FIRST_DAY + timedelta(number)
         pl.read_parquet(file, columns=[key, "day", "country", "a", "b"]).write_parquet(
@@ -75,7 +76,8 @@ def write_tables(folder: Path, key: str, only_clicks: bool) -> None:
 
 
 def late_labels(folder: Path, title: str) -> str:
-    key, rule = LABELS[title]
+    dataset, key, rule = LABELS[title]
+    command("evalcore", dataset, {})
     race({"": python(__file__, folder, title)}, 1)  # in a process of its own, so that this one stays small
     keys = {"source": folder / "log", "labels": {"source": folder / "labels", "on": key, **rule}}
     [first] = race({"": contender("evalcore", output=folder / "yesterday", **keys)}, 1).values()
@@ -97,7 +99,6 @@ def late_labels(folder: Path, title: str) -> str:
 def main() -> None:
     with tempfile.TemporaryDirectory(dir=DATA) as name:
         lookback(Path(name))
-        command("evalcore", "requests", {})
         print(
             "\n| labels | first run | a night | peak GB | join and tally | times as fast | "
             "join and nightly SQL | times as fast |"
@@ -109,7 +110,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        key, rule = LABELS[sys.argv[2]]
-        write_tables(Path(sys.argv[1]), key, only_clicks=bool(rule))
+        write_tables(Path(sys.argv[1]), sys.argv[2])
     else:
         main()

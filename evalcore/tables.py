@@ -49,7 +49,7 @@ SCHEMAS = {
         metric=pl.String,
         **_floats("value", "error_bound", "ci_low", "ci_high"),
         reason=pl.String,
-        support=pl.Int64,
+        **_counts("support", "skipped"),
     ),
     "confusion": _keyed(actual=pl.String, predicted=pl.String, count=pl.Int64, weight=pl.Float64),
     "curves": _keyed(**_CLASS, **_floats("threshold", "tp", "fp", "fn", "tn", "tpr", "fpr", "precision")),

@@ -107,12 +107,23 @@ def test_a_spec_without_a_label_monitors_and_gates_its_scores(tmp_path):
     assert evalcore.connect(tmp_path / "out").sql("select count(*) from metrics").fetchall() == [(15,)]
 
 
+@pytest.mark.parametrize("lost", [0.8, 1])
+@pytest.mark.parametrize("keys", [{"label": "y"}, {"on_invalid": "skip"}], ids=str)
+def test_a_scorer_that_fails_fails_the_gate_before_any_label(lost, keys):
+    is_last = pl.col("id") >= 4000
+    log = LOG.with_columns(pl.when(~is_last).then("y"), pl.when(~is_last | (pl.col("id") % 10 >= 10 * lost)).then("a"))
+    result = evaluate(log, gates={"metric": "psi", "max": 100}, **KEYS, **keys)
+    assert result.gates.select("period", "passed").rows() == [(datetime(2026, 1, 5), False)]
+    assert row(result, "psi", period=datetime(2026, 1, 5))["skipped"] == 1000 * lost
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
         ({"time": None}, "`label` is required"),
         ({"gates": {"metric": "roc_auc", "min": 0.5}}, "`label` is required"),
         ({"gates": {"metric": "psi", "max": 0.1, "periods": "all"}}, "measured by period"),
+        ({"gates": {"metric": "psi", "max": 0.1}, "lookback": 2}, "its own reference"),
     ],
 )
 def test_refusals(keys, message):

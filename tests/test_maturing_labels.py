@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from support import assert_same_results, cells, click_log, evaluate, of_models, write_days
+from support import assert_same_results, cells, click_log, evaluate, of_models, value, write_days
 
 from evalcore import EvalcoreError
 from evalcore.sizes import Sizes
@@ -136,7 +136,7 @@ def test_the_spec_sees_the_label_tables_columns(tmp_path, suffix):
         result = evaluate(tmp_path / "log", labels=table(tmp_path / "labels"), output=tmp_path / "out", **keys)
     joined = LOG.drop("y").join(positives.filter(pl.col("id") >= 200).drop("country"), "id", "left")
     keys["derive"]["y"] = "coalesce(arrived - day < 2, false)"
-    assert_same_results(result, evaluate(joined, **keys))
+    assert_same_results(of_labels(result), of_labels(evaluate(joined, **keys)))
 
 
 def test_a_changed_column_of_a_label_restates_its_period(tmp_path):
@@ -147,7 +147,7 @@ def test_a_changed_column_of_a_label_restates_its_period(tmp_path):
         labels.write_parquet(tmp_path / "labels.parquet")
         result = evaluate(tmp_path / "log", labels=table(tmp_path / "labels.parquet"), output=tmp_path / "out", **keys)
     assert result.run["files_read"] == 1
-    assert_same_results(result, evaluate(LOG.join(labels.drop("y"), "id", "left"), **keys))
+    assert_same_results(of_labels(result), of_labels(evaluate(LOG.join(labels.drop("y"), "id", "left"), **keys)))
 
 
 def test_trials_can_get_their_positives_late():
@@ -162,3 +162,42 @@ def test_maturity_is_on_the_wall_clock():
     labels = table(log.select("id", y=True))
     result = evaluate(log, labels=labels, as_of=date(2026, 3, 31), timezone="Europe/Berlin", **KEYS)
     assert result.run["rows_used"] == 3
+
+
+@pytest.mark.parametrize("where", [None, "shop is distinct from 'test'"])
+def test_any_takes_a_label_row_whose_derived_label_is_positive(where):
+    log = pl.DataFrame({"id": [1, 2, 3, 4], "served": day(11), "a": 0.9, "n": [1, 10, 100, 1000]})
+    orders = [
+        (1, 2, "a"),
+        (1, 13, "a"),
+        (1, 13, "a"),
+        (1, 30, "a"),
+        (2, 2, "a"),
+        (2, 30, "a"),
+        (4, 12, "test"),
+        (4, 30, "a"),
+    ]
+    orders = pl.DataFrame(
+        [(key, day(bought), shop) for key, bought, shop in orders], ["id", "bought", "shop"], orient="row"
+    )
+    keys = {"derive": {"y": "bought - served between 0 and 7"}, "where": where, "count": "n"}
+    result = evaluate(log, label="y", models={"a": "a"}, labels=table(orders, keep="any", maturity=None), **keys)
+    assert cells(result) == {("true", "true"): (positives := 1 if where else 1001), ("false", "true"): 1111 - positives}
+
+
+@pytest.mark.parametrize("keys", [{"weight": "cost"}, {"where": "loss is null"}], ids=str)
+def test_psi_depends_neither_on_late_weights_nor_on_the_lookback(tmp_path, keys):
+    write_days(POSITIVES, tmp_path, "arrived")
+    labels = table(tmp_path, time="arrived", maturity=timedelta(3))
+    keys = KEYS | keys | {"labels": labels, "derive": {"cost": "coalesce(100 * loss, 1)"}, "psi_reference": day(1)}
+    short = evaluate(LOG.drop("y"), lookback=2, **keys, as_of=day(8))
+    other = evaluate(LOG, **KEYS) if "weight" in keys else evaluate(LOG.drop("y"), **keys, as_of=day(8))
+    assert value(short, "psi", period=datetime(2026, 1, 8)) == pytest.approx(
+        value(other, "psi", period=datetime(2026, 1, 8))
+    )
+
+
+def test_a_label_feed_that_stopped_before_the_lookback_is_refused(tmp_path):
+    write_days(POSITIVES.filter(pl.col("arrived") < day(3)), tmp_path, "arrived")
+    with pytest.raises(EvalcoreError, match=r"No label .* has arrived since 2026-01-04"):
+        evaluate(LOG, labels=table(tmp_path, time="arrived", maturity="1d"), lookback=4, as_of=day(8), **KEYS)

@@ -128,6 +128,19 @@ def test_rows_lost_to_skip_fail_a_gate(kept, by):
     assert [value(result, "coverage", model=model) for model in "ab"] == [1, approx(log["b"].count() / log.height)]
 
 
+@pytest.mark.parametrize(
+    ("bad", "keys"),
+    [
+        (pl.when(pl.col("id") % 2 == 0).then("b").otherwise(np.inf), {"models": {"a": "a", "b": SHADOW}}),
+        (pl.when(pl.col("id") % 2 == 0).then("country"), {"models": {"m": "a"}, "model_column": "country"}),
+    ],
+)
+def test_rows_that_an_optional_model_or_an_arm_loses_fail_its_gate(bad, keys):
+    gate = {"metric": "roc_auc", "min": 0.5}
+    result = evaluate(click_log().with_columns(bad), label="y", time="day", on_invalid="skip", gates=gate, **keys)
+    assert dict(result.gates.select("model", "passed").rows()) in ({"a": True, "b": False}, {"JP": False, "US": False})
+
+
 # Columns that come and go
 
 
@@ -193,6 +206,8 @@ def test_gates_judge_the_arms_in_service_and_those_that_they_name():
     gates.append({"metric": "roc_auc", "against": "baseline", "min": 0.2})
     verdicts = evaluate(log := with_arms(click_log()), gates=gates, **keys).gates.select("model", "passed").rows()
     assert verdicts == [("9", True), ("10", True), ("11", False), ("10", False)]
+    alone = evaluate(log.filter(version=9), gates=[gates[1], gates[2] | {"min": -1}], **keys).gates
+    assert not alone["passed"].any() and "only '9'" in alone["reason"][0] and "but the baseline" in alone["reason"][1]
     with pytest.raises(EvalcoreError, match=r"baseline 'v9' has no rows.*'9', '10', '11'"):
         evaluate(log, **keys | {"baseline": "v9"})
     with pytest.raises(EvalcoreError, match="'id' has more than 200 different values"):

@@ -63,13 +63,14 @@ def attach_labels(partitions: Sequence[Partition], late: LateLabels, workspace: 
             late.label,
             late.is_derived,
             late.rule.missing,
+            late.rule.preferred if late.rule.keep == "all" else None,
             further,
             folder / entry.values if entry.values else None,
             folder / entry.keys,
             entry.lacks_keys,
             table.on,
             None if entry.fingerprint else encoder,
-            repr((table.on, late.rule.missing, late.further, entry.digest)),
+            repr((table.on, late.rule, late.further, entry.digest)),
         )
         return partition._replace(joined=joined)
 

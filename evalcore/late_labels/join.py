@@ -113,7 +113,9 @@ class Join:
         for number, label_files in self.engine.query("labels/label_files").iter_rows():
             predictions[number].label_files = [labels[file].keys for file in label_files]
         due = [number for number, entry in enumerate(predictions) if not entry.is_behind]
-        if rule.keep:
+        if rule.keep == "all":
+            self.engine.create("labels/distinct_matches", table="matches")
+        elif rule.keep:
             order = {"direction": -1 if rule.keep == "last" else 1, "preferred": rule.preferred}
             self.engine.create("labels/kept_matches", table="matches", due=due, missing=rule.missing, **order)
         batches = self.engine.batches(

@@ -11,11 +11,11 @@ from evalcore.periods import period_at
 from evalcore.sources import Partition, Reading, Source
 from evalcore.sources.columns import matching_names
 from evalcore.sources.expressions import parse_expressions
-from evalcore.sources.pruning import WantedPeriods
+from evalcore.sources.pruning import WantedPeriods, wanted_files
 from evalcore.sources.times import TimeColumn
 from evalcore.spec import ClassificationSpec
 from evalcore.spec.labels import LabelTable
-from evalcore.timeframe import Timeframe
+from evalcore.timeframe import Timeframe, stated_reference
 
 
 class Rule(NamedTuple):
@@ -23,7 +23,7 @@ class Rule(NamedTuple):
 
     missing: str | None
     keep: str | None
-    """Of several label rows: "any", "first" or "last"."""
+    """Of several label rows: "any", "first" or "last", or "all" where "any" must wait for the derived label."""
     preferred: list[str]
     """The spellings of the positive label, which wins among rows that are otherwise equal."""
     stores_all: bool
@@ -65,7 +65,7 @@ class LateLabels:
         self.spec, self.table, self.predictions, self.label = spec, table, predictions, spec.label
         self._timeframe, expressions = timeframe, predictions.reading.expressions
         self.is_derived = bool(matching_names(spec.label, list(spec.derive)))
-        keep: str | None = "any" if table.keep else None
+        keep: str | None = ("all" if self.is_derived else "any") if table.keep else None
         self._order: str | None = None
         if isinstance(table.keep, dict):
             [(keep, self._order)] = table.keep.items()
@@ -77,7 +77,12 @@ class LateLabels:
         expected = [name for name in (spec.label, *table.on, self._order, self._time) if name]
         own = parse_expressions(table.where, table.derive, spec.timezone, spec.as_of)
         self.labels = Source(table.source, Reading(expected, spec.encoding, None, own))
-        self.labels.prune(self._arrivals_that_matter())
+        # The reference of `psi` needs no labels, unless they choose its rows or slices.
+        choosing = {name for part in expressions.conditions for name in part.columns}
+        choosing = choosing.union(*map(expressions.columns_behind, filter(None, [*spec.slice_columns, spec.count])))
+        needs_labels = spec.ignore or any(not predictions.has_column(name, stored=True) for name in choosing)
+        reference = stated_reference(spec) if needs_labels else None
+        self._prune_labels(min(timeframe.first, reference.first if reference else datetime.max))
         self.further = [
             name for name in used if not predictions.has_column(name, stored=True) and self.labels.has_column(name)
         ]
@@ -95,10 +100,8 @@ class LateLabels:
             sorted(spellings_of(label_texts([spec.positive or "1"])[0])),
             stores_all=self.is_derived or bool(self.further),
         )
-        choosing_rows = {name for condition in expressions.conditions for name in condition.columns}.union(
-            *map(expressions.columns_behind, in_roles)
-        )
-        self._labels_choose_rows = bool(spec.ignore or spec.trials or choosing_rows & set(self.further))
+        self.gives_weights = bool(spec.weight and expressions.columns_behind(spec.weight) & set(self.further))
+        self._labels_choose_rows = bool(needs_labels or spec.trials or self.gives_weights)
 
     @property
     def first_waiting(self) -> datetime:
@@ -134,10 +137,16 @@ class LateLabels:
         spec = self.spec
         return period_at(spec.as_of, spec.period, spec.timezone) if spec.as_of and self.table.time else datetime.max
 
-    def _arrivals_that_matter(self) -> WantedPeriods | None:
+    def _prune_labels(self, first: datetime) -> None:
         """No label arrives before its prediction. The two may be dated in different zones, so a day is added."""
-        first = max(self._timeframe.first, datetime.min + timedelta(1)) - timedelta(1)
-        wanted = Timeframe(period_at(first, self.spec.period) if first.year > 1 else first, self._last_arrival)
-        if not (self._time and wanted.is_bounded):
-            return None
-        return WantedPeriods(TimeColumn(self._time, self.spec.period, self.spec.timezone), [wanted])
+        spec, column = self.spec, TimeColumn(self._time or "", self.spec.period, self.spec.timezone)
+        start = period_at(first - timedelta(1), spec.period) if first.year > 1 else first
+        wanted = Timeframe(start, self._last_arrival)
+        self.labels.prune(WantedPeriods(column, [wanted]) if self._time and wanted.is_bounded else None)
+        if self.table.missing is not None and self._time and first.year > 1 and not self.labels.files:
+            earlier = WantedPeriods(column, [Timeframe(last=start)])
+            if wanted_files(self.labels.pruned, self.labels.reading, earlier)[0]:
+                raise EvalcoreError(
+                    f"No label in {self.labels} has arrived since {start}, so every row would get the label in "
+                    "`labels.missing`. Check what writes the labels. If there truly are none, add a file without rows."
+                )

@@ -43,9 +43,9 @@ def earlier_table(run: Path, table: str) -> Iterator[pl.LazyFrame]:
 
 
 def moment_of_run(run: Path) -> datetime:
-    """What it took as now, in UTC."""
+    """What it took as now, in UTC. A mistyped year must not make backfills of all the runs that follow."""
     with earlier_table(run, "runs") as runs:
-        moment: datetime = runs.select(pl.coalesce("as_of", "started_at")).collect().item()
+        moment: datetime = runs.select(pl.min_horizontal("as_of", "started_at")).collect().item()
     return moment
 
 

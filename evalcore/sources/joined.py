@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from evalcore.errors import InputChanged
-from evalcore.labels import spellings_of
+from evalcore.labels import has_label, spellings_of
 from evalcore.sources.columns import ROW_NUMBER, Column, Kind, categorical, conform
 from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder
 
@@ -36,6 +37,8 @@ class JoinedLabels:
     is_derived: bool
     """Whether `derive` makes the label from the further columns. If not, the table has it."""
     missing: str | None
+    positive: Sequence[str] | None
+    """Its spellings, if all of a prediction's label rows are stored, for the derived label to choose among."""
     further: Mapping[str, pl.DataType]
     """The table's columns that the spec uses besides."""
     values: Path | None
@@ -68,8 +71,8 @@ class JoinedLabels:
             requested |= key_columns(self.on) | {ROW_NUMBER: Column(ROW_NUMBER, Kind.RAW)}
         return requested
 
-    def columns(self, rows: range) -> dict[str, pl.Series]:
-        """Those of `names`, for these rows of the partition."""
+    def columns(self, rows: range) -> tuple[dict[str, pl.Series], pl.Series | None]:
+        """Those of `names`, for these rows of the partition. If any repeats, also the row that each value is for."""
         stored = {stored_name(number): name for number, name in enumerate(self.further)}
         schema = {"row": pl.Int64(), "value": pl.String()} | {key: self.further[name] for key, name in stored.items()}
         is_here = pl.col("row").is_between(rows.start, rows.stop, closed="left")
@@ -78,8 +81,12 @@ class JoinedLabels:
         if self.lacks_keys:
             keyless = _scan(self.keys).filter(is_here, pl.col("high").is_null()).select("row").collect()
             found = pl.concat([found, keyless], how="diagonal")
-        places = np.full(len(rows), found.height, np.uint32)
-        places[found["row"].to_numpy() - rows.start] = np.arange(found.height)
+        places: NDArray[np.integer] = np.full(len(rows), found.height, np.uint32)
+        matched, owners = found["row"].to_numpy() - rows.start, None
+        places[matched] = np.arange(found.height)
+        if self.positive and len(others := np.flatnonzero(places[matched] != np.arange(found.height))):
+            order = np.lexsort((np.append(places, others), owner := np.append(np.arange(len(rows)), matched[others])))
+            places, owners = np.append(places, others)[order], pl.Series(owner[order])
         found = pl.concat([found, found.clear(1)])  # which stands for all the rows without a match
         has_row = found["row"].is_not_null()
         values = {
@@ -90,7 +97,13 @@ class JoinedLabels:
             values[HAS_LABEL_ROW] = has_row
         else:
             values[LABEL] = self._or_missing(found["value"], has_row).cast(categorical())
-        return {name: column.alias("").gather(places) for name, column in values.items()}
+        return {name: column.alias("").gather(places) for name, column in values.items()}, owners
+
+    def chosen(self, owners: pl.Series, labels: pl.Series) -> pl.Series:
+        """For each prediction, the place of its first label row that is positive, or else that has any label."""
+        rank = has_label(labels, self.positive or ()).cast(pl.Int8) + labels.is_not_null()
+        rows = pl.DataFrame({"owner": owners, "rank": rank}).with_row_index()
+        return rows.filter(pl.col("rank") == pl.max("rank").over("owner")).unique("owner", keep="first")["index"].sort()
 
     def finish(self, frame: pl.DataFrame, place: object) -> pl.DataFrame:
         if self.encoder and frame.height:

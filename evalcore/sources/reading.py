@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
+from duckdb import DuckDBPyConnection
 
 from evalcore.errors import BadValue, EvalcoreError, first_line
 from evalcore.sizes import Sizes
@@ -153,21 +154,44 @@ class _PartitionReader:
             for frame in self.table.batches(needed, size, self.partition.rows):
                 # Polars takes some names, such as `^a$`, for patterns.
                 values = {column.name: column.alias("") for column in frame}
-                values |= self._supplied_columns(range(first_row - start, first_row - start + frame.height))
-                kept = None
-                if connection:
-                    operands = self._operands(values, first_row)
-                    derived = expressions.apply(connection, operands, frame.height, partial(self._rows_like, first_row))
-                    kept = derived[ROW]
-                    if len(kept) < frame.height:
-                        values = {name: column.gather(kept) for name, column in values.items()}
-                    values |= {column.name: column.alias("") for column in derived}
+                values |= self._supplied_columns(rows := range(first_row - start, first_row - start + frame.height))
+                values, kept = self._evaluated(values, rows, first_row, connection)
                 locate = partial(self._locate, first_row, kept)
                 checked = pl.DataFrame(
                     {key: self._conformed(values, column, locate) for key, column in self.columns.items()}
                 )
                 yield Batch(checked, frame.height - checked.height, locate)
                 first_row += frame.height
+
+    def _evaluated(
+        self, values: dict[str, pl.Series], rows: range, first_row: int, connection: DuckDBPyConnection | None
+    ) -> tuple[dict[str, pl.Series], pl.Series | None]:
+        """With the labels and the derived columns, for the rows that pass `where`, and those rows' places."""
+        joined, kept = self.partition.joined, None
+
+        def keep(places: pl.Series) -> None:
+            nonlocal values, kept
+            values = {name: column.gather(places) for name, column in values.items()}
+            kept = places if kept is None else kept.gather(places)
+
+        of_labels, owners = joined.columns(rows) if joined else ({}, None)
+        if owners is not None:
+            keep(owners)
+        values |= of_labels
+        if connection:
+            height, operands = (
+                len(rows if kept is None else kept),
+                self._operands(values, partial(self._locate, first_row, kept)),
+            )
+            derived = self.reading.expressions.apply(
+                connection, operands, height, partial(self._rows_like, first_row, kept)
+            )
+            if derived.height < height:
+                keep(derived[ROW])
+            values |= {column.name: column.alias("") for column in derived}
+        if joined and owners is not None and kept is not None:
+            keep(joined.chosen(kept, values[self.actual[joined.label]]))
+        return values, kept
 
     def _stored_columns(self) -> list[Column]:
         kinds: dict[str, Kind] = {}
@@ -179,19 +203,21 @@ class _PartitionReader:
         return needed or [Column(self.table.names[0], Kind.RAW)]
 
     def _supplied_columns(self, rows: range) -> dict[str, pl.Series]:
-        """The columns in use that the file does not store, for these rows of the partition."""
-        values = self.partition.joined.columns(rows) if self.partition.joined else {}
+        """The columns in use that neither the file nor the labels store, for these rows of the partition."""
+        values = {}
         for name in self.constants.keys() & {*self.actual.values(), *self.operands.values()}:
             values[name] = pl.repeat(self.constants[name], len(rows), dtype=pl.String, eager=True)
         if ROW_NUMBER in self.actual:
             values[ROW_NUMBER] = pl.int_range(rows.start, rows.stop, eager=True)
         return values
 
-    def _operands(self, values: dict[str, pl.Series], first_row: int) -> dict[str, pl.Series | MixedColumn]:
+    def _operands(
+        self, values: dict[str, pl.Series], locate: Callable[[int], str]
+    ) -> dict[str, pl.Series | MixedColumn]:
         operands: dict[str, pl.Series | MixedColumn] = {}
         for name, actual in self.operands.items():
             column, use = values[actual], self.reading.expressions.names[name]
-            with self._naming_bad_values(name, partial(self._locate, first_row, None)):
+            with self._naming_bad_values(name, locate):
                 if self.constants.get(actual) is not None:
                     value = typed_by_spelling(column.head(1), use, decimal_comma=False).unified()
                     operands[name.lower()] = value.new_from_index(0, len(column))
@@ -206,8 +232,8 @@ class _PartitionReader:
     def _locate(self, first_row: int, kept: pl.Series | None, row: int) -> str:
         return self.table.locate(first_row + (row if kept is None else kept[row]))
 
-    def _rows_like(self, first_row: int, row: int | None) -> str:
-        example = "" if row is None else f", in rows such as {self._locate(first_row, None, row)}"
+    def _rows_like(self, first_row: int, kept: pl.Series | None, row: int | None) -> str:
+        example = "" if row is None else f", in rows such as {self._locate(first_row, kept, row)}"
         return f"{self.partition.file}{example}"
 
     def _conformed(self, values: dict[str, pl.Series], column: Column, locate: Callable[[int], str]) -> pl.Series:

@@ -170,6 +170,8 @@ class ClassificationSpec(Spec):
                 raise ValueError(
                     f"{gate.metric!r} is measured by period, so its gate needs `time`, and not all periods."
                 )
+            if metric.needs is Needs.SCORES and self.lookback in (1, 2) and not self.psi_reference:
+                raise ValueError("in so short a `lookback`, 'psi' would judge its own reference. Give `psi_reference`.")
             if gate.average and self.is_binary:
                 raise ValueError("a binary task has no averages over classes. Remove the gate's `average`.")
             if gate.average and gate.average not in metric.averages:

@@ -10,7 +10,7 @@ from evalcore.spec.fields import Label, Locations, Name, Names, Section
 
 MAX_UNMATCHED = 0.5
 """The default with `missing`, where each label that finds no prediction leaves a row with the wrong label."""
-DURATION = re.compile(r"(\d{1,4}) ?(min|h|d|w)")
+DURATION = re.compile(r"(\d{1,5}) ?(min|h|d|w)")
 UNITS = {"min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -28,6 +28,8 @@ class LabelTable(Section):
     @field_validator("maturity", mode="before")
     @classmethod
     def _maturity_is_a_duration(cls, text: Any) -> Any:
+        if isinstance(text, timedelta):
+            text = f"{text.days}d" if not text.seconds else f"{text // timedelta(minutes=1)}min"
         if text is not None and not DURATION.fullmatch(str(text)):
             raise ValueError(f'give a whole number and a unit, as in "45d", "2w", "6h" or "30min", not {text!r}.')
         return text

@@ -7,4 +7,4 @@ select
     hash(hash(row, *columns('^(value|column_)'))) as hash
 from matches
 where row is not null and list_contains($due::int[], file) and ($stores_all or value is distinct from $missing::text)
-order by file, row
+order by file, row, hash

@@ -16,7 +16,7 @@ create or replace macro run_files(runs, area, name) as
 
 -- Some tables have gained columns since format version 1.
 create or replace macro stored(files, name := '') as table
-from read_parquet(files, hive_partitioning = false, union_by_name = name in ('comparisons', 'gates', 'runs'));
+from read_parquet(files, hive_partitioning = false, union_by_name = name in ('metrics', 'comparisons', 'gates', 'runs'));
 
 create or replace macro existing(pattern) as (
     select coalesce(list(without_wildcards(replace(file, '\', '/')) order by file), [])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from evalcore.errors import listing
 from evalcore.labels import label_texts
 from evalcore.periods import on_wall_clock, period_at, period_number
 from evalcore.results.gates.evidence import Measured, evidence, gate_key, is_in_span, needed_support, span_of
@@ -32,7 +33,9 @@ def judge_gates(spec: Spec, measured: Measured, models: list[str], runs: Sequenc
             history.append(_first_history(gate, spec, measured, start).filter(pl.col("model").is_in(new)))
         rows = _with_history(gate, spec, evidence(gate, spec, measured), pl.concat(history))
         rows = _on_shared_rows(gate, spec, measured, rows)
-        verdicts = _verdicts(gate, _checks(gate, rows, own), _staleness(gate, spec, measured.now))
+        rows = rows.filter(pl.col("model") != spec.baseline) if gate.against == "baseline" else rows
+        no_data = _why_no_data(gate, spec, models)
+        verdicts = _verdicts(gate, _checks(gate, rows, own), _staleness(gate, spec, measured.now), no_data)
         checks.append(verdicts.with_columns(gate_key=pl.lit(key), periods=pl.lit(span_of(gate, spec), pl.Int32)))
     return checks
 
@@ -81,7 +84,7 @@ def _with_history(gate: Gate, spec: Spec, rows: pl.DataFrame, history: pl.DataFr
 
 
 def _on_shared_rows(gate: Gate, spec: Spec, measured: Measured, rows: pl.DataFrame) -> pl.DataFrame:
-    """Where models are optional, the reference is what makes the difference that on the rows which both scored."""
+    """Where models are optional, the difference is that on the rows which both scored, and the reference follows."""
     is_wide = isinstance(spec, ClassificationSpec) and not spec.model_column
     has_optional = isinstance(spec, ClassificationSpec) and any(model.optional for model in spec.models.values())
     if gate.against != "baseline" or not (is_wide and has_optional) or gate.metric in ("coverage", "psi"):
@@ -131,7 +134,16 @@ def _staleness(gate: Gate, spec: Spec, now: datetime) -> pl.Expr:
     return period_number(current, spec.period) - period_number(pl.col("period"), spec.period) > gate.max_age
 
 
-def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame:
+def _why_no_data(gate: Gate, spec: Spec, models: list[str]) -> str:
+    if gate.model and gate.model not in models:
+        return f"the log has no such model, only {listing(models)}"
+    if gate.against == "baseline" and models == [spec.baseline]:
+        return "the log has no model but the baseline"
+    mature = " and mature" if isinstance(spec, ClassificationSpec) and spec.labels and spec.labels.maturity else ""
+    return f"no such class or average, no complete{mature} period, or too little support"
+
+
+def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr, why_no_data: str) -> pl.DataFrame:
     checked = pl.col("value") - pl.col("reference") if gate.against else pl.col("value")
     bound = pl.col("error_bound") + pl.col("reference_bound").fill_null(0)
     low = -math.inf if gate.min is None else gate.min - ROUNDING
@@ -146,8 +158,8 @@ def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame
         "needed",
     )
     too_many_skipped = pl.format(
-        "on_invalid skipped {}% of the rows; mend them, make a model that sees only some rows `optional`, or raise "
-        f"`max_skipped` from {gate.max_skipped:g}",
+        "{}% of the rows are invalid and were skipped; mend them, make a model that sees only some rows "
+        f"`optional`, or raise `max_skipped` from {gate.max_skipped:g}",
         (100 * pl.col("skipped")).round(1),
     )
     failure = (
@@ -156,7 +168,7 @@ def _verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr) -> pl.DataFrame
         .when(pl.col("skipped") > gate.max_skipped)
         .then(too_many_skipped)
         .when(pl.col("is_enough").is_null())
-        .then(pl.lit("there is no data to judge: no such class or average, no complete period, or too little support"))
+        .then(pl.lit(f"there is no data to judge: {why_no_data}"))
         .when(~pl.col("is_enough"))
         .then(too_thin)
         .when(is_stale)

@@ -57,13 +57,13 @@ def evidence(gate: Gate, spec: Spec, measured: Measured) -> pl.DataFrame:
     """A row for each model and slice, with its `peak_support` up to the judged period.
 
     A slice that has rows only in earlier periods has null `MEASURES`, but for the period. `skipped` is the share of
-    the model's rows that `on_invalid` took out.
+    the model's rows that were invalid.
     """
     in_span = measured.metrics.filter(is_in_span(gate, spec, measured.now))
     rows = in_span.filter(metric=gate.metric).select("model", "metric", "slice_by", "slice", "slice_values", *MEASURES)
     found = _of_class(gate, rows.filter(slice_by="all").collect(), measured.task)
-    skipped = _skipped_rows(gate, spec, in_span)
-    period = _judged_period(gate, found, skipped.filter(slice_by="all").collect())
+    skipped = _skipped_rows(gate, in_span)
+    period = _judged_period(gate, found, skipped.filter(slice_by="all"))
     if gate.by and found.height:
         same_row = [pl.col(name).eq_missing(found[name][0]) for name in ("class", "average")]
         rows = rows.filter(*same_row, slice_by=gate.slice_by)
@@ -74,7 +74,7 @@ def evidence(gate: Gate, spec: Spec, measured: Measured) -> pl.DataFrame:
     keys = ["model", "slice"]
     peaks = rows.group_by(keys, maintain_order=True).agg(pl.first("slice_values"), peak_support=pl.max("support"))
     judged = (rows.filter(period=period) if period else rows).select(*keys, *MEASURES)
-    shares = skipped.filter(slice_by=gate.slice_by).select(*keys, skipped="share")
+    shares = skipped.lazy().filter(slice_by=gate.slice_by).select(*keys, skipped="share")
     joined = peaks.join(judged, keys, "left", nulls_equal=True, maintain_order="left")
     joined = joined.join(shares, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
     return joined.with_columns(period=pl.lit(period, pl.Datetime("us"))).collect()
@@ -87,23 +87,16 @@ def is_in_span(gate: Gate, spec: Spec, now: datetime) -> pl.Expr:
     return pl.col("period").is_null()
 
 
-def _skipped_rows(gate: Gate, spec: Spec, metrics: pl.LazyFrame) -> pl.LazyFrame:
+def _skipped_rows(gate: Gate, metrics: pl.LazyFrame) -> pl.DataFrame:
     """By model and view, where there are any: how many `rows` were skipped, and their `share`."""
     keys = ["model", "slice_by", "slice", "period"]
-    if not isinstance(spec, ClassificationSpec) or spec.on_invalid != "skip" or gate.metric in ("coverage", "psi"):
-        metrics = metrics.clear()
-    # An optional model loses only the rows that it scored.
-    is_optional = pl.lit(False)
-    if isinstance(spec, ClassificationSpec) and (
-        optional := [name for name in spec.models if spec.models[name].optional]
-    ):
-        is_optional = pl.col("model").is_in(optional) | bool(spec.model_column)
-    due = (pl.col("support") * pl.when(is_optional).then("value").otherwise(1)).round().cast(pl.Int64)
-    labelled = metrics.filter(metric="coverage").select(*keys, due=due)
-    used = metrics.filter(metric="accuracy").select(*keys, "support")
-    rows = labelled.join(used, keys, "left", nulls_equal=True, maintain_order="left")
-    lost = pl.col("due") - pl.col("support").fill_null(0)
-    return rows.filter(lost > 0).select(*keys, rows=lost, share=lost / pl.col("due"))
+    # Only these two metrics count the skipped rows. `coverage` is itself a statement about them.
+    counting, measured = ("psi", "psi") if gate.metric == "psi" else ("coverage", "accuracy")
+    skipped = metrics.filter(pl.col("skipped") > 0, gate.metric != "coverage", metric=counting).unique(keys)
+    found = skipped.select(*keys, rows="skipped").collect()
+    used = (metrics if found.height else metrics.clear()).filter(metric=measured).group_by(keys).agg(pl.max("support"))
+    rows = found.lazy().join(used, keys, "left", nulls_equal=True)
+    return rows.with_columns(share=pl.col("rows") / (pl.col("rows") + pl.col("support").fill_null(0))).collect()
 
 
 def _of_class(gate: Gate, rows: pl.DataFrame, task: str) -> pl.DataFrame:

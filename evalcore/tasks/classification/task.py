@@ -39,7 +39,7 @@ class Classification:
         self._source = source = open_source(spec, workspace.timeframe, sizes.rows_per_batch)
         late = LateLabels(spec, spec.labels, source, workspace.timeframe) if spec.labels else None
         allow_absent_columns(spec, source, late.further if late else ())
-        self._plan = plan = make_plan(spec, source)
+        self._plan = plan = make_plan(spec, source, has_late_weights=bool(late and late.gives_weights))
         partitions = source.partitions(sizes.rows_per_partition)
         labelled = attach_labels(partitions, late, workspace) if late else Labelled(partitions, [], {})
         self.partitions, self.cache_files, self._label_counts = labelled
@@ -81,7 +81,7 @@ class Classification:
         facts: dict[str, object] = {"files_skipped": self._source.files_skipped, **self._label_counts}
         by_period = {}
         if spec.time:
-            drift = Drift(spec, cohorts, classes, cells, history)
+            drift = Drift(spec, self._plan, cohorts, classes, cells, history)
             keys = {"models", "baseline", "paired_tests", "by", "windows", "tolerance", "level", "operating_points"}
             by_period = {
                 "periods": ByPeriod(spec.model_dump_json(include=keys), self._labelled_periods(cells), self.compute),

@@ -168,9 +168,11 @@ class ClassifierAggregation:
                     yield from self._states_of(number, own, usable[0][0], scratch)
         if skipped := [(batch.partition, batch.skipped) for batch in batches if batch.skipped is not None]:
             rows = _joined(skipped)
-            is_valid = [rows[valid_name(number)].to_numpy() for number in range(len(self.plan.models))]
+            is_valid = {number: rows[valid_name(number)].to_numpy() for number in range(len(self.plan.models))}
             for cells, cell_of_row in self._cells(self.plan.skipped_population, rows, skipped[0][0]):
-                counts = {"valid": CellCounter(cell_of_row, cells["rows"].to_numpy(), _sums_of(rows)).valid(is_valid)}
+                counts = {
+                    "valid": CellCounter(cell_of_row, cells["rows"].to_numpy(), _sums_of(rows)).by_model(is_valid)
+                }
                 notes = NO_NOTES | ({"periods": period_sizes(cells)} if cells["slicing"][0] <= 1 else {})
                 yield State(scratch.put_frame(cells), _stored(counts, scratch), _stored(notes, scratch), {})
 
@@ -195,6 +197,9 @@ class ClassifierAggregation:
                 notes |= {"ranges": pl.concat([notes["ranges"], *ranges]), "periods": period_sizes(cells)}
             counter = CellCounter(cell_of_row, cells["rows"].to_numpy(), with_squares(sums))
             counts = counter.tables(plan, rows, scores)
+            if not population and len(self.plan.populations) > 1:
+                is_faulty = {n: rows[model.faulty].to_numpy() for n, model in enumerate(self.plan.models) if model.seen}
+                counts["faulty"] = counter.by_model(is_faulty)
             columns = {"cell": cell_of_row, **sums} | {scores_name(number): matrix for number, matrix in scores.items()}
             columns |= {"bucket": rows["bucket"].to_numpy()} if plan.baseline is not None else {}
             shuffled = self._shuffled(plan, cells, columns, scratch) if scores else {}

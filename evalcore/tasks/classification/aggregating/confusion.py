@@ -99,9 +99,9 @@ class CellCounter:
             tables.append(self._rows_where(is_off, model))
         return pl.concat(tables)
 
-    def valid(self, is_valid: Sequence[Array]) -> pl.DataFrame:
-        """By `model`, the rows that it scored validly."""
-        return pl.concat(self._rows_where(own, model) for model, own in enumerate(is_valid))
+    def by_model(self, is_wanted: dict[int, Array]) -> pl.DataFrame:
+        """By `model`, the rows that its own mask chooses."""
+        return pl.concat(self._rows_where(own, model) for model, own in is_wanted.items())
 
     def _rows_where(self, is_wanted: Array, model: int) -> pl.DataFrame:
         counts = {name: values[is_wanted] for name, values in self._weights.items() if name == "count"}

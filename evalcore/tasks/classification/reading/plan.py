@@ -39,6 +39,11 @@ class ModelPlan(NamedTuple):
     """If it is optional, the fixed name of the column that says which rows it scored."""
 
     @property
+    def faulty(self) -> str:
+        """If it is optional, that of the column that says where its score was invalid."""
+        return f"{self.seen}_faulty"
+
+    @property
     def inputs(self) -> list[str]:
         """The fixed names of the columns that are read for it."""
         return [*([self.vector] if self.vector else self.logged), *([self.prediction] if self.prediction else [])]
@@ -67,6 +72,8 @@ class Plan:
     timezone: str
     date_order: DateOrder | None
     skips_invalid: bool
+    has_late_weights: bool
+    """Whether the weights come with the labels. `psi` must not wait for those, so it goes without."""
     baseline: int | None
     """The number of the model that the others are tested against, row by row."""
     populations: tuple[Population, ...]
@@ -135,7 +142,7 @@ def allow_absent_columns(spec: ClassificationSpec, source: Source, of_labels: Co
     source.reading = replace(source.reading, optional=tuple(sorted(set(optional))))
 
 
-def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
+def make_plan(spec: ClassificationSpec, source: Source, *, has_late_weights: bool) -> Plan:
     columns = {"label": Column(spec.label, Kind.NUMBER if spec.trials else Kind.KEY)} if spec.label else {}
     for fixed, name in (("weight", spec.weight), ("repeats", spec.count), ("trials", spec.trials)):
         columns |= {fixed: Column(name, Kind.NUMBER)} if name else {}
@@ -185,5 +192,6 @@ def make_plan(spec: ClassificationSpec, source: Source) -> Plan:
         date_order=source.date_order(spec.time) if spec.time else None,
         baseline=baseline if spec.is_paired else None,
         populations=populations_of([model.optional for model in spec.models.values()], baseline),
+        has_late_weights=has_late_weights,
         skips_invalid=spec.on_invalid == "skip",
     )

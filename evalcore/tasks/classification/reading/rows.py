@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     frame: pl.DataFrame
     left_out: LeftOut
     skipped: pl.DataFrame | None = None
-    """The labelled rows that `on_invalid` took out, and for each model whether it scored them validly."""
+    """The invalid rows that are no error, and for each model whether it scored them validly."""
 
 
 def valid_name(model: int) -> str:
@@ -41,10 +41,11 @@ def usable_rows(batches: Iterable[Batch], plan: Plan, file: DataFile) -> Iterato
     first_fault: tuple[str, str] | None = None
     for batch in batches:
         rows = _Sieve(batch, plan, file)
-        if (faults := rows.faults()) and not plan.skips_invalid:
-            refused.update({name: rows.places(mask).n_unique() for name, mask in faults.items()})
+        faults = rows.faults()
+        if not plan.skips_invalid and (errors := rows.with_labels(faults)):
+            refused.update({name: rows.places(mask).n_unique() for name, mask in errors.items()})
             if not first_fault:
-                row, name = min((rows.places(mask).sort()[0], name) for name, mask in faults.items())
+                row, name = min((rows.places(mask).sort()[0], name) for name, mask in errors.items())
                 first_fault = name, batch.locate(row)
         if not first_fault:  # after one, the rest are read only to count them all
             yield rows.usable(faults)
@@ -93,13 +94,25 @@ class _Sieve:
                 found[name] = mask
         return found
 
+    def with_labels(self, faults: dict[str, pl.Series]) -> dict[str, pl.Series]:
+        """A row is no error for as long as it waits for its label."""
+        return {name: own for name, mask in faults.items() if (own := mask & self._are_due()).any()}
+
     def places(self, mask: pl.Series) -> pl.Series:
         """Where these rows are in the batch."""
         return self._frame[ROW].filter(mask) if ROW in self._frame else mask.arg_true()
 
     def usable(self, faults: dict[str, pl.Series]) -> Rows:
         plan, skipped = self._plan, None
-        if (is_invalid := self._unsee_optional(faults)) is not None:
+        of_optional = {name for model in plan.models if model.seen for name in model.inputs}
+        for model in plan.models:
+            if model.seen:  # its invalid score costs the row to this model alone
+                is_faulty = reduce(
+                    or_, (pl.lit(faults[name]) for name in model.inputs if name in faults), pl.lit(False)
+                )
+                self._frame = self._frame.with_columns(pl.col(model.seen) & ~is_faulty, is_faulty.alias(model.faulty))
+        if others := [mask for name, mask in faults.items() if name not in of_optional]:
+            is_invalid = reduce(or_, others)
             skipped = self._frame.with_columns(
                 reduce(and_, self._validity(model, faults), pl.lit(True)).alias(valid_name(number))
                 for number, model in enumerate(plan.models)
@@ -120,29 +133,20 @@ class _Sieve:
         return ~reduce(and_, (blank for blank in blanks if blank is not None))
 
     def _set_unlabelled_aside(self) -> None:
-        """They are left out of every metric but `psi`, and one that is invalid is no error yet."""
+        """They are left out of every metric but `psi`."""
         if (is_unlabelled := blanks_of(self._frame["label"])) is None:
             return
-        if "period" not in self._frame:
-            self._leave_out(is_unlabelled, "no_label")
-            return
         self._count(is_unlabelled, "no_label")
+        if "period" not in self._frame:
+            self._drop(is_unlabelled)
+            return
         self._frame = self._frame.with_columns(label=pl.when(~is_unlabelled).then("label"))
-        faults = {name: mask & is_unlabelled for name, mask in self.faults().items()}
-        useless = [
-            self._unsee_optional(faults),
-            is_unlabelled & (self._frame["weight"] == 0) if "weight" in self._frame else None,
-        ]
-        if masks := [mask.fill_null(False) for mask in useless if mask is not None]:
-            self._drop(reduce(or_, masks))
+        if self._plan.has_late_weights:
+            self._frame = self._frame.with_columns(weight=pl.when(is_unlabelled).then(1.0).otherwise("weight"))
 
-    def _unsee_optional(self, faults: dict[str, pl.Series]) -> pl.Series | None:
-        """An optional model's invalid score costs the row to that model alone. Returns the other invalid rows."""
-        others = dict(faults)
-        for model in self._plan.models:
-            if model.seen and (own := [others.pop(name) for name in model.inputs if name in others]):
-                self._frame = self._frame.with_columns(pl.col(model.seen) & ~reduce(or_, own))
-        return reduce(or_, others.values()) if others else None
+    def _are_due(self) -> pl.Series:
+        """Which rows the spec is about. The others have been counted as having no label."""
+        return self._frame["label"].is_not_null() | ("label" not in self._plan.columns)
 
     def _validity(self, model: ModelPlan, faults: dict[str, pl.Series]) -> list[pl.Expr]:
         return (
@@ -169,7 +173,7 @@ class _Sieve:
 
     def _leave_out(self, mask: pl.Series, reason: str) -> None:
         if mask.any():
-            self._count(mask, reason)
+            self._count(mask & self._are_due(), reason)
             self._drop(mask)
 
     def _count(self, mask: pl.Series, reason: str) -> None:

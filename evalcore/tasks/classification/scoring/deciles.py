@@ -30,12 +30,13 @@ class DecileJob(NamedTuple):
     scores: StoredScores
     """Its cells have their `place` and their `slice`."""
     last_bins: Array
+    is_weighted: bool
 
 
-def find_deciles(scores: StoredScores, slice_count: int) -> Reference:
+def find_deciles(scores: StoredScores, slice_count: int, is_weighted: bool) -> Reference:
     """Its cells have their `slice`."""
     sums = sum_all_by(["slice", "bin"], scores.histogram(USUAL_BITS), scores.part_size)
-    slices, weights, starts = sums["slice"], sums.get("weight", sums["count"]), run_starts(sums["slice"])
+    slices, weights, starts = sums["slice"], sums["weight" if is_weighted else "count"], run_starts(sums["slice"])
     up_to = running_total(weights, slices, np.append(starts, len(slices)))
     totals = np.repeat(np.add.reduceat(weights, starts), run_lengths(starts, len(slices)))
     # A decile that ends exactly at a bin's edge must not depend on rounding.
@@ -56,7 +57,7 @@ def count_by_decile(job: DecileJob) -> Columns:
     for rows in job.scores.histogram(USUAL_BITS):
         whole = of_whole.take(rows["bin"] - low, mode="clip")
         own = _search(job.last_bins, rows["slice"], rows["bin"]) if len(job.last_bins) > 1 else whole
-        amounts = {name: rows[name] for name in SUMS if name in rows and name != "weight_squares"}
+        amounts = {name: rows[name] for name in SUMS[: 1 + job.is_weighted] if name in rows}
         sums = sum_by({"place": rows["place"], "own": own, "whole": whole}, amounts)
         counts = sums.pop("count")
         parts.append({"weight": counts.astype(np.float64)} | sums)
