@@ -137,6 +137,7 @@ DATASETS: dict[str, tuple[Maker, int, int]] = {
     "shops": (shops, 6, 5 * MILLION),
     "hundred_classes": (classes(100), 4, 500_000),
     "thousand_classes": (classes(1_000), 4, 50_000),
+    "thousand_files": (clicks, 1_001, 100_000),
     "small_files": (clicks, 5_000, 2_000),
     "twenty_million": (clicks, 2, 10 * MILLION),
     "daily": (daily, 101, 3 * MILLION),

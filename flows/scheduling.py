@@ -3,10 +3,13 @@
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import prefect
+from prefect.client.schemas.filters import DeploymentFilter, FlowFilter, FlowRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
@@ -20,6 +23,8 @@ from evalcore.flows.server import check_configured_server, own_server
 from evalcore.layout import file_name
 from evalcore.spec import load_spec
 
+CRON_FIELDS = 5
+
 
 def serve_specs(spec_files: Sequence[Path]) -> None:
     deployments = _deployments(spec_files, needs_schedule=True)
@@ -29,8 +34,31 @@ def serve_specs(spec_files: Sequence[Path]) -> None:
     with nullcontext() if get_current_settings().api.url else own_server():
         names = ", ".join(deployment.name for deployment in deployments)
         print(without_credentials(f"Serving {names}. Prefect's UI: {get_current_settings().ui_url}"), flush=True)
+        _drop_missed_runs(deployments)
         # Never limited, so that a run that finds the last one still going is skipped at once rather than queued.
         prefect.serve(*deployments, print_starting_message=False, limit=None)
+
+
+def _drop_missed_runs(deployments: Sequence[RunnerDeployment]) -> None:
+    """After a downtime, all but the last of each schedule's. One run takes in all that the others would have."""
+    is_missed = FlowRunFilter.model_validate(
+        {
+            "state": {"type": {"any_": ["SCHEDULED"]}},
+            "expected_start_time": {"before_": datetime.now(UTC)},
+            "tags": {"all_": ["auto-scheduled"]},
+        }
+    )
+    with prefect.get_client(sync_client=True) as client:
+        for deployment in deployments:
+            while missed := client.read_flow_runs(
+                flow_filter=FlowFilter.model_validate({"name": {"any_": [evaluate_spec.name]}}),
+                deployment_filter=DeploymentFilter.model_validate({"name": {"any_": [deployment.name]}}),
+                flow_run_filter=is_missed,
+                sort=FlowRunSort.EXPECTED_START_TIME_DESC,
+                offset=1,
+            ):
+                for run in missed:
+                    client.delete_flow_run(run.id)
 
 
 def _unwind_on_signals() -> None:
@@ -68,6 +96,11 @@ def _deployments(spec_files: Sequence[Path], *, needs_schedule: bool, **settings
         check_cluster_key(spec)
         if spec.name in deployments:
             raise EvalcoreError(f"Two specs are named {spec.name!r}. Give {file} another `name`.")
+        if spec.schedule and len(spec.schedule.split()) > CRON_FIELDS:
+            raise EvalcoreError(
+                f"The schedule {spec.schedule!r} of {file} has more than five fields, and programs disagree on "
+                'the sixth. Give minute, hour, day, month and weekday, as in "0 3 * * *" for 03:00 each day.'
+            )
         try:
             schedule = Cron(spec.schedule, timezone=spec.timezone) if spec.schedule else None
         except ValueError:

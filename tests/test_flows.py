@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 import pytest
 from detection_support import random_scene, write_coco
-from support import answers, assert_same_results, click_log, free_port, running, stored, wait_until, write_days
+from support import answers, assert_same_results, click_log, free_port, running, stored, wait_until
 
 import evalcore
+from evalcore.flows.scheduling import serve_specs
 from evalcore.pipeline import run_evaluation
 from evalcore.results.store.writing import locked
 from evalcore.sizes import Sizes
@@ -192,7 +193,7 @@ def published_runs(folder):
 
 def test_serve_starts_a_server_fires_twice_and_stops_it_when_the_terminal_closes(tmp_path):
     add_file(tmp_path, 0)
-    spec = write_spec(tmp_path, 'schedule = "* * * * * */10"\ngates = [{ metric = "roc_auc", min = 0.99 }]')
+    spec = write_spec(tmp_path, 'schedule = "0 3 1 1 *"\ngates = [{ metric = "roc_auc", min = 0.99 }]')
     env = {name: setting for name, setting in os.environ.items() if name != "PREFECT_API_URL"}
     env |= FAST_POLLING | {"PREFECT_HOME": str(tmp_path / "prefect")}
     with (
@@ -200,6 +201,10 @@ def test_serve_starts_a_server_fires_twice_and_stops_it_when_the_terminal_closes
         running("evalcore", "serve", spec, env=env, stdout=subprocess.PIPE, stderr=stderr, text=True) as server,
     ):
         address = re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
+        [deployment] = wait_until(lambda: ask(f"{address}/api", "deployments"))
+        assert [own["schedule"]["cron"] for own in deployment["schedules"]] == ["0 3 1 1 *"]
+        sooner = [{"schedule": {"interval": 6}, "active": True}]  # a cron line fires once a minute at most
+        httpx.post(f"{address}/api/deployments/{deployment['id']}/schedules", json=sooner, trust_env=False)
         wait_until(lambda: published_runs(tmp_path))
         with locked(tmp_path / "out", spec.stem):  # as a long run would hold it
             earlier = len(published_runs(tmp_path))
@@ -217,6 +222,29 @@ def test_serve_starts_a_server_fires_twice_and_stops_it_when_the_terminal_closes
         .fetchall()
     )
     assert (runs[0], runs[earlier]) == ((1, 0), (1, 1))
+
+
+def test_after_a_downtime_serve_makes_one_run(prefect_server, tmp_path):
+    add_file(tmp_path, 0)
+    spec = write_spec(tmp_path, 'schedule = "0 3 1 1 *"')
+
+    def post(path, **body):
+        return httpx.post(f"{prefect_server}/{path}", json=body, trust_env=False).raise_for_status().json()["id"]
+
+    deployment = post("deployments/", name=spec.stem, flow_id=post("flows/", name="evalcore"))
+    for day in (1, 2, 3):
+        state = {"type": "SCHEDULED", "state_details": {"scheduled_time": f"2026-01-0{day}T03:00:00Z"}}
+        parameters = {"spec_file": str(spec)}
+        post(f"deployments/{deployment}/create_flow_run", state=state, tags=["auto-scheduled"], parameters=parameters)
+    with running("evalcore", "serve", spec, env=os.environ | FAST_POLLING):
+        wait_until(lambda: published_runs(tmp_path))
+    runs = ask(prefect_server, "flow_runs", deployments={"id": {"any_": [deployment]}})
+    assert [run["expected_start_time"][:10] for run in runs if run["expected_start_time"] < "2026-02"] == ["2026-01-03"]
+
+
+def test_a_cron_line_of_six_fields_is_refused(tmp_path):
+    with pytest.raises(evalcore.EvalcoreError, match="more than five fields"):
+        serve_specs([write_spec(tmp_path, 'schedule = "0 0 3 * * *"')])
 
 
 def test_a_process_worker_runs_a_deployment(prefect_server, cli, tmp_path):
@@ -293,7 +321,7 @@ def test_exact_results_are_sorted_on_the_workers(prefect_server, cli, tmp_path):
 
 def test_shadow_models_late_labels_and_drift_are_evaluated_on_the_workers(prefect_server, cli, tmp_path):
     log = click_log().with_columns(pl.when(pl.col("id") > 900).then("b"), n=pl.col("id") % 3)
-    write_days(log.drop("y", "w"), tmp_path / "days")
+    log.drop("y", "w").write_delta(tmp_path / "days", delta_write_options={"partition_by": ["day"]})
     log.filter("y").select("id", "y", "w").write_parquet(tmp_path / "labels.parquet")
     keys = """
         source = "days"

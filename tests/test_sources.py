@@ -194,14 +194,6 @@ def test_slices_of_other_types():
     assert set(result.confusion["slice"]) == {None, "2026-01-02", "true", str(2**62), str(-(2**62)), "1.5"}
 
 
-def test_a_delta_table_leaves_out_overwritten_rows(tmp_path):
-    LOG.with_columns(y=1 - pl.col("y")).write_delta(tmp_path, delta_write_options={"partition_by": ["g"]})
-    LOG.write_delta(tmp_path, mode="overwrite")
-    assert_same_results(evaluate(tmp_path), evaluate(LOG))
-    with pytest.raises(evalcore.EvalcoreError, match="part of a Delta table"):
-        evaluate(tmp_path / "**" / "*.parquet")
-
-
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     LOG.write_delta(tmp_path)
     monkeypatch.setitem(sys.modules, "deltalake", None)

@@ -1,5 +1,6 @@
-"""Parquet files. Polars reads them, unless one has a column of a type that only pyarrow knows."""
+"""Parquet files. Polars reads them, unless one is large and remote, or has a type that only pyarrow knows."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import date
@@ -8,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from evalcore.errors import EvalcoreError
+from evalcore.sources import filesystems
 from evalcore.sources.columns import Column, matching_names
 from evalcore.sources.files import DataFile, first_bytes
 from evalcore.sources.formats import PARQUET_SIGNATURE
@@ -16,33 +18,38 @@ from evalcore.sources.tables import ScannedTable, Table
 
 INSTANT = pl.Datetime("us", "UTC")
 INTERVAL = pl.Struct({"months": pl.Int32, "days": pl.Int32, "nanoseconds": pl.Duration("ns")})
+BYTES_FETCHED_WHOLE = 8 << 20
+"""Of a larger remote file, only the columns and the rows in use are fetched."""
 
 
-def scan_parquet(*locations: str) -> Table:
-    """Several files are read as one, which fails unless their columns agree."""
+def scan_parquet(file: DataFile) -> Table:
+    """It is read together with its companions, which fails unless their columns agree."""
+    if file.is_remote and file.size > BYTES_FETCHED_WHOLE:
+        return ArrowParquetTable(file)
     try:
-        return ParquetTable(locations)
+        return ParquetTable(file)
     except pl.exceptions.ComputeError as error:
-        if len(locations) == 1 and "LogicalType" in str(error):  # such as VARIANT and GEOMETRY
-            return ArrowParquetTable(locations[0])
-        _refuse_other_content(locations[0])
+        if not file.companions and "LogicalType" in str(error):  # such as VARIANT and GEOMETRY
+            return ArrowParquetTable(file)
+        _refuse_other_content(file.location)
         raise
 
 
 class ParquetTable(ScannedTable):
-    def __init__(self, locations: Sequence[str]) -> None:
-        self._locations = list(locations)
+    def __init__(self, file: DataFile) -> None:
+        self._file, locations = file, [file.location, *file.companions]
+        self._contents: list[Any] = filesystems.read_whole(locations) if file.is_remote else locations
         super().__init__(self._scan_with(), knows_length=True)
 
     def _scan_with(self, **options: Any) -> pl.LazyFrame:
-        return pl.scan_parquet(self._locations, glob=False, hive_partitioning=False, **options)
+        return pl.scan_parquet(self._contents, glob=False, hive_partitioning=False, **options)
 
     def batches(self, columns: Sequence[Column], size: int, rows: range | None) -> Iterator[pl.DataFrame]:
         types = {name: self._schema[name] for name, _ in columns}
         for name, dtype in types.items():
             if dtype == INTERVAL:
                 raise EvalcoreError(
-                    f"The column {name!r} of {self._locations[0]} is an INTERVAL, which cannot be used. "
+                    f"The column {name!r} of {self._file} is an INTERVAL, which cannot be used. "
                     "Store it as a number, as DuckDB's epoch() gives it."
                 )
         # Polars does not tell INT96 from a time without a zone, so the footers are read if there is one.
@@ -59,20 +66,24 @@ class ParquetTable(ScannedTable):
 
     def _int96_among(self, names: Sequence[str]) -> frozenset[str]:
         answers = set()
-        for location in self._locations:
-            with _opened(location) as file:
+        for content in self._contents:
+            with _opened(content) as file:
                 answers.add(_int96_among(file, names))
         if len(answers) > 1:
-            raise EvalcoreError(f"{self._locations[0]} stores its times in another way than the files read with it.")
+            raise EvalcoreError(f"{self._file} stores its times in another way than the files read with it.")
         return answers.pop()
 
 
 class ArrowParquetTable(Table):
-    def __init__(self, location: str) -> None:
-        self._location = location
-        with _opened(location) as file:
-            self.names = file.schema_arrow.names
-            self._group_sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+    def __init__(self, file: DataFile) -> None:
+        self._file = file
+        with _opened(file) as opened:
+            self._footer, self._schema = opened.metadata, opened.schema_arrow
+        self.names = self._schema.names
+        self._group_sizes = [self._footer.row_group(group).num_rows for group in range(self._footer.num_row_groups)]
+
+    def may_hold_text(self, name: str) -> bool:
+        return "string" in str(self._schema.field(self.names.index(name)).type)
 
     def count_rows(self) -> int:
         return int(sum(self._group_sizes))
@@ -81,7 +92,7 @@ class ArrowParquetTable(Table):
         names = [name for name, _ in columns]
         rows = rows or range(self.count_rows())
         start = 0
-        with _opened(self._location) as file:
+        with _opened(self._file, metadata=self._footer, pre_buffer=True) as file:
             instants = _int96_among(file, names)
             for group, length in enumerate(self._group_sizes):
                 if start + length <= rows.start:
@@ -98,7 +109,7 @@ class ArrowParquetTable(Table):
 
 def range_of_times(file: DataFile, name: str) -> tuple[date, date] | None:
     """The earliest and the latest in a column of times without nulls, if the file's footer knows them."""
-    with suppress(pl.exceptions.ComputeError, OSError, ValueError, OverflowError), _opened(file.location) as opened:
+    with suppress(pl.exceptions.ComputeError, OSError, ValueError, OverflowError), _opened(file) as opened:
         footer = opened.metadata
         paths = [footer.schema.column(leaf).path for leaf in range(footer.num_columns)]
         [leaf] = map(paths.index, matching_names(name, paths))
@@ -109,17 +120,24 @@ def range_of_times(file: DataFile, name: str) -> tuple[date, date] | None:
     return None
 
 
+def arrow_schema(file: DataFile) -> Any:
+    with _opened(file) as opened:
+        return opened.schema_arrow
+
+
 @contextmanager
-def _opened(location: str) -> Iterator[Any]:
+def _opened(file: DataFile | str | bytes, **options: Any) -> Iterator[Any]:
     # These imports are slow, and most runs need neither.
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from evalcore.sources.remote_file import RemoteFile
-
+    if isinstance(file, DataFile):
+        opened = filesystems.open_seekable(file.location, file.size) if file.is_remote else pa.OSFile(file.location)
+    else:
+        opened = io.BytesIO(file) if isinstance(file, bytes) else pa.OSFile(file)
     try:
-        with closing(RemoteFile(location) if "://" in location else pa.OSFile(location)) as stream:
-            yield pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+        with closing(opened) as stream:
+            yield pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", **options)
     except pa.ArrowException as error:
         raise pl.exceptions.ComputeError(str(error)) from None
 

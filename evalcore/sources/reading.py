@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 from duckdb import DuckDBPyConnection
@@ -19,7 +19,8 @@ from evalcore.sources.expressions import NO_EXPRESSIONS, ROW, Expressions
 from evalcore.sources.files import DataFile
 from evalcore.sources.joined import HAS_LABEL_ROW, LABEL, JoinedLabels
 from evalcore.sources.parquet import scan_parquet
-from evalcore.sources.tables import Table, scan_delta, scan_frame
+from evalcore.sources.table_files import FileOfTable
+from evalcore.sources.tables import Table, scan_frame
 from evalcore.sources.text_types import MixedColumn, TextTable, typed_by_spelling
 
 VALUES_PER_BATCH = 1 << 22
@@ -91,7 +92,7 @@ class Reading:
             return JsonTable(file, expected)
         if file.format == "frame":
             return scan_frame(file.frame)
-        return scan_delta(file) if file.format == "delta" else scan_parquet(file.location, *file.companions)
+        return FileOfTable(file, file.in_table) if file.in_table else scan_parquet(file)
 
     def names(self, file: DataFile) -> list[str]:
         """The columns that `batches` can give from this file, which has none if it is empty."""
@@ -117,7 +118,7 @@ class _PartitionReader:
         self.partition, self.table, self.columns, self.reading = partition, table, columns, reading
         self.joined = partition.joined.names if partition.joined else []
         own = [name for name in table.names if not matching_names(name, self.joined)]
-        self.constants = {
+        self.constants: dict[str, Any] = {
             name: value for name, value in partition.file.folder_columns.items() if not matching_names(name, own)
         }
         """The columns that have one value for the whole file: those of its folders, and those that it lacks."""
@@ -206,7 +207,8 @@ class _PartitionReader:
         """The columns in use that neither the file nor the labels store, for these rows of the partition."""
         values = {}
         for name in self.constants.keys() & {*self.actual.values(), *self.operands.values()}:
-            values[name] = pl.repeat(self.constants[name], len(rows), dtype=pl.String, eager=True)
+            value = self.constants[name]
+            values[name] = pl.Series([value], dtype=pl.String if value is None else None).new_from_index(0, len(rows))
         if ROW_NUMBER in self.actual:
             values[ROW_NUMBER] = pl.int_range(rows.start, rows.stop, eager=True)
         return values
@@ -218,7 +220,9 @@ class _PartitionReader:
         for name, actual in self.operands.items():
             column, use = values[actual], self.reading.expressions.names[name]
             with self._naming_bad_values(name, locate):
-                if self.constants.get(actual) is not None:
+                if self.constants.get(actual) is not None and self.partition.file.in_table:
+                    operands[name.lower()] = column
+                elif self.constants.get(actual) is not None:
                     value = typed_by_spelling(column.head(1), use, decimal_comma=False).unified()
                     operands[name.lower()] = value.new_from_index(0, len(column))
                 elif actual in self.supplied and column.dtype == pl.String:
@@ -263,9 +267,6 @@ def blaming(file: DataFile) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        if isinstance(error, OSError) and file.is_remote:
-            # The network's fault is not the input's, so a flow will retry it.
-            raise ConnectionError(str(EvalcoreError(f"Cannot read {file}: {first_line(error)}"))) from None
         raise EvalcoreError(
             f"Cannot read {file}: {first_line(error)}. If it is damaged or still being written, "
             "replace it or take it out of the source."

@@ -12,9 +12,11 @@ from evalcore.errors import EvalcoreError
 from evalcore.sizes import Sizes
 from evalcore.sources.column_uses import Use
 from evalcore.sources.columns import Column, Kind, is_text, matching_names, name_pattern
-from evalcore.sources.files import DataFile, search
+from evalcore.sources.files import DataFile
 from evalcore.sources.pruning import WantedPeriods, wanted_files
 from evalcore.sources.reading import Partition, Reading, blaming
+from evalcore.sources.search import search
+from evalcore.sources.snapshots import snapshots_of
 from evalcore.sources.tables import Table
 from evalcore.sources.text_types import TextTable
 from evalcore.sources.times import YEAR_LAST, DateOrder, find_date_order
@@ -28,7 +30,7 @@ ROWS_OF_DATES = 1 << 16
 
 class Source:
     def __init__(self, locations: list[Any], reading: Reading) -> None:
-        self.files, self.files_skipped = search(locations)
+        self.files, self.files_skipped = search(locations, [*reading.expected, *reading.expressions.names])
         self.pruned: list[DataFile] = []
         """The further files, which hold no wanted row."""
         self.reading = reading
@@ -37,6 +39,8 @@ class Source:
 
     def __repr__(self) -> str:
         first, *others = self.files or self.pruned
+        if first.in_table:
+            return first.in_table.snapshot.table
         return f"{first} and {len(others):,} more" if others else repr(first)
 
     def prune(self, periods: WantedPeriods | None) -> None:
@@ -47,6 +51,11 @@ class Source:
         # The header row is still known by the names that `where` had.
         settled = [name for name in self.reading.expressions.names if name not in expressions.names]
         self.reading = replace(self.reading, expressions=expressions, expected=[*self.reading.expected, *settled])
+
+    @property
+    def snapshots(self) -> list[dict[str, str]]:
+        """Of its Delta and Iceberg tables."""
+        return snapshots_of(file.in_table for file in (*self.files, *self.pruned))
 
     @cached_property
     def largest(self) -> DataFile:
@@ -126,13 +135,15 @@ class Source:
 
     def partitions(self, max_rows: int = Sizes.rows_per_partition) -> list[Partition]:
         partitions = []
-        is_dense = (self.estimate_rows() or 0) > sum(file.size for file in self.files)
+        rows_per_byte = (self.estimate_rows() or 0) / max(1, sum(file.size for file in self.files))
         for file in self.files:
-            rows = 0
-            if file.format in ("parquet", "frame") and (is_dense or file.size > BYTES_ALWAYS_WHOLE):
+            rows = file.in_table.rows if file.in_table else None
+            # Counting opens the file, so it is done only where there may well be too many rows.
+            may_be_long = file.format == "frame" or file.size * max(rows_per_byte, 1) > max_rows / 4
+            if rows is None and file.format in ("parquet", "frame") and may_be_long:
                 with blaming(file):
-                    rows = self.reading.open(file).count_rows() or 0
-            if rows <= max_rows:
+                    rows = self.reading.open(file).count_rows()
+            if not rows or rows <= max_rows:
                 partitions.append(Partition(file))
             else:
                 step = -(-rows // -(-rows // max_rows))
@@ -160,7 +171,9 @@ def bundle_tiny_files(partitions: Sequence[Partition]) -> Iterator[tuple[Partiti
     def family(partition: Partition) -> object:
         file = partition.file
         is_tiny = file.format == "parquet" and file.size < BYTES_BUNDLED and not (partition.rows or partition.joined)
-        return file.folder_columns if is_tiny else object()
+        if own := file.in_table:
+            is_tiny &= not (own.deletes or own.snapshot.is_renamed)
+        return (file.folder_columns, own and own.snapshot, file.location.rpartition("://")[0]) if is_tiny else object()
 
     for _, run in groupby(partitions, family):
         members = list(run)

@@ -14,6 +14,12 @@ CLOCK_FUNCTIONS = CLOCK_WORDS | {
     *("now", "today", "age", "ago", "transaction_timestamp"),
     *("get_current_time", "get_current_timestamp", "current_localtime", "current_localtimestamp"),
 }
+ORDERINGS = {
+    "COMPARE_LESSTHAN": "<",
+    "COMPARE_LESSTHANOREQUALTO": "<=",
+    "COMPARE_GREATERTHAN": ">",
+    "COMPARE_GREATERTHANOREQUALTO": ">=",
+}
 
 
 class Parsed(NamedTuple):
@@ -64,14 +70,41 @@ def parse(key: str, text: str) -> Parsed:
 
 def conditions_of(where: Parsed) -> list[Parsed]:
     """The parts that `and` joins, as DuckDB spells them."""
-    tree = _tree(f"select ({where.text}\n)")
-    selected = tree["statements"][0]["node"]["select_list"]
-    conditions = []
-    for part in selected[0]["children"] if selected[0]["type"] == "CONJUNCTION_AND" else selected[:1]:
-        selected[:] = [part]
-        query = _value("select json_deserialize_sql($text::json)", json.dumps(tree))
-        conditions.append(Parsed(query.removeprefix("SELECT "), list(_nodes(part))))
-    return conditions
+    selected = _tree(f"select ({where.text}\n)")["statements"][0]["node"]["select_list"]
+    parts = selected[0]["children"] if selected[0]["type"] == "CONJUNCTION_AND" else selected[:1]
+    return [Parsed(_spelled(part), list(_nodes(part))) for part in parts]
+
+
+def one_sided_parts(condition: str) -> list[str]:
+    """If it compares a column with constants, the orderings that it implies, such as `t >= 1` and `t <= 2`.
+
+    Some value in a range meets such a part only if one of the range's ends does. That holds for a time's date too.
+    """
+    [node] = _tree(f"select {condition}")["statements"][0]["node"]["select_list"]
+    sides = [(node["type"], node.get("left"), node.get("right"))]
+    if node["type"] in ("COMPARE_EQUAL", "COMPARE_BETWEEN"):
+        value, low, high = (
+            node.get(key, node.get(side)) for key, side in (("input", "left"), ("lower", "right"), ("upper", "right"))
+        )
+        sides = [("COMPARE_GREATERTHANOREQUALTO", value, low), ("COMPARE_LESSTHANOREQUALTO", value, high)]
+    return [
+        f"({_spelled(left)}) {ORDERINGS[kind]} ({_spelled(right)})"
+        for kind, left, right in sides
+        if kind in ORDERINGS and sorted(map(_role, (left, right))) == ["column", "constant"]
+    ]
+
+
+def _role(node: dict[str, Any]) -> str:
+    if not Parsed("", list(_nodes(node))).columns:
+        return "constant"
+    is_date = node["type"] == "OPERATOR_CAST" and node["type_expr"].get("type_name", "").lower() == "date"
+    return "column" if len((node["child"] if is_date else node).get("column_names", ())) == 1 else "other"
+
+
+def _spelled(node: dict[str, Any]) -> str:
+    tree = _tree("select 1")
+    tree["statements"][0]["node"]["select_list"] = [node]
+    return _value("select json_deserialize_sql($text::json)", json.dumps(tree)).removeprefix("SELECT ")
 
 
 def _tree(query: str) -> Any:

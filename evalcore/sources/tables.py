@@ -10,7 +10,6 @@ import polars as pl
 
 from evalcore.errors import EvalcoreError
 from evalcore.sources.columns import Column, Kind, categorical, is_text
-from evalcore.sources.files import DataFile
 
 # Otherwise one column in a zone such as +05:30, even an unused one, makes a whole file unreadable.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
@@ -100,11 +99,6 @@ def _converted(column: Any) -> pl.Series:
         return pl.Series(pl.from_pandas(column))
     except (TypeError, ValueError):  # objects of several types, such as 1 and "1"
         return pl.Series(pl.from_pandas(column.astype("string")))
-
-
-def scan_delta(file: DataFile) -> Table:
-    version = int(str(file.stamp).rpartition("@")[2])
-    return ScannedTable(pl.scan_delta(file.location, version=version), knows_length=False)
 
 
 def scan_frame(frame: Any) -> Table:

@@ -43,6 +43,7 @@ class Classification:
         partitions = source.partitions(sizes.rows_per_partition)
         labelled = attach_labels(partitions, late, workspace) if late else Labelled(partitions, [], {})
         self.partitions, self.cache_files, self._label_counts = labelled
+        self._snapshots = [*source.snapshots, *(late.labels.snapshots if late else ())]
         self.source, self.files_pruned = repr(source), len(source.pruned)
 
         reading, self.cache_key = source.reading, None
@@ -79,6 +80,7 @@ class Classification:
         self._check_scores(positive)
 
         facts: dict[str, object] = {"files_skipped": self._source.files_skipped, **self._label_counts}
+        facts["snapshots"] = self._snapshots
         by_period = {}
         if spec.time:
             drift = Drift(spec, self._plan, cohorts, classes, cells, history)

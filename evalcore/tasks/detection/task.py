@@ -5,6 +5,7 @@ from pathlib import Path
 from evalcore.aggregate.task import History, Survey, TableParts, Workspace
 from evalcore.aggregate.views import Views
 from evalcore.sources import DataFile
+from evalcore.sources.snapshots import snapshots_of
 from evalcore.spec import DetectionSpec
 from evalcore.tasks.detection.aggregation import DetectionPartition, DetectorAggregation, ImageBuckets, TruthPartition
 from evalcore.tasks.detection.computation import Computation
@@ -42,6 +43,9 @@ class Detection:
         counts = {
             "files_read": sum(len(source.files) for source in sources),  # a partition may be many of YOLO's files
             "files_skipped": sum(source.files_skipped for source in sources),
+            "snapshots": snapshots_of(
+                file.in_table for source in sources for file in source.files if isinstance(file, DataFile)
+            ),
         }
         return Survey(
             "detection",

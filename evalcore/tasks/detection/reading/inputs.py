@@ -11,8 +11,8 @@ from evalcore.errors import EvalcoreError, without_credentials
 from evalcore.sizes import Sizes
 from evalcore.sources import DataFile
 from evalcore.sources.expressions import parse_expressions
-from evalcore.sources.files import find_files, search
 from evalcore.sources.formats import FORMATS, suffixes
+from evalcore.sources.search import search
 from evalcore.spec.detection import BoxSource, DetectionSpec, SourceFormat
 from evalcore.tasks.detection.reading.box_tables import TablePart, open_table
 from evalcore.tasks.detection.reading.boxes import BoxPart
@@ -112,7 +112,7 @@ def _format_of(locations: list[Any]) -> SourceFormat:
         return "table"
     if all(_is_yolo_folder(location) for location in locations):
         return "yolo"
-    is_json = [suffixes(repr(file))[0] == ".json" for file in find_files(locations)]
+    is_json = [suffixes(repr(file))[0] == ".json" for file in search(locations).files]
     if any(is_json) and not all(is_json):
         raise EvalcoreError(f"{locations[0]} has both JSON and other files. Choose one kind with a glob.")
     return "coco" if all(is_json) else "table"
