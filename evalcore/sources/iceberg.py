@@ -49,8 +49,8 @@ def latest_metadata(folder: str, names: Collection[str]) -> str:
         name: int(number[1]) for name in names if METADATA_FILE.search(name) and (number := re.match(r"v?(\d+)", name))
     }
     counts, latest = Counter(numbered.values()), max(numbered.values(), default=0)
-    # Two first files are those of a table that was dropped and made again, and two last ones of a commit that failed.
-    if counts[latest] != 1 or counts[0] > 1:
+    # A commit that failed leaves a second last file, and a table that was dropped and made again a second 0 and 1.
+    if counts[latest] != 1 or min(counts[0], counts[1]) > 1:
         raise EvalcoreError(
             f"The names in {folder} do not tell which metadata file is the current one. Give that file as the source, "
             'or the table as { catalog = "name", table = "db.t" }.'
