@@ -29,15 +29,18 @@ class Entry:
     @classmethod
     def of(cls, state: State, cache_folder: Path | None) -> Self:
         cells, name = state.cells.read(), cache.new_name("state")
-        tables = [cells, *(note.read() for note in state.notes.values())]
-        keys = pl.concat(
-            [rows.select(name for name in ("partition", "period") if name in rows) for rows in tables], how="diagonal"
-        )
-        starts = pl.col("period").dt.epoch("us").drop_nulls().unique()
-        periods = dict(keys.group_by("partition").agg(starts).iter_rows())
+        periods: dict[int, set[int]] = {}
+        for rows in filter(len, (cells, *(note.read() for note in state.notes.values()))):
+            periods |= {own: set() for own in rows["partition"].unique() if own not in periods}
+            if "period" in rows and rows["period"].count():
+                for own, start in (
+                    rows.select("partition", pl.col("period").dt.epoch("us")).drop_nulls().unique().rows()
+                ):
+                    periods[own].add(start)
         if cache_folder:
             cache.save_state(state, cache_folder / name)
-        return cls(name, periods or {0: []}, cells.height, int(cells["rows"].sum()), state.is_mergeable, state)
+        listed = {own: sorted(starts) for own, starts in periods.items()} or {0: []}
+        return cls(name, listed, cells.height, int(cells["rows"].sum()), state.is_mergeable, state)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:

@@ -113,7 +113,9 @@ class ClassifierAggregation:
     def _needs_new_state(self, last: _Batch, batch: _Batch, rows: int) -> bool:
         """Types must not change within a state: a float32 score is compared with a threshold in float32."""
         is_full = rows + batch.frame.height > self._rows_per_state
-        is_new_file = batch.partition != last.partition and rows > self._rows_per_state // 10
+        # A cached state is loaded whole for any of its files, so it is kept to few of them.
+        enough = self._rows_per_state // (10 if self.keeps_partitions_apart else 3)
+        is_new_file = batch.partition != last.partition and rows > enough
         types = [{column.name: column.dtype.base_type() for column in one.frame} for one in (last, batch)]
         return is_full or is_new_file or (bool(rows) and types[0] != types[1])
 
@@ -194,7 +196,8 @@ class ClassifierAggregation:
             if cells["slicing"][0] <= 1:
                 own = {models[number]: matrix for number, matrix in scores.items() if models[number] in measured}
                 ranges = (score_ranges(*model, cells, cell_of_row, sums.get("count")) for model in own.items())
-                notes |= {"ranges": pl.concat([notes["ranges"], *ranges]), "periods": period_sizes(cells)}
+                notes["ranges"] = pl.concat([notes["ranges"], *ranges])
+                notes |= {"periods": period_sizes(cells)} if "period" in rows else {}
             counter = CellCounter(cell_of_row, cells["rows"].to_numpy(), with_squares(sums))
             counts = counter.tables(plan, rows, scores)
             if not population and len(self.plan.populations) > 1:
@@ -251,7 +254,7 @@ def _joined(parts: Sequence[tuple[int, pl.DataFrame]]) -> pl.DataFrame:
     if any(frame.dtypes != frames[0].dtypes for frame in frames):  # each file has categories of its own
         shared = {column.name: categorical() for column in frames[0] if has_categories(column)}
         frames = [frame.with_columns(recoded(frame[name], shared[name]) for name in shared) for frame in frames]
-    return pl.concat((frame.select(frames[0].columns) for frame in frames), how="vertical_relaxed", rechunk=False)
+    return pl.concat(frames, how="diagonal_relaxed", rechunk=False)
 
 
 def _sums_of(rows: pl.DataFrame) -> Columns:

@@ -50,11 +50,11 @@ def is_count(values: pl.Series, most: int | pl.Series) -> pl.Series:
 
 def blanks_of(values: pl.Series) -> pl.Series | None:
     """Which values are null, NaN or nothing but spaces, or None if none is."""
-    blank = values.is_null()
+    blank = values.is_null() if values.has_nulls() else None
     if values.dtype.is_float():
         blank = values.is_nan().fill_null(True)
     elif has_categories(values):
         texts = categories_of(values)
         if (is_empty := texts.str.strip_chars() == "").any():
             blank = is_empty.gather(values.to_physical()).fill_null(True)
-    return blank if blank.any() else None
+    return blank if blank is not None and blank.any() else None

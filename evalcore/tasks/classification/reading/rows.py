@@ -123,8 +123,8 @@ class _Sieve:
             self._leave_out(self._frame["weight"] == 0, "zero_weight")
         for model in plan.models if self._frame.height else ():
             self._make_scores_plain(model)
-        frame = self._frame.drop(ROW, "repeats", "trials", "positives", strict=False)
-        return Rows(frame, self._left_out, skipped)
+        spent = {ROW, "repeats", "trials", "positives"}.intersection(self._frame.columns)
+        return Rows(self._frame.drop(spent) if spent else self._frame, self._left_out, skipped)
 
     def _is_seen_by(self, model: ModelPlan) -> pl.Series:
         blanks = [blanks_of(self._frame[name]) for name in model.inputs]
