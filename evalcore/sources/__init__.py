@@ -2,7 +2,8 @@
 
 from evalcore.sources.columns import Column, Kind
 from evalcore.sources.files import DataFile
-from evalcore.sources.reading import Batch, Partition, Reading
+from evalcore.sources.partition import Batch, Partition
+from evalcore.sources.reading import Reading
 from evalcore.sources.source import Readable, Source, pack_chunks
 
 __all__ = ["Batch", "Column", "DataFile", "Kind", "Partition", "Readable", "Reading", "Source", "pack_chunks"]

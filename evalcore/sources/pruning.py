@@ -14,7 +14,8 @@ from evalcore.sources.columns import Column, Kind, matching_names
 from evalcore.sources.expressions import NO_EXPRESSIONS, ROW, Expression, Expressions
 from evalcore.sources.files import DataFile
 from evalcore.sources.parquet import range_of_times
-from evalcore.sources.reading import Partition, Reading
+from evalcore.sources.partition import Partition
+from evalcore.sources.reading import Reading
 from evalcore.sources.syntax import one_sided_parts
 from evalcore.sources.text_types import typed_by_spelling
 from evalcore.sources.times import TimeColumn

@@ -13,8 +13,9 @@ from evalcore.sizes import Sizes
 from evalcore.sources.column_uses import Use
 from evalcore.sources.columns import Column, Kind, is_text, matching_names, name_pattern
 from evalcore.sources.files import DataFile
+from evalcore.sources.partition import Partition
 from evalcore.sources.pruning import WantedPeriods, wanted_files
-from evalcore.sources.reading import Partition, Reading, blaming
+from evalcore.sources.reading import Reading, blaming
 from evalcore.sources.search import search
 from evalcore.sources.snapshots import snapshots_of
 from evalcore.sources.tables import Table
