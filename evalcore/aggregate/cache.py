@@ -19,7 +19,7 @@ import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array
-from evalcore.aggregate.scratch import Scratch
+from evalcore.aggregate.scratch import Scratch, encoded
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import State
 
@@ -67,7 +67,7 @@ def save_state(state: State, path: Path) -> None:
     }
     with zipfile.ZipFile(path, "w") as archive:
         for name, frame in frames.items():
-            archive.writestr(name, _encoded(frame.read()))
+            archive.writestr(name, encoded(frame.read(), "zstd"))
         for name, shuffled in state.shuffled.items():
             for column, values in {"offsets": shuffled.offsets, **shuffled.columns}.items():
                 _write_array(archive, f"shuffled/{name}/{column}", values.read())
@@ -96,20 +96,16 @@ def _members(path: Path) -> Iterator[tuple[list[str], bytes]]:
         raise DamagedState(path) from None
 
 
-def _encoded(frame: pl.DataFrame) -> memoryview:
-    frame.write_ipc_stream(encoded := io.BytesIO(), compression="zstd")
-    return encoded.getbuffer()
-
-
 def _write_array(archive: zipfile.ZipFile, name: str, values: Array) -> None:
     """Scores hardly compress. Counts do, and so do the differences between sorted bin numbers."""
     if values.dtype.kind == "f":
         with archive.open(f"{name}/npy", "w", force_zip64=True) as member:
             np.save(member, values)
     elif values.dtype.kind == "i":
-        archive.writestr(f"{name}/differences", _encoded(pl.DataFrame([np.diff(values, prepend=values[:1] * 0)])))
+        differences = np.diff(values, prepend=values[:1] * 0)
+        archive.writestr(f"{name}/differences", encoded(pl.DataFrame([differences]), "zstd"))
     else:
-        archive.writestr(f"{name}/values", _encoded(pl.DataFrame([values])))
+        archive.writestr(f"{name}/values", encoded(pl.DataFrame([values]), "zstd"))
 
 
 def _decoded_array(content: bytes, encoding: str) -> Array:

@@ -10,7 +10,7 @@ import weakref
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 import polars as pl
@@ -54,14 +54,19 @@ class Scratch:
             kept = StoredFrame(frame.schema, frame.height, frame)
             weakref.finalize(kept, self._reserve, -size)
             return kept
-        frame.write_ipc_stream(encoded := io.BytesIO(), compression="lz4")
-        return StoredFrame(frame.schema, frame.height, self.put(np.frombuffer(encoded.getbuffer(), np.uint8)))
+        return StoredFrame(frame.schema, frame.height, self.put(np.frombuffer(encoded(frame, "lz4"), np.uint8)))
 
     def _reserve(self, size: int) -> bool:
         with self._lock:
             fits = size <= self._room
             self._room -= size * fits
         return fits
+
+
+def encoded(frame: pl.DataFrame, compression: Literal["lz4", "zstd"]) -> memoryview:
+    # Polars locks the frame that it writes, and deadlocks if another thread uses that frame meanwhile.
+    frame.clone().write_ipc_stream(buffer := io.BytesIO(), compression=compression)
+    return buffer.getbuffer()
 
 
 class _File:
