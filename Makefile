@@ -7,6 +7,7 @@ demo: .venv/.installed
 	$(BIN)/evalcore demo
 
 test: lint
+	$(BIN)/python -m compileall -q evalcore flows
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: .venv/.installed-dev
@@ -16,10 +17,13 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 # A package that is missing from pyproject.toml works in an editable install, and only there.
-wheel-test: .venv/.installed-dev
+# It builds a copy, so that it can run beside that install.
+wheel-test:
 	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
-	$(BIN)/python -m build --outdir "$$away" . > /dev/null; \
 	$(PYTHON) -m venv "$$away/venv"; \
+	"$$away/venv/bin/pip" install --quiet build; \
+	mkdir "$$away/source"; cp -RP pyproject.toml README.md evalcore flows sql "$$away/source"; \
+	"$$away/venv/bin/python" -m build --outdir "$$away" "$$away/source" > /dev/null; \
 	"$$away/venv/bin/pip" install --quiet "$$away"/*.whl; \
 	cd "$$away"; \
 	venv/bin/python -c "import evalcore.tasks.detection.task, evalcore.flows.scheduling"; \

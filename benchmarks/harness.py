@@ -1,5 +1,6 @@
 """Times contenders as whole processes, in turn, and checks that their answers agree."""
 
+import compileall
 import json
 import os
 import statistics
@@ -37,6 +38,8 @@ def python(*arguments: object) -> list[str]:
 def race(
     commands: Mapping[str, Sequence[str]], rounds: int = 3, before_each: Callable[[str], object] = str
 ) -> dict[str, Timings]:
+    for package in ("evalcore", "flows"):  # as installing did for the peers
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     timings = {name: Timings() for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():

@@ -132,7 +132,7 @@ def multiclass_sample(size):
 def test_every_multiclass_number_is_within_its_bound():
     frame, y, scores = multiclass_sample(40_000)
     result = evaluate(frame, label="y", models={"m": "p_{class}"}, weight="w", sizes=BINNED)
-    expected = oracles.multiclass_metrics(y, scores, frame["w"].to_numpy())
+    expected = oracles.multiclass_metrics(y, scores, frame["w"].to_numpy()) | {("coverage", None, None): 1}
     for found in result.metrics.iter_rows(named=True):
         key = found["metric"], found["class"], found["average"]
         assert abs(found["value"] - expected[key]) <= found["error_bound"] + 1e-12, key
@@ -268,12 +268,13 @@ def test_every_slice_period_and_window_keeps_the_promise(shape, seed, window, we
 def test_sliding_windows_of_several_classes_equal_the_same_rows_alone(weight):
     frame = multiclass_sample(24_000)[0].with_columns(day=pl.int_range(24_000).mod(12).cast(pl.Date))
     keys = {"label": "y", "models": {"m": "p_{class}"}, "weight": weight, "sizes": BINNED, "time": "day"}
-    windows = evaluate(frame, windows=6, **keys).metrics.filter(periods=6)
+    has_no_reference = pl.col("metric") != "psi"
+    windows = evaluate(frame, windows=6, **keys).metrics.filter(has_no_reference, periods=6)
     for end in (2, 7, 10):
         rows = frame.filter(pl.col("day").to_physical().is_between(end - 5, end)).with_columns(
             day=pl.lit(end).cast(pl.Date)
         )
-        alone = evaluate(rows, **keys).metrics.filter(periods=1)
+        alone = evaluate(rows, **keys).metrics.filter(has_no_reference, periods=1)
         together = windows.filter(pl.col("period").dt.epoch("d") == end)
         np.testing.assert_allclose(together["value"], alone["value"], atol=1e-11)
 
