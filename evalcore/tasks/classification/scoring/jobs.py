@@ -74,7 +74,8 @@ def score_series(sets: Sequence[SeriesSet], workspace: Workspace) -> list[Scored
     """Raises `NeedsResolution` with all that any series lacks."""
     work = [subset for series in sorted(sets, key=lambda own: own.is_micro) for subset in _by_method(series)]
     total = sum(int(costs.sum()) * series.series_per_view for series, _, costs in work)
-    limit = np.clip(total // MIN_JOBS, workspace.sizes.scores_per_task // 8, workspace.sizes.scores_per_task)
+    most = workspace.sizes.scores_per_task // 2  # a job holds all its curves until it ends
+    limit = np.clip(total // MIN_JOBS, most // 4, most)
     jobs, filled = list[Job](), 0
     for series, is_sorted, costs in work:
         for part in series.split(costs, limit):
