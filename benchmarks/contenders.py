@@ -110,13 +110,28 @@ def with_torchmetrics(job: Job) -> Answers:
     return _each_group(job, lambda rows: binary_auroc(rows["s"].to_torch(), rows["y"].to_torch(), validate_args=False))
 
 
-def with_spark(job: Job) -> Answers:
-    from pyspark.ml.evaluation import BinaryClassificationEvaluator
+def spark_session() -> Any:
     from pyspark.sql import SparkSession
 
     settings = {"spark.driver.memory": "8g", "spark.ui.enabled": False, "spark.ui.showConsoleProgress": False}
     settings |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1", "spark.log.level": "ERROR"}
-    rows = SparkSession.builder.master("local[*]").config(map=settings).getOrCreate().read.parquet(job["source"])
+    return SparkSession.builder.master("local[*]").config(map=settings).getOrCreate()
+
+
+def spark_table(folder: str) -> Any:
+    import ibis
+
+    return ibis.pyspark.connect(spark_session()).read_parquet(folder)
+
+
+def with_evalcore_on_spark(job: Job) -> Answers:
+    return with_evalcore(job | {"source": spark_table(job["source"])})
+
+
+def with_spark(job: Job) -> Answers:
+    from pyspark.ml.evaluation import BinaryClassificationEvaluator
+
+    rows = spark_session().read.parquet(job["source"])
     return {
         f"{model}//": BinaryClassificationEvaluator().evaluate(
             rows.selectExpr(f"double({job['label']}) as label", f"double({column}) as rawPrediction")
@@ -210,6 +225,44 @@ def with_duckdb_counts(job: Job) -> Answers:
 
     cells = duckdb.sql(f"select y, guess, count(*) from '{_files(job)}.parquet' group by all").fetchall()
     return {"m//": sum(n for y, guess, n in cells if y == guess) / sum(n for *_, n in cells)}
+
+
+def _from_postgres(job: Job, query: str) -> Any:
+    import adbc_driver_postgresql.dbapi as adbc
+
+    with adbc.connect(job["source"]["database"]) as connection, connection.cursor() as cursor:
+        cursor.execute("set work_mem = '1GB'")
+        return cursor.execute(query).fetch_arrow_table()
+
+
+def with_postgres_fetch(job: Job) -> Answers:
+    """ADBC's binary copy is the quickest way out of PostgreSQL."""
+    import polars as pl
+    from sklearn.metrics import roc_auc_score
+
+    group, answers = _group(job), {}
+    columns = ", ".join(filter(None, [job["label"], group, *job["models"].values()]))
+    rows = pl.DataFrame(_from_postgres(job, f"select {columns} from {job['source']['table']}"))
+    parts = {("",): rows} | (rows.partition_by(group, as_dict=True) if group else {})
+    for model, column in job["models"].items():
+        answers |= {f"{model}//{name}": roc_auc_score(own[job["label"]], own[column]) for (name,), own in parts.items()}
+    return answers
+
+
+def with_postgres_window(job: Job) -> Answers:
+    group, answers = _group(job) or "''::text", {}
+    for model, column in job["models"].items():
+        query = f"""
+            with tally as (
+                select {group} as g, {column} as s, count(*) filter (where {job["label"]})::float8 as p,
+                    count(*) filter (where not {job["label"]})::float8 as n
+                from {job["source"]["table"]} group by 1, 2
+            ),
+            ranked as (select *, sum(n) over (partition by g order by s rows unbounded preceding) as below from tally)
+            select g, sum(p * (below - n / 2)) / (sum(p) * sum(n)) as auc from ranked group by g
+        """
+        answers |= {f"{model}//{row['g']}": row["auc"] for row in _from_postgres(job, query).to_pylist()}
+    return answers
 
 
 def with_scan(job: Job) -> Answers:

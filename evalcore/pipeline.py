@@ -235,6 +235,7 @@ class Run:
             "files_reused": files - len(self._collector.files_read),
             "files_pruned": self._task.files_pruned,
             "passes": self._collector.passes,
+            "fetched": "rows" if any(part.file.format == "database" for part in self._task.partitions) else None,
             **survey.facts,
             "passed": passed,
             "level": spec.level if isinstance(spec, ClassificationSpec) else None,

@@ -112,6 +112,8 @@ SCHEMAS = {
             **_counts("rows_read", "rows_used", *(f"rows_{reason}" for reason in LEFT_OUT_REASONS)),
             **_counts("files_read", "files_reused", "files_pruned", "files_skipped", "passes"),
             **_counts("labels_read", "labels_matched", "labels_unmatched", "labels_filtered"),
+            "fetched": pl.String,
+            "fetched_because": pl.String,
             "snapshots": pl.List(pl.Struct({"table": pl.String, "snapshot": pl.String})),
             "psi_references": pl.List(pl.Struct({"model": pl.String, "first": _TIME, "last": _TIME})),
             "passed": pl.Boolean,

@@ -1,6 +1,7 @@
 """The promise at sizes where scores are binned."""
 
 from dataclasses import replace
+from string import Template
 
 import numpy as np
 import oracles
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import BINNED, assert_same_results, binary, evaluate, row
 
-from evalcore.engine import shared_engine
+from evalcore.engine import open_duckdb, read_sql
 from evalcore.tasks.classification.aggregating.bins import Bins
 
 LARGE = 1_050_000
@@ -191,16 +192,19 @@ def test_each_score_lies_in_its_bin_and_coarser_bins_nest(values, dtype):
 def test_the_published_tally_is_the_one_that_the_sql_defines(shape):
     y, s, random = sample(shape, 30_000)
     s = np.append(s[8:], np.array([0, 1, 0.5, 0.25, 0.75, 2**-20, np.nextafter(np.float32(0.25), 0), 2], s.dtype))
-    rows = pl.DataFrame({"y": y, "s": s, "w": random.random(len(y))}).filter(~pl.col("s").is_between(-1e-4, 0, "left"))
+    rows = pl.DataFrame({"y": y, "s": s, "w": random.random(len(y))})
     tally = binary(rows["y"], rows["s"], columns={"w": rows["w"]}, weight="w", sizes=BINNED, tolerance=0.01).tallies
-    with shared_engine() as engine:
-        scored = rows.select(slice=0, period=0, label="y", score=pl.col("s").cast(pl.Float64), weight="w")
-        engine.register(scored_rows=scored)
-        defined = engine.query("aggregate/tally", bits=12).sort("score_min")
+    with open_duckdb() as connection:
+        scored = rows.select("y", score=pl.col("s").cast(pl.Float64), weight="w", thresholds_reached=0)
+        connection.register("scored_rows", scored)
+        connection.execute(read_sql("aggregate/bins"))
+        query = Template(read_sql("aggregate/tally")).substitute(cell="y", bins_per_doubling=1 << 12)
+        defined = connection.sql(query).pl().sort("bin")
+    edges = Bins(12).edges
     for side, label in (("positive", True), ("negative", False)):
-        found = tally.filter(pl.col(f"{side}s") > 0).sort("score_min").collect()
-        expected = defined.filter(label=label)
-        assert found.select("score_min", f"{side}s").rows() == expected.select("score_min", "count").rows()
+        found, expected = tally.filter(pl.col(f"{side}s") > 0).sort("score_min").collect(), defined.filter(y=label)
+        assert found["score_min"].to_list() == edges[expected["bin"]].tolist()
+        assert found[f"{side}s"].to_list() == expected["row_count"].to_list()
         np.testing.assert_allclose(found[f"{side}_weight"], expected["weight"])
 
 

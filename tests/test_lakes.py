@@ -10,6 +10,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from database_cases import ALL_SHAPES, CASES, TABLES
 from deltalake import DeltaTable
 from pyiceberg.catalog import load_catalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestWriterV2
@@ -17,7 +18,7 @@ from pyiceberg.transforms import DayTransform
 from pyiceberg.typedef import Record
 from pyiceberg.types import DoubleType, StringType
 from pyroaring import BitMap64
-from support import assert_same_results, click_log, evaluate
+from support import BINNED, assert_same_results, click_log, evaluate
 
 from evalcore import EvalcoreError
 from evalcore.sizes import Sizes
@@ -91,6 +92,17 @@ class Iceberg:
 
 
 EITHER = pytest.mark.parametrize("kind", [Delta, Iceberg])
+
+
+@EITHER
+def test_every_shape_of_scores_gives_the_same_tables(tmp_path, kind):
+    shapes = {f"s{number}": CASES[shape]()[0] for number, shape in enumerate(ALL_SHAPES)}
+    rows = pl.DataFrame({"y": shapes["s0"]["y"], **{name: own["s"] for name, own in shapes.items()}})
+    table = kind(tmp_path, rows=rows) if kind is Iceberg else kind(tmp_path)
+    for half in rows.iter_slices(3_000):
+        table.append(half)
+    keys = {"label": "y", "models": {name: name for name in shapes}, "sizes": BINNED}
+    assert_same_results(evaluate(table.source, **keys), evaluate(rows, **keys), TABLES)
 
 
 @EITHER

@@ -23,7 +23,7 @@ from evalcore.aggregate.scratch import Scratch, encoded
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import State
 
-CACHE_VERSION = 4
+CACHE_VERSION = 5
 """Raise this when the content or meaning of a state changes. Older ones are then made again."""
 
 

@@ -26,6 +26,7 @@ class DataFile:
     stamp: str | None = None
     """Changes whenever the content does. None where there is no telling, as for a frame."""
     frame: Any = None
+    """What stands in place of a file: a frame, or a `DatabaseTable`."""
     companions: tuple[str, ...] = ()
     """Further Parquet files that are read as if they were part of this one."""
     in_table: TableFile | None = None
@@ -36,7 +37,7 @@ class DataFile:
 
     @property
     def is_remote(self) -> bool:
-        return "://" in self.location
+        return self.frame is None and "://" in self.location
 
     @property
     def is_text(self) -> bool:
@@ -50,8 +51,8 @@ class DataFile:
     @property
     def folder_columns(self) -> Mapping[str, Any]:
         """The columns that folders such as `country=JP` give to their rows as text, or a table's typed partitions."""
-        if self.in_table:
-            return self.in_table.partition
+        if self.in_table or self.frame is not None:
+            return self.in_table.partition if self.in_table else {}
         pairs = (unquote(part).partition("=") for part in path_of(self.location).split("/")[:-1] if "=" in part)
         return {name: None if value in ("", *NULL_FOLDERS) else value for name, _, value in pairs}
 

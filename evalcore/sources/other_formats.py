@@ -24,7 +24,7 @@ OTHER_FORMATS = [
         "a DuckDB database",
         ".duckdb .ddb",
         rb".{8}DUCK.{4}\0",
-        "Pass duckdb.connect(path).table(name) in Python, or export with COPY name TO 'name.parquet'",
+        'Name one of its tables in the spec, as in source = { database = "PATH", table = "NAME" }',
     ),
     OtherFormat("an SQLite database", ".sqlite .sqlite3", rb"SQLite format 3", "Export the table as a .csv file"),
     OtherFormat("an Arrow file", ".feather .arrow .ipc", rb"ARROW1|FEA1"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 import polars as pl
 
@@ -54,6 +55,8 @@ class Reading:
             return JsonTable(file, expected)
         if file.format == "frame":
             return scan_frame(file.frame)
+        if file.format == "database":
+            return cast("Table", file.frame)
         return FileOfTable(file, file.in_table) if file.in_table else scan_parquet(file)
 
     def names(self, file: DataFile) -> list[str]:

@@ -19,7 +19,7 @@ from evalcore.sources.delta import delta_files
 from evalcore.sources.files import DataFile, first_bytes, is_hidden, path_of, size_and_stamp
 from evalcore.sources.formats import UNREAD, format_of_found, format_of_named
 from evalcore.sources.iceberg import METADATA_FILE, iceberg_files, latest_metadata
-from evalcore.spec.fields import CatalogTable
+from evalcore.spec.fields import CatalogTable, DatabaseSource
 
 SKIPPED = "skipped"
 """In place of a format, for a file that is known not to be data."""
@@ -43,7 +43,7 @@ def search(locations: list[Any], columns: Collection[str] = ()) -> Found:
         elif isinstance(location, str):
             files = list((_find_remote if "://" in location else _find_local)(location, columns))
         else:
-            found[number] = DataFile(f"the {type(location).__name__}", "frame", frame=location)
+            found[number] = _frame_or_database(location)
             continue
         if all(file.format == SKIPPED for file in files):
             raise EvalcoreError(
@@ -59,6 +59,14 @@ def search(locations: list[Any], columns: Collection[str] = ()) -> Found:
             "the others with a glob such as **/*.parquet."
         )
     return Found(list(found.values()), len(skipped.keys() - found.keys()))
+
+
+def _frame_or_database(location: Any) -> DataFile:
+    if not (isinstance(location, DatabaseSource) or hasattr(location, "get_backend")):
+        return DataFile(f"the {type(location).__name__}", "frame", frame=location)
+    from evalcore.sources.databases.table import ibis_table, named_table  # slow to import
+
+    return named_table(location) if isinstance(location, DatabaseSource) else ibis_table(location)
 
 
 def _identity(file: DataFile, real_folder: Callable[[str], str]) -> object:

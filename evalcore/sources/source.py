@@ -53,6 +53,25 @@ class Source:
         settled = [name for name in self.reading.expressions.names if name not in expressions.names]
         self.reading = replace(self.reading, expressions=expressions, expected=[*self.reading.expected, *settled])
 
+    def hand_over_to_database(self, periods: WantedPeriods | None) -> None:
+        """If the source is one table of a database, have that filter and derive. It must come before any other use."""
+        file, *others = self.files
+        if file.format == "database" and not others:
+            from evalcore.sources.databases.pushdown import push_down, within_periods  # slow to import
+
+            table, left = push_down(file.frame, self.reading.expressions)
+            if periods and not matching_names(periods.column.name, list(left.derive)):
+                table = within_periods(table, periods)
+            self.files, self.reading = [replace(file, frame=table)], replace(self.reading, expressions=left)
+
+    def keep_order_by(self, names: Sequence[str]) -> None:
+        """So that a second reading gives these columns in the same order, which a database does not promise."""
+        stored = sorted(set().union(*map(self.reading.expressions.columns_behind, names)))
+        self.files = [
+            replace(file, frame=file.frame.ordered_by(stored)) if file.format == "database" else file
+            for file in self.files
+        ]
+
     @property
     def snapshots(self) -> list[dict[str, str]]:
         """Of its Delta and Iceberg tables."""

@@ -40,7 +40,8 @@ class BoxSource(BoxLayout):
     @model_validator(mode="before")
     @classmethod
     def _expand_shorthand(cls, value: Any) -> Any:
-        return value if isinstance(value, dict | BoxSource) else {"source": value}
+        has_keys = isinstance(value, dict) and not value.keys() & {"database", "catalog"}
+        return value if has_keys or isinstance(value, BoxSource) else {"source": value}
 
 
 class DetectionSpec(BoxLayout, Spec):

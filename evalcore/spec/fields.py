@@ -1,13 +1,26 @@
 """The kinds of value that a spec's keys take."""
 
 import os
+import re
 from datetime import date, datetime, time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationInfo, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from evalcore.errors import listing, suggestion, without_credentials
+
+DUCKDB_SCHEME = "duckdb://"
+ENVIRONMENT_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class Section(BaseModel):
@@ -34,6 +47,33 @@ class CatalogTable(Section):
 
     def __str__(self) -> str:
         return f"{self.catalog}.{self.table}"
+
+
+class DatabaseSource(Section):
+    database: Annotated[str, PlainSerializer(lambda url: without_password(url), when_used="json"), Field(repr=False)]
+    table: str | None = None
+    query: str | None = None
+
+    @field_validator("database", mode="before")
+    @classmethod
+    def _anchor_a_file(cls, url: Any, info: ValidationInfo) -> Any:
+        """Anything but a URL is the path of a DuckDB file."""
+        if isinstance(url, str) and (ENVIRONMENT_VARIABLE.match(url) or "://" in url.removeprefix(DUCKDB_SCHEME)):
+            return url
+        if isinstance(url, str) and re.search(r"(?i)\b(password|pwd)\s*=", url):
+            raise ValueError("give a URL, as in postgresql://user:${PASSWORD}@host/name.")
+        return _anchored(url.removeprefix(DUCKDB_SCHEME) if isinstance(url, str) else url, info)
+
+    @model_validator(mode="after")
+    def _names_its_rows(self) -> Self:
+        if bool(self.table) == bool(self.query):
+            raise ValueError("with `database`, give either `table` or `query`.")
+        return self
+
+
+def without_password(url: str) -> str:
+    """A database's URL without its user, its password and its parameters."""
+    return re.sub(r"://(?:.*@)?([^?]*).*", r"://\1", re.sub(r"(?i)[?&;](password|pwd)=.*", "", url), flags=re.DOTALL)
 
 
 def as_list(value: Any) -> Any:
@@ -68,12 +108,14 @@ def _anchored(location: Any, info: ValidationInfo) -> Any:
 
 
 def _as_location(location: Any, info: ValidationInfo) -> Any:
-    return CatalogTable.model_validate(location) if isinstance(location, dict) else _anchored(location, info)
+    if not isinstance(location, dict):
+        return _anchored(location, info)
+    return (CatalogTable if "catalog" in location else DatabaseSource).model_validate(location, context=info.context)
 
 
 def _describe_location(location: Any) -> Any:
-    if isinstance(location, CatalogTable):
-        return location.model_dump()
+    if isinstance(location, Section):
+        return location.model_dump(mode="json", exclude_none=True)
     return without_credentials(location) if isinstance(location, str) else f"<{type(location).__name__}>"
 
 

@@ -81,6 +81,9 @@ class Classification:
 
         facts: dict[str, object] = {"files_skipped": self._source.files_skipped, **self._label_counts}
         facts["snapshots"] = self._snapshots
+        if any(file.format == "database" for file in self._source.files):
+            reason = cells.notes("fetched")["reason"].first()
+            facts |= {"fetched": "rows" if reason else "tallies", "fetched_because": reason}
         by_period = {}
         if spec.time:
             drift = Drift(spec, self._plan, cohorts, classes, cells, history)

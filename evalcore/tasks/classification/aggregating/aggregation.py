@@ -30,12 +30,22 @@ class ClassifierAggregation:
     keeps_partitions_apart: bool
     """So that a cached state still serves its other partitions when one of them changes."""
     sizes: Sizes
+    slicing: int | None = None
+    """The number of the one entry of `by` to make states for, if not for all."""
 
     @property
     def resolution(self) -> str:
         return self.at_least.as_json()
 
     def aggregate(self, partitions: Sequence[Partition], scratch: Scratch) -> Iterator[State]:
+        if partitions[0].file.format != "database":
+            return self.states_of_rows(partitions, scratch)
+        from evalcore.tasks.classification.in_database.aggregation import database_states  # slow to import
+
+        [partition] = partitions  # one of unknown size has a job to itself
+        return database_states(self, partition, scratch)
+
+    def states_of_rows(self, partitions: Sequence[Partition], scratch: Scratch) -> Iterator[State]:
         waiting: list[RowBatch] = []
         rows = 0
         for batch in BatchReader(self.reading, self.plan, self.keeps_partitions_apart).batches(partitions):
@@ -88,13 +98,14 @@ class ClassifierAggregation:
         return is_full or is_new_file or (bool(rows) and types[0] != types[1])
 
     @property
-    def _maker(self) -> StateMaker:
-        return StateMaker(self.plan, self.at_least, self.tolerance, self.sizes)
+    def maker(self) -> StateMaker:
+        slicings = [own for own in self.plan.tallied_slicings if self.slicing in (None, own[0])]
+        return StateMaker(self.plan, slicings, self.at_least, self.tolerance, self.sizes)
 
     def _states(self, batches: Sequence[RowBatch], scratch: Scratch) -> Iterator[State]:
         if not self.keeps_partitions_apart:
             batches = [batch._replace(partition=0) for batch in batches]
-        return self._maker.states(batches, scratch)
+        return self.maker.states(batches, scratch)
 
     def _keep_their_rows(self, cells: pl.DataFrame) -> Array:
-        return np.asarray(self._maker.are_short(cells) | self._maker.are_of_small_input(cells))
+        return np.asarray(self.maker.are_short(cells) | self.maker.are_of_small_input(cells))

@@ -27,19 +27,36 @@ class Predictions(NamedTuple):
 
 def predict(model: ModelPlan, plan: Plan, rows: pl.DataFrame, scores: Array) -> Predictions:
     if model.prediction:
-        choices, values = number_values(rows[model.prediction])
-        if len(values) > MAX_CLASSES:
-            refuse_too_many(rows[model.prediction], plan.columns[model.prediction].name, "classes", MAX_CLASSES)
-        return Predictions(choices, label_text(values))
+        return logged_predictions(model.prediction, plan, rows)
     if model.predicts_by_threshold:
         # NumPy compares with a Python float in the array's own type, as a user's SQL does.
         with np.errstate(over="ignore"):
-            is_above = scores[0] >= (DEFAULT_THRESHOLD if model.threshold is None else model.threshold)
-        return Predictions(is_above.view(np.uint8), pl.Series([BELOW, ABOVE]))
+            return Predictions((scores[0] >= threshold_of(model)).view(np.uint8), scored_labels(model, plan))
     # The earliest of the highest scores. `argmax` is slow along this axis.
     countdown = np.arange(len(scores), 0, -1, dtype=np.uint16)[:, None]
     top = len(scores) - ((scores == scores.max(axis=0)) * countdown).max(axis=0)
-    return Predictions(top, pl.Series(plan.scored_classes))
+    return Predictions(top, scored_labels(model, plan))
+
+
+def logged_predictions(column: str, plan: Plan, rows: pl.DataFrame) -> Predictions:
+    choices, values = number_values(rows[column])
+    if len(values) > MAX_CLASSES:
+        refuse_too_many(rows[column], plan.columns[column].name, "classes", MAX_CLASSES)
+    return Predictions(choices, label_text(values))
+
+
+def scored_labels(model: ModelPlan, plan: Plan) -> pl.Series:
+    """What its scores choose among."""
+    return pl.Series([BELOW, ABOVE] if model.predicts_by_threshold else plan.scored_classes)
+
+
+def threshold_of(model: ModelPlan) -> float:
+    return DEFAULT_THRESHOLD if model.threshold is None else model.threshold
+
+
+def sum_tolerance(classes: int) -> float:
+    """How far from 1 a row's scores may add up to, if each is rounded to two decimals."""
+    return min(0.005 * (classes + 1), MAX_SUM_ERROR)
 
 
 class CellCounter:
@@ -52,14 +69,16 @@ class CellCounter:
     def tables(self, plan: Plan, rows: pl.DataFrame, scores: dict[int, Array]) -> dict[str, pl.DataFrame]:
         """All that the plan's models need. `scores` has a matrix for each model that has any."""
         predictions = [predict(model, plan, rows, scores.get(n, np.empty(0))) for n, model in enumerate(plan.models)]
-        counts = {"confusion": self.confusion(predictions)} if predictions else {}
-        if plan.baseline is not None:
-            counts["pairs"] = self.pairs(predictions, plan.baseline)
+        counts = self.of_predictions(predictions, plan.baseline)
         if scores and (thresholds := plan.models[0].other_thresholds):
             counts["at_thresholds"] = self.at_thresholds(scores, sorted(set(thresholds)))
         if plan.scored_classes:
             counts["unnormalized"] = self.unnormalized(scores)
         return counts
+
+    def of_predictions(self, predictions: Sequence[Predictions], baseline: int | None) -> dict[str, pl.DataFrame]:
+        counts = {"confusion": self.confusion(predictions)} if predictions else {}
+        return counts if baseline is None else counts | {"pairs": self.pairs(predictions, baseline)}
 
     def confusion(self, predictions: Sequence[Predictions]) -> pl.DataFrame:
         """By `model` and `predicted` label."""
@@ -91,11 +110,11 @@ class CellCounter:
         return pl.concat(tables)
 
     def unnormalized(self, scores: dict[int, Array]) -> pl.DataFrame:
-        """By `model`, the rows whose scores do not sum to 1, even allowing for two decimals."""
+        """By `model`, the rows whose scores do not sum to 1."""
         tables = []
         for model, matrix in scores.items():
             with np.errstate(over="ignore", invalid="ignore"):
-                is_off = np.abs(matrix.sum(axis=0) - 1) > min(0.005 * (len(matrix) + 1), MAX_SUM_ERROR)
+                is_off = np.abs(matrix.sum(axis=0) - 1) > sum_tolerance(len(matrix))
             tables.append(self._rows_where(is_off, model))
         return pl.concat(tables)
 

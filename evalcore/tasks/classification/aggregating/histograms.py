@@ -67,7 +67,8 @@ def make_histograms(
     for scores, sample in zip(rows["scores"], samples, strict=True):
         keys = {"cell": rows["cell"], "bin": bins.number(scores)}
         histograms.append(histogram := sum_by(keys, weights))
-        is_kept = _bins_to_keep(bins, histogram, cell_rows, sample, Bins.of(model), resolution.exact_bins_of(number))
+        asked = resolution.exact_bins_of(number)
+        is_kept = bins_to_keep(bins, histogram, cell_rows, Bins.of(model), asked, keeps_all=_are_discrete(sample))
         kept = keys | weights | {"score": scores}
         if is_kept is None or not is_kept.take(histogram["bin"]).all():
             kept = take(kept, slice(0) if is_kept is None else np.flatnonzero(is_kept.take(keys["bin"])))
@@ -76,7 +77,9 @@ def make_histograms(
             buckets.append(
                 sum_by(keys | {"bin": bucket_bins.number(scores), "bucket": rows["bucket"]}, with_spread(weights))
             )
-    return _stored(number, len(cell_rows), scratch, (bins.bits, histograms), exact, (bucket_bins.bits, buckets))
+    return stored_histograms(
+        number, len(cell_rows), scratch, (bins.bits, histograms), exact, (bucket_bins.bits, buckets)
+    )
 
 
 def merge_histograms(
@@ -112,19 +115,18 @@ def merge_histograms(
         # The rows of cells that were small until now give their scores to the bins that keep theirs.
         sample = next(column.rows(), {"score": np.zeros(0)})["score"][:SAMPLE_SIZE]
         asked = np.concatenate([resolution.exact_bins_of(number), *(usual.number(rows["score"]) for rows in kept)])
-        is_kept = _bins_to_keep(
-            bins, histogram, np.bincount(histogram["cell"], histogram["count"]), sample, usual, asked
-        )
+        cell_rows = np.bincount(histogram["cell"], histogram["count"])
+        is_kept = bins_to_keep(bins, histogram, cell_rows, usual, asked, keeps_all=_are_discrete(sample))
         if is_kept is not None:
             for rows in column.rows():
                 rows["bin"] = bins.number(rows["score"])
                 kept.append(take(with_sums(rows), np.flatnonzero(is_kept.take(rows["bin"]))))
         nothing = take(histogram, slice(0)) | {"score": np.zeros(0, np.float32)}
         exact.append(_with_ties_counted(concatenate([nothing, *kept])))
-    return _stored(number, cell_count, scratch, (bits, histograms), exact, buckets)
+    return stored_histograms(number, cell_count, scratch, (bits, histograms), exact, buckets)
 
 
-def _stored(
+def stored_histograms(
     number: int,
     cell_count: int,
     scratch: Scratch,
@@ -151,13 +153,12 @@ def _tie_share(bins: Array) -> float:
     return float((counts * (counts - 1)).sum() / len(bins) ** 2)
 
 
-def _bins_to_keep(
-    bins: Bins, histogram: Columns, cell_rows: Array, sample: Array, usual: Bins, asked: Array
+def bins_to_keep(
+    bins: Bins, histogram: Columns, cell_rows: Array, usual: Bins, asked: Array, *, keeps_all: bool = False
 ) -> Array | None:
     """Whether each bin keeps its scores, or None if none does. `asked` are bins of `usual` that must."""
     full = take(histogram, np.flatnonzero(histogram["count"] >= CROWDED_ROWS))
     crowded = take(full, np.flatnonzero(full["count"] >= CROWDED_SHARE * cell_rows.take(full["cell"])))
-    keeps_all = _are_discrete(sample)
     if not (length(crowded) or len(asked) or keeps_all):
         return None
     is_range = bins.edges[:-1] < bins.highest(np.arange(len(bins.edges) - 1))

@@ -27,7 +27,10 @@ from evalcore.tasks.classification.aggregating.stored_scores import (
 from evalcore.tasks.classification.reading.plan import Plan
 from evalcore.tasks.classification.reading.rows import valid_name
 
+FETCHED = pl.Schema({"partition": pl.UInt32(), "reason": pl.String()})
+"""Why a database's rows were fetched, and not its tallies."""
 NO_NOTES = {
+    "fetched": FETCHED.to_frame(),
     "left_out": LEFT_OUT.to_frame(),
     "ranges": RANGES.to_frame(),
     "periods": period_sizes(CELL_SCHEMA.to_frame()),
@@ -37,6 +40,8 @@ NO_NOTES = {
 @dataclass(frozen=True)
 class StateMaker:
     plan: Plan
+    slicings: Sequence[tuple[int, tuple[str, ...]]]
+    """Some or all of the plan's."""
     at_least: Resolution
     tolerance: float
     sizes: Sizes
@@ -44,14 +49,9 @@ class StateMaker:
     def states(self, batches: Sequence[RowBatch], scratch: Scratch) -> Iterator[State]:
         """One for each population and slicing, and at least one."""
         left_out = [(batch.partition, *key, rows) for batch in batches for key, rows in batch.left_out.items() if rows]
-        states = self._states_of_populations(batches, scratch)
-        first = next(states, None) or State(
-            scratch.put_frame(CELL_SCHEMA.to_frame()), {}, _stored(NO_NOTES, scratch), {}
-        )
-        yield replace(
-            first, notes=first.notes | {"left_out": scratch.put_frame(pl.DataFrame(left_out, LEFT_OUT, orient="row"))}
-        )
-        yield from states
+        # The first slicing's states count them for all.
+        note = pl.DataFrame(left_out if self.slicings[0][0] <= 1 else [], LEFT_OUT, orient="row")
+        return with_note(self._states_of_populations(batches, scratch), "left_out", note, scratch)
 
     def _states_of_populations(self, batches: Sequence[RowBatch], scratch: Scratch) -> Iterator[State]:
         if usable := [(batch.partition, batch.frame) for batch in batches if batch.frame.height]:
@@ -72,13 +72,12 @@ class StateMaker:
                     "valid": CellCounter(cell_of_row, cells["rows"].to_numpy(), _sums_of(rows)).by_model(is_valid)
                 }
                 notes = NO_NOTES | ({"periods": period_sizes(cells)} if cells["slicing"][0] <= 1 else {})
-                yield State(scratch.put_frame(cells), _stored(counts, scratch), _stored(notes, scratch), {})
+                yield State(scratch.put_frame(cells), stored_frames(counts, scratch), stored_frames(notes, scratch), {})
 
     def _cells(self, population: int, rows: pl.DataFrame, partition: int) -> Iterator[tuple[pl.DataFrame, Array]]:
         """Under each slicing. `partition` is that of all the rows, unless they say otherwise."""
-        names = {fixed: column.name for fixed, column in self.plan.columns.items()}
-        for slicing, columns in self.plan.tallied_slicings:
-            cells, cell_of_row = find_cells(rows, population, slicing, columns, names)
+        for slicing, columns in self.slicings:
+            cells, cell_of_row = find_cells(rows, population, slicing, columns, self.plan.column_names)
             yield (
                 cells if "partition" in rows else cells.with_columns(partition=pl.lit(partition, pl.UInt32)),
                 cell_of_row,
@@ -106,7 +105,11 @@ class StateMaker:
             kept = sum(one.columns["score"].shape[0] for one in shuffled.values() if "score" in one.columns)
             is_mergeable = bool(self.tolerance) and kept < self.sizes.rows_per_state // 20
             yield State(
-                scratch.put_frame(cells), _stored(counts, scratch), _stored(notes, scratch), shuffled, is_mergeable
+                scratch.put_frame(cells),
+                stored_frames(counts, scratch),
+                stored_frames(notes, scratch),
+                shuffled,
+                is_mergeable,
             )
 
     def _shuffled(self, plan: Plan, cells: pl.DataFrame, columns: Columns, scratch: Scratch) -> dict[str, Shuffled]:
@@ -135,6 +138,15 @@ class StateMaker:
         width = max(1, len(self.plan.scored_classes))
         is_labelled = cells["label"].is_not_null().to_numpy()
         return np.asarray(is_labelled & (_rows_over(cells) * width <= self.sizes.exact_scores))
+
+
+def with_note(states: Iterator[State], name: str, note: pl.DataFrame, scratch: Scratch) -> Iterator[State]:
+    """The first state gets it. If there is none, an empty one does."""
+    first = next(states, None) or State(
+        scratch.put_frame(CELL_SCHEMA.to_frame()), {}, stored_frames(NO_NOTES, scratch), {}
+    )
+    yield replace(first, notes=first.notes | {name: scratch.put_frame(note)})
+    yield from states
 
 
 def _rows_over(cells: pl.DataFrame, *keys: str) -> Array:
@@ -176,5 +188,5 @@ def _in_cells(rows: Columns, is_wanted: Array) -> Columns:
     return take(rows, np.flatnonzero(is_wanted.take(rows["cell"])))
 
 
-def _stored(frames: dict[str, pl.DataFrame], scratch: Scratch) -> dict[str, StoredFrame]:
+def stored_frames(frames: dict[str, pl.DataFrame], scratch: Scratch) -> dict[str, StoredFrame]:
     return {name: scratch.put_frame(frame) for name, frame in frames.items()}

@@ -73,10 +73,13 @@ class StoredScores:
     def histogram(self, bits: int, kind: Kind = "bins") -> Iterator[Columns]:
         """Of all the cells: a `bin` and any of `SUMS`. Bins repeat, and without a `count` each stands for one row."""
         bins = Bins.of(self.model, bits)
+        needs_spread = kind == "buckets" and self._has_spread()
         for rows in self.rows(*["bucket"] * (kind == "buckets")):
             rows["bin"] = bins.number(rows.pop("score"))
+            if needs_spread:
+                rows = with_sums(rows)
             yield with_squares(with_spread(rows) if kind == "buckets" else rows)
-        yield from self._joined(self._bins(bins, kind))
+        yield from self._joined(self._bins(bins, kind, needs_spread))
 
     def exact(self) -> Iterator[Columns]:
         """Of the large cells: each `score` that was kept, with its `SUMS`."""
@@ -101,14 +104,18 @@ class StoredScores:
                 rows["column"] = np.repeat(np.arange(count, dtype=np.int16), scores.shape[1])
             yield rows | {"score": scores.reshape(-1)}
 
-    def _bins(self, bins: Bins, kind: Kind) -> Iterator[Columns]:
+    def _has_spread(self) -> bool:
+        """If any state's buckets have one, as a database's do, all need one. A single row's is its weight."""
+        return any("spread" in own.columns for shuffled in self.members.shuffled.values() for own in shuffled.values())
+
+    def _bins(self, bins: Bins, kind: Kind, needs_spread: bool) -> Iterator[Columns]:
         for bits, rows in self._stored(kind):
             if bits < bins.bits and length(rows):
                 raise NeedsResolution(
                     Resolution(bits=bins.bits) if kind == "bins" else Resolution(bucket_bits=bins.bits)
                 )
             rows["bin"] = bins.from_finer(Bins.of(self.model, bits), rows["bin"])
-            yield rows
+            yield {"spread": rows.get("weight", rows["count"]), **rows} if needs_spread else rows
 
     def _stored(self, kind: Kind) -> Iterator[tuple[int, Columns]]:
         prefix, count = stored_prefix(kind, self.number), len(self.columns)

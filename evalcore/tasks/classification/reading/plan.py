@@ -100,6 +100,11 @@ class Plan:
         return [(number, model) for number, model in enumerate(self.models) if model.scores]
 
     @property
+    def column_names(self) -> dict[str, str]:
+        """The user's name for each fixed one."""
+        return {fixed: column.name for fixed, column in self.columns.items()}
+
+    @property
     def is_weighted(self) -> bool:
         return "weight" in self.columns
 
@@ -117,7 +122,12 @@ def open_source(spec: ClassificationSpec, timeframe: Timeframe, rows_per_batch: 
     source = Source(spec.source, Reading(expected, spec.encoding, spec.sheet, expressions, rows_per_batch))
     wanted = [timeframe, *filter(None, [stated_reference(spec)])]
     time = TimeColumn(spec.time or "", spec.period, spec.timezone)
-    source.prune(WantedPeriods(time, wanted) if timeframe.is_bounded else None)
+    periods = WantedPeriods(time, wanted) if timeframe.is_bounded else None
+    if spec.labels:
+        source.keep_order_by(spec.labels.on)
+    else:
+        source.hand_over_to_database(periods)
+    source.prune(periods)
     return source
 
 

@@ -1,0 +1,1 @@
+"""Tallying a classifier's rows inside the database that holds them."""

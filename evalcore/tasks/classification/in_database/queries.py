@@ -1,0 +1,178 @@
+"""Filling in the queries of `sql/aggregate/` for one table, plan and entry of `by`."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from string import Template
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.arrays import Array
+from evalcore.engine import read_sql
+from evalcore.sources import Kind
+from evalcore.sources.columns import find_column
+from evalcore.sources.databases.dialects import float_literal, text_literal
+from evalcore.sources.databases.table import DatabaseTable
+from evalcore.tasks.classification.aggregating.bins import ENDS_OF_PROBABILITY, Bins
+from evalcore.tasks.classification.aggregating.confusion import sum_tolerance, threshold_of
+from evalcore.tasks.classification.aggregating.stored_scores import BUCKETS
+from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
+from evalcore.tasks.classification.reading.scores import ROUNDING
+
+HASH_FACTORS = np.random.RandomState(0).randint(1 << 20, 1 << 31, 100, np.int64).tolist()
+
+
+class Queries:
+    def __init__(self, table: DatabaseTable, plan: Plan, slice_columns: Sequence[str]) -> None:
+        self._table, self._plan = table, plan
+        self._values = {fixed: table.expression(column) for fixed, column in plan.columns.items()}
+        self.types = {
+            fixed: table.types[find_column(name, table.names, table.database)]
+            for fixed, (name, _) in plan.columns.items()
+        }
+        self.keys = [name for name in ("arm", *slice_columns, "period", "label") if name in plan.columns]
+        """The columns of a cell, before their values are checked and spelled alike."""
+        self._keys = {name: self._period() if name == "period" else self._values[name] for name in self.keys}
+        self._weights = ["weight", "weight_squares"] if plan.is_weighted else []
+
+    def predictions(self, limit: int) -> str:
+        """Of all the rows. Each group also has its `cell_name`, and says whether its rows are `usable`."""
+        predictions, ranges = {"usable": self._is_usable}, dict[str, tuple[str, str]]()
+        if self.types.get("period") == pl.Datetime:
+            ranges["time"] = self._values["period"], self._values["period"]
+        for number, model in enumerate(self._plan.models):
+            predictions |= self._predictions_of(number, model)
+        for number, model in self._plan.scoring_models:
+            scores = [self._score(name) for name in model.scores]
+            low, high = (f"{end}({', '.join(scores)})" if scores[1:] else scores[0] for end in ("least", "greatest"))
+            lowest, highest = (float_literal(end, self.type_of(model)) for end in (-ROUNDING, 1 + ROUNDING))
+            predictions[f"is_outside_{number}"] = f"{low} < {lowest} or {high} > {highest}"
+            ranges[f"score_{number}"] = low, high
+        ends = {
+            f"{end}_{name}": value for name in ranges for end, value in zip(("min", "max"), ranges[name], strict=True)
+        }
+        columns = ", ".join([*predictions, *(f"{name[:3]}({name}) as {name}" for name in ends)])
+        query = self._filled("predictions", self._table, predictions | ends, predictions=columns, limit=limit)
+        wanted = ", ".join([*self.keys, *predictions, *ends, "row_count", *self._weights])
+        cell_name = self._cell_name({key: key for key in self.keys})
+        return f"select {wanted}, {cell_name} as cell_name from ({query}) as grouped"
+
+    def tally(self, name: str, bins: Bins) -> str:
+        """Of one score column."""
+        query = self._filled("tally", self._usable_rows, self._scored(name, bins), bins_per_doubling=1 << bins.bits)
+        return self._as_lists(query, ["bin"])
+
+    def exact_scores(self, name: str, bins: Bins, wanted: Array, limit: int) -> str:
+        settings = {"bins_per_doubling": 1 << bins.bits, "bins": ", ".join(map(str, wanted)), "limit": limit}
+        return self._as_lists(
+            self._filled("exact_scores", self._usable_rows, self._scored(name, bins), **settings), ["score"]
+        )
+
+    def buckets(self, column: int, bits: int) -> str:
+        """Of each model's score column at this place."""
+        bins = {}
+        for number, model in self._plan.scoring_models:
+            scored = self._scored(model.scores[column], Bins.of(model, bits))
+            bins[number] = f"score_bin({scored['score']}, {1 << bits}) + {scored['thresholds_reached']}"
+        query = self._filled(
+            "buckets",
+            self._usable_rows,
+            {f"bin_{number}": expression for number, expression in bins.items()},
+            bins=", ".join(f"bin_{number}" for number in bins),
+            weighted_sum_of_bins=" + ".join(f"bin_{n}::bigint * {HASH_FACTORS[place]}" for place, n in enumerate(bins)),
+            bin_of_model=f"case model {' '.join(f'when {number} then bin_{number}' for number in bins)} end",
+            models=" union all ".join(f"select {number} as model" for number in bins),
+            buckets=BUCKETS,
+        )
+        return self._as_lists(query, ["model", "bin", "bucket", "spread"])
+
+    def other_rows(self, cell_names: Sequence[str]) -> DatabaseTable:
+        """Those that are not usable as they are, and those of these cells."""
+        named = (
+            f" or {self._cell_name(self._keys)} in ({', '.join(map(text_literal, cell_names))})" if cell_names else ""
+        )
+        return self._table.where(f"not {self._is_usable}{named}")
+
+    def type_of(self, model: ModelPlan) -> type[pl.DataType]:
+        return pl.Float32 if all(self.types[name] == pl.Float32 for name in model.scores) else pl.Float64
+
+    @property
+    def _usable_rows(self) -> DatabaseTable:
+        return self._table.where(self._is_usable)
+
+    @property
+    def _is_usable(self) -> str:
+        """Whether nothing is missing from a row but perhaps its label or a slice, and its numbers are finite."""
+        conditions = [f"{self._values['weight']} > 0"] if self._weights else ["true"]
+        for fixed, column in self._plan.columns.items():
+            if column.kind is Kind.NUMBER:
+                conditions.append(f"abs({self._values[fixed]}) <= {float_literal(sys.float_info.max)}")
+            elif not fixed.startswith(("label", "slice")):
+                conditions.append(f"{self._values[fixed]} is not null")
+        return f"coalesce({' and '.join(conditions)}, false)"
+
+    def _period(self) -> str:
+        time, dtype = self._values["period"], self.types["period"]
+        if not isinstance(dtype, pl.Datetime) and (dtype != pl.Date or self._plan.period in ("hour", "day")):
+            return time
+        if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+            time += f" at time zone {text_literal(self._plan.timezone)}"
+        return f"date_trunc('{self._plan.period}', {time})::{'date' if dtype == pl.Date else 'timestamp'}"
+
+    def _predictions_of(self, number: int, model: ModelPlan) -> dict[str, str]:
+        scores, dtype = [self._values[name] for name in model.scores], self.type_of(model)
+        if model.prediction:
+            found = {model.prediction: self._values[model.prediction]}
+        elif len(scores) == 1:
+            with np.errstate(over="ignore"):
+                threshold = float(np.float32(threshold_of(model))) if dtype == pl.Float32 else threshold_of(model)
+            found = {f"choice_{number}": f"case when {scores[0]} >= {float_literal(threshold)} then 1 else 0 end"}
+        else:
+            earliest = " ".join(f"when {score} then {place}" for place, score in enumerate(scores))
+            found = {f"choice_{number}": f"case greatest({', '.join(scores)}) {earliest} end"}
+        if len(scores) > 1:
+            one, limit = (float_literal(value, dtype) for value in (1.0, sum_tolerance(len(scores))))
+            found[f"is_unnormalized_{number}"] = f"abs({' + '.join(scores)} - {one}) > {limit}"
+        return found
+
+    def _score(self, name: str) -> str:
+        return f"({self._values[name]})::double"
+
+    def _scored(self, name: str, bins: Bins) -> dict[str, str]:
+        thresholds = [cut for cut in bins.cuts if cut not in ENDS_OF_PROBABILITY]
+        return {"score": self._score(name), "thresholds_reached": _reached(self._score(name), thresholds)}
+
+    def _cell_name(self, keys: Mapping[str, str]) -> str:
+        """A text that the rows of a slice and period share, if they have a label. Adding 0 turns -0 into 0."""
+        parts = [
+            f"({key}{' + 0' * self.types[name].is_float()})::text" for name, key in keys.items() if name != "label"
+        ]
+        is_labelled = f"case when {keys['label']} is null then '' else 'labelled' end" if "label" in keys else "''"
+        return f"concat_ws('|', {', '.join([*parts, is_labelled])})"
+
+    def _filled(self, name: str, table: DatabaseTable, columns: Mapping[str, str], **parts: object) -> str:
+        weight = f"({self._values['weight']})::double" if self._weights else "1::double"
+        query = Template(read_sql(f"aggregate/{name}")).substitute(parts, cell=", ".join(self.keys))
+        scored_rows = table.select({**self._keys, **columns, "weight": weight})
+        return f"with scored_rows as ({scored_rows}) select * from ({query}) as found"
+
+    def _as_lists(self, query: str, columns: Sequence[str]) -> str:
+        """A row for each cell, so that its keys cross the wire once."""
+        lists = _named({name: f"array_agg({name})" for name in (*columns, "row_count", *self._weights)})
+        return f"select {', '.join(self.keys)}, {lists} from ({query}) as grouped group by all"
+
+
+def _named(expressions: Mapping[str, str]) -> str:
+    return ", ".join(f"{expression} as {name}" for name, expression in expressions.items())
+
+
+def _reached(score: str, thresholds: Sequence[float], below: int = 0) -> str:
+    """How many of these sorted thresholds the score has reached, as a binary search."""
+    if not thresholds:
+        return str(below)
+    middle = len(thresholds) // 2
+    lower, upper = (
+        _reached(score, thresholds[:middle], below),
+        _reached(score, thresholds[middle + 1 :], below + middle + 1),
+    )
+    return f"case when {score} < {float_literal(thresholds[middle])} then {lower} else {upper} end"
