@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import polars as pl
@@ -43,6 +44,10 @@ class DatabaseTable(Table):
         return list(self.columns)
 
     def count_rows(self) -> int:
+        return self._rows_counted
+
+    @cached_property
+    def _rows_counted(self) -> int:
         [counted] = self.fetch(
             f"select count(*) from ({self.select({'one': '1'})} limit {MAX_ROWS_COUNTED}) as some_rows"
         )

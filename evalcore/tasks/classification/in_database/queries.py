@@ -19,6 +19,7 @@ from evalcore.tasks.classification.aggregating.stored_scores import BUCKETS
 from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
 from evalcore.tasks.classification.reading.scores import ROUNDING
 
+ONE_BIN = {"score": "0::double", "thresholds_reached": "0"}
 HASH_FACTORS = np.random.RandomState(0).randint(1 << 20, 1 << 31, 100, np.int64).tolist()
 
 
@@ -35,8 +36,11 @@ class Queries:
         self._keys = {name: self._period() if name == "period" else self._values[name] for name in self.keys}
         self._weights = ["weight", "weight_squares"] if plan.is_weighted else []
 
-    def predictions(self, limit: int) -> str:
-        """Of all the rows. Each group also has its `cell_name`, and says whether its rows are `usable`."""
+    def predictions(self, limit: int, tallied: tuple[str, Bins] | None) -> str:
+        """A row for the rows of a cell that all models predict alike, and that are all `usable` or not.
+
+        It has its `cell_name` and the range of its scores. It may also have one score column's tally, as lists.
+        """
         predictions, ranges = {"usable": self._is_usable}, dict[str, tuple[str, str]]()
         if self.types.get("period") == pl.Datetime:
             ranges["time"] = self._values["period"], self._values["period"]
@@ -48,14 +52,15 @@ class Queries:
             lowest, highest = (float_literal(end, self.type_of(model)) for end in (-ROUNDING, 1 + ROUNDING))
             predictions[f"is_outside_{number}"] = f"{low} < {lowest} or {high} > {highest}"
             ranges[f"score_{number}"] = low, high
-        ends = {
-            f"{end}_{name}": value for name in ranges for end, value in zip(("min", "max"), ranges[name], strict=True)
-        }
-        columns = ", ".join([*predictions, *(f"{name[:3]}({name}) as {name}" for name in ends)])
-        query = self._filled("predictions", self._table, predictions | ends, predictions=columns, limit=limit)
-        wanted = ", ".join([*self.keys, *predictions, *ends, "row_count", *self._weights])
-        cell_name = self._cell_name({key: key for key in self.keys})
-        return f"select {wanted}, {cell_name} as cell_name from ({query}) as grouped"
+        ends = {f"min_{name}": low for name, (low, _) in ranges.items()}
+        ends |= {f"max_{name}": high for name, (_, high) in ranges.items()}
+        cell = ", ".join([*self.keys, *predictions, *(f"{name[:3]}({name}) as {name}" for name in ends)])
+        scored, bits = (self._scored(*tallied), tallied[1].bits) if tallied else (ONE_BIN, 0)
+        query = self._filled("tally", self._table, predictions | ends | scored, cell=cell, bins_per_doubling=1 << bits)
+        columns = {"group_rows": "sum(row_count)::bigint"} | {f"group_{name}": f"sum({name})" for name in self._weights}
+        columns |= self._lists(["bin"]) if tallied else {}
+        groups = f"select {cell}, {_named(columns)} from ({query}) as tally group by all limit {limit}"
+        return f"select *, {self._cell_name({key: key for key in self.keys})} as cell_name from ({groups}) as grouped"
 
     def tally(self, name: str, bins: Bins) -> str:
         """Of one score column."""
@@ -126,7 +131,7 @@ class Queries:
         elif len(scores) == 1:
             with np.errstate(over="ignore"):
                 threshold = float(np.float32(threshold_of(model))) if dtype == pl.Float32 else threshold_of(model)
-            found = {f"choice_{number}": f"case when {scores[0]} >= {float_literal(threshold)} then 1 else 0 end"}
+            found = {f"choice_{number}": f"{scores[0]} >= {float_literal(threshold)}"}
         else:
             earliest = " ".join(f"when {score} then {place}" for place, score in enumerate(scores))
             found = {f"choice_{number}": f"case greatest({', '.join(scores)}) {earliest} end"}
@@ -152,14 +157,16 @@ class Queries:
 
     def _filled(self, name: str, table: DatabaseTable, columns: Mapping[str, str], **parts: object) -> str:
         weight = f"({self._values['weight']})::double" if self._weights else "1::double"
-        query = Template(read_sql(f"aggregate/{name}")).substitute(parts, cell=", ".join(self.keys))
+        query = Template(read_sql(f"aggregate/{name}")).substitute({"cell": ", ".join(self.keys)} | parts)
         scored_rows = table.select({**self._keys, **columns, "weight": weight})
         return f"with scored_rows as ({scored_rows}) select * from ({query}) as found"
 
     def _as_lists(self, query: str, columns: Sequence[str]) -> str:
         """A row for each cell, so that its keys cross the wire once."""
-        lists = _named({name: f"array_agg({name})" for name in (*columns, "row_count", *self._weights)})
-        return f"select {', '.join(self.keys)}, {lists} from ({query}) as grouped group by all"
+        return f"select {', '.join(self.keys)}, {_named(self._lists(columns))} from ({query}) as grouped group by all"
+
+    def _lists(self, columns: Sequence[str]) -> dict[str, str]:
+        return {f"list_{name}": f"array_agg({name})" for name in (*columns, "row_count", *self._weights)}
 
 
 def _named(expressions: Mapping[str, str]) -> str:

@@ -1,7 +1,7 @@
 """Fetching a database's tallies for one entry of `by`, and making of them the states that its rows would give."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 from evalcore.aggregate.arrays import Array, Columns, even_slices, take
 from evalcore.aggregate.cells import find_cells
 from evalcore.aggregate.notes import period_sizes
-from evalcore.aggregate.scratch import Scratch
+from evalcore.aggregate.scratch import Scratch, StoredFrame
 from evalcore.aggregate.shuffle import Shuffled, gather
 from evalcore.aggregate.state import SUMS, State
 from evalcore.errors import BadValue, EvalcoreError
@@ -39,6 +39,7 @@ MAX_GROUPS = 1_000_000
 MAX_SHORT_CELLS = 20_000
 """The query for their rows lists them."""
 CELLS_PER_BATCH = 32
+LISTS = pl.selectors.starts_with("list_")
 
 
 class NeedsRows(Exception):
@@ -55,6 +56,7 @@ class Tallies:
         self._queries = Queries(self._table, self._plan, self._slice_columns)
         self._parts: defaultdict[tuple[StoredKind, int, int], list[Shuffled]] = defaultdict(list)
         """By kind, model and score column."""
+        self._only_tally: list[StoredFrame] = []
 
         groups = self._fetch_predictions()
         short = self._short_cells(groups)
@@ -80,13 +82,23 @@ class Tallies:
             yield self._state(some)
 
     def _fetch_predictions(self) -> pl.DataFrame:
-        batches = list(self._table.fetch(self._queries.predictions(MAX_GROUPS + 1)))
-        if not batches:
+        """If there is only one score column, the same scan tallies it."""
+        bits = self._maker.at_least.bits
+        columns = [(name, Bins.of(model, bits)) for model in self._plan.models for name in model.scores]
+        query, parts = self._queries.predictions(MAX_GROUPS + 1, columns[0] if len(columns) == 1 else None), []
+        for batch in self._table.fetch(query, CELLS_PER_BATCH if len(columns) == 1 else MAX_GROUPS):
+            batch = batch.with_columns(pl.col("usable", "^is_.*$").cast(pl.Boolean))
+            parts.append(batch.drop(LISTS))
+            if len(columns) == 1:
+                self._only_tally.append(
+                    self._scratch.put_frame(batch.filter("usable").select(*self._queries.keys, LISTS))
+                )
+        if not parts:
             raise NeedsRows("there are none")
-        groups = pl.concat(batches).rename({"row_count": "count"})
-        if groups.height > MAX_GROUPS:
+        if sum(map(len, parts)) > MAX_GROUPS:
             raise NeedsRows(f"they have more than {MAX_GROUPS:,} combinations of slice, period, label and prediction")
-        return groups.with_columns(pl.col("usable", "^is_.*$").cast(pl.Boolean), pl.col("count").cast(pl.Int64))
+        groups = pl.concat(parts).rename({"group_rows": "count"}).rename(lambda name: name.removeprefix("group_"))
+        return groups.with_columns(pl.col("count", "^choice_.*$").cast(pl.Int64))
 
     def _checked(self, groups: pl.DataFrame) -> tuple[pl.DataFrame, LeftOut]:
         """The groups whose keys pass the checks that rows must, and the rows that were left out."""
@@ -125,11 +137,14 @@ class Tallies:
         return names.to_list()
 
     def _fetch(self, query: str) -> Iterator[Columns]:
-        """The rows of a query of lists, each with its `cell`. A cell's rows come together, or in a few parts."""
-        keys = self._queries.keys
-        for batch in self._table.fetch(query, CELLS_PER_BATCH):
-            lists = batch.join(self._cell_of_keys, keys, nulls_equal=True).drop(keys)
-            rows = lists.explode(lists.drop("cell").columns, empty_as_null=False).rename({"row_count": "count"})
+        return self._unpacked(self._table.fetch(query, CELLS_PER_BATCH))
+
+    def _unpacked(self, batches: Iterable[pl.DataFrame]) -> Iterator[Columns]:
+        """A row for each element of the lists, with its `cell`."""
+        for batch in batches:
+            lists = batch.join(self._cell_of_keys, self._queries.keys, nulls_equal=True).select("cell", LISTS)
+            rows = lists.explode(LISTS, empty_as_null=False).rename(lambda name: name.removeprefix("list_"))
+            rows = rows.rename({"row_count": "count"})
             if rows.height:
                 typed = rows.cast({name: pl.Int32 for name in ("cell", "bin", "bucket") if name in rows})
                 yield {column.name: column.to_numpy() for column in typed}
@@ -144,7 +159,11 @@ class Tallies:
         bins, usual = Bins.of(model, resolution.bits), Bins.of(model)
         counts, is_kept = np.zeros(len(bins.edges) - 1), np.zeros(len(bins.edges) - 1, np.bool_)
         found = np.zeros(len(cell_rows))
-        for rows in self._fetch(self._queries.tally(model.scores[column], bins)):
+        if self._only_tally:
+            tally = self._unpacked(batch.read() for batch in self._only_tally)
+        else:
+            tally = self._fetch(self._queries.tally(model.scores[column], bins))
+        for rows in tally:
             self._keep(("bins", number, column), rows)
             counts += np.bincount(rows["bin"], rows["count"], len(counts))
             found += np.bincount(rows["cell"], rows["count"], len(found))
