@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import duckdb
 import polars as pl
+
+from evalcore.paths import AnyPath, for_each
 
 _OPENING = threading.Lock()
 
@@ -29,6 +32,12 @@ def read_sql_folder(folder: str) -> str:
 def read_formulas() -> str:
     """The macros that the pipeline and analysts share."""
     return "\n".join([read_sql_folder("formulas"), read_sql("metrics/ranking")])
+
+
+def scan_parquet(*files: AnyPath) -> pl.LazyFrame:
+    """Files of our own. Those of a bucket are fetched now."""
+    contents: list[Any] = for_each(lambda file: file if isinstance(file, Path) else file.read_bytes(), files)
+    return pl.scan_parquet(contents, glob=False, hive_partitioning=False)
 
 
 def quote(name: str) -> str:
@@ -57,6 +66,11 @@ class Engine:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
+
+    @property
+    def folder(self) -> Path:
+        """For temporary files, if it came from `open_engine`. It goes when the engine does."""
+        return Path(self.connection.sql("select current_setting('temp_directory')").fetchall()[0][0])
 
     def register(self, **frames: pl.DataFrame) -> None:
         for name, frame in frames.items():

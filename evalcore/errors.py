@@ -36,6 +36,10 @@ class BadValue(Exception):
         self.row, self.problem = row, problem
 
 
+class AlreadyRunning(Exception):
+    """Another run of this evaluation holds its results."""
+
+
 class GateFailed(Exception):
     """A run was published, but did not pass its gates. The message is the run's summary."""
 

@@ -1,12 +1,16 @@
-"""Where things lie in an output folder. `sql/store/` reads the same layout."""
+"""Where things lie in an output folder or bucket. `sql/store/` reads the same layout."""
 
 import hashlib
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
+
+from evalcore.paths import AnyPath
 
 LOCK_FILE = ".evalcore-lock"
 RESULT_FOLDERS = ("runs", "bulk", "periods", "drift")
+RUN_FILE = "runs.parquet"
+"""A run is published once its folder has this file."""
 BACKFILL_FILE = "backfill"
 """An empty file in the folder of a run whose `as_of` lay before the latest run's time."""
 RUN_ID = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{6}")
@@ -25,38 +29,37 @@ def file_name(text: str) -> str:
 class Layout:
     """The folder of one evaluation."""
 
-    root: Path
+    root: AnyPath
 
     @property
-    def runs(self) -> Path:
+    def runs(self) -> AnyPath:
         return self.root / "runs"
 
     @property
-    def bulk(self) -> Path:
+    def bulk(self) -> AnyPath:
         return self.root / "bulk"
 
     @property
-    def cache(self) -> Path:
+    def cache(self) -> AnyPath:
         return self.root / ".cache"
 
     @property
-    def cache_in_use(self) -> Path:
+    def cache_in_use(self) -> AnyPath:
         """Lists the cache entries behind the latest run."""
         return self.root / ".cache-in-use"
 
     @property
-    def staging(self) -> Path:
-        return self.root / ".staging"
-
-    @property
-    def lock(self) -> Path:
+    def lock(self) -> AnyPath:
         return self.root / LOCK_FILE
 
-    def run_folders(self) -> list[Path]:
-        """The published runs, oldest first."""
-        return sorted(file.parent for file in self.runs.glob("*/runs.parquet") if RUN_ID.fullmatch(file.parent.name))
+    @cached_property
+    def run_folders(self) -> list[AnyPath]:
+        """The runs that were published when this was first asked, oldest first."""
+        folders = (file.parent for file in self.runs.glob(f"*/{RUN_FILE}"))
+        return sorted((run for run in folders if RUN_ID.fullmatch(run.name)), key=str)
 
-    def regular_runs(self) -> list[Path]:
+    @cached_property
+    def regular_runs(self) -> list[AnyPath]:
         """Those that are no backfills. The last is the latest result."""
         backfills = {file.parent for file in self.runs.glob(f"*/{BACKFILL_FILE}")}
-        return [run for run in self.run_folders() if run not in backfills]
+        return [run for run in self.run_folders if run not in backfills]

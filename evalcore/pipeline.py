@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,15 +24,17 @@ from evalcore.aggregate.state import Cells
 from evalcore.aggregate.task import NoRows, TableParts, Task, TooCoarse, Workspace
 from evalcore.aggregate.views import Slices, Views
 from evalcore.errors import EvalcoreError
-from evalcore.layout import Layout
+from evalcore.layout import file_name
 from evalcore.metrics import METRICS
+from evalcore.paths import AnyPath, RemotePath, remove_folder
 from evalcore.results.gates import judge_gates
 from evalcore.results.gates.evidence import Measured
 from evalcore.results.pictures import add_pictures
 from evalcore.results.references import runs_until
 from evalcore.results.result import Result
 from evalcore.results.store.periods import LIST_SCHEMA, finished_periods, scan_periods
-from evalcore.results.store.writing import explaining_a_full_disk, locked, new_run_id, publish
+from evalcore.results.store.stores import TEMPORARY, Store, open_store
+from evalcore.results.store.writing import explaining_a_full_disk, new_run_id, publish
 from evalcore.sizes import IN_LITTLE_MEMORY, Sizes
 from evalcore.spec import ClassificationSpec, Spec
 from evalcore.tables import FORMAT_VERSION, LEFT_OUT_REASONS, SCHEMAS, conformed
@@ -57,22 +60,35 @@ def run_evaluation(spec: Spec, sizes: Sizes | None = None) -> Result:
 def start_run(spec: Spec, runner: Runner, sizes: Sizes | None = None, *, wait: bool = True) -> Iterator["Run"]:
     """If another run of this evaluation is under way, wait for it, or else raise `AlreadyRunning`."""
     with explaining_a_full_disk(spec.output), ExitStack() as stack:
-        layout = stack.enter_context(locked(spec.output, spec.name, wait=wait)) if spec.output else None
-        if cache := layout.cache if layout else None:
+        store = stack.enter_context(open_store(spec.output / file_name(spec.name), wait=wait)) if spec.output else None
+        if cache := store.layout.cache if store else None:
             cache.mkdir(exist_ok=True)
-        # A cluster's workers share only the output folder.
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="evalcore-", dir=cache))).absolute()
+        folder = stack.enter_context(_temporary_folder(cache, runner))
         sizes = sizes or (IN_LITTLE_MEMORY if workers_that_fit(spec) == 1 else Sizes())
         scratch = Scratch(sizes.scratch_bytes_in_memory, None if runner.shares_memory else folder)
         started = datetime.now(UTC)
         timeframe = timeframe_of(spec, wall_clock_of(spec, started))
-        yield Run(spec, Workspace(runner, scratch, sizes, folder, cache, timeframe), layout, started)
+        yield Run(spec, Workspace(runner, scratch, sizes, folder, cache, timeframe), store, started)
+
+
+@contextmanager
+def _temporary_folder(cache: AnyPath | None, runner: Runner) -> Iterator[AnyPath]:
+    """A cluster's workers share only the output."""
+    if isinstance(cache, RemotePath) and not runner.shares_memory:
+        try:
+            yield (folder := cache / f"{TEMPORARY}{uuid.uuid4().hex}")
+        finally:
+            remove_folder(folder)
+    else:
+        with tempfile.TemporaryDirectory(prefix=TEMPORARY, dir=cache if isinstance(cache, Path) else None) as name:
+            yield Path(name).absolute()
 
 
 class Run:
-    def __init__(self, spec: Spec, workspace: Workspace, layout: Layout | None, started: datetime) -> None:
-        self._spec, self._workspace, self._layout, self._started = spec, workspace, layout, started
-        self._id = new_run_id(started, layout.run_folders() if layout else ())
+    def __init__(self, spec: Spec, workspace: Workspace, store: Store | None, started: datetime) -> None:
+        self._spec, self._workspace, self._store, self._started = spec, workspace, store, started
+        self._layout = layout = store.layout if store else None
+        self._id = new_run_id(started, layout.run_folders if layout else ())
         self._as_of = moment_of(spec, started) if spec.as_of else None
         self._earlier_runs, self._is_backfill = runs_until(layout, self._as_of) if layout else ([], False)
 
@@ -111,10 +127,10 @@ class Run:
     def publish(self) -> Result:
         """Write the tables, the plots and the report, if the spec has an `output`."""
         result = self._result
-        if self._layout:
+        if self._store:
             cache_files = [*self._collector.cache_files, *self._task.cache_files]
             pictures, workers = partial(add_pictures, result), worker_count(self._spec)
-            result.path = publish(self._layout, result, self._periods, pictures, cache_files, workers)
+            result.path = publish(self._store, result, self._periods, pictures, cache_files, workers)
         elif self._survey.has_tallies:
             result.before_tallies = self._add_tallies
         return result

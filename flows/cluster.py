@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from distributed import KilledWorker
@@ -19,6 +18,7 @@ from prefect_dask.task_runners import DaskTaskRunner
 from evalcore.aggregate.runner import Job, Outcome, in_order
 from evalcore.errors import EvalcoreError, OutsideFault, first_line, listing
 from evalcore.flows.tasks import submitter
+from evalcore.paths import AnyPath
 
 OUR_VERSION = version("evalcore")
 MIN_TASKS_AHEAD = 256
@@ -32,7 +32,7 @@ class Cluster:
 
     shares_memory = False
 
-    def __init__(self, tasks: DaskTaskRunner, shared_folder: Path) -> None:
+    def __init__(self, tasks: DaskTaskRunner, shared_folder: AnyPath) -> None:
         self._tasks, self._shared_folder = tasks, shared_folder
         self._client: Any = None
         self._checked_workers: set[str] = set()
@@ -98,7 +98,7 @@ class Cluster:
         if unfit := _answering_otherwise(ask(self._shared_folder.is_dir), True):
             raise OutsideFault(
                 f"These workers cannot see {self._shared_folder}: {listing(unfit)}. "
-                "Put `output` on a file system that every worker mounts at the same path."
+                "Put `output` in a bucket that each has credentials for, or on a file system that all mount alike."
             )
 
     @contextmanager
@@ -124,6 +124,6 @@ def _answering_otherwise(answers: dict[str, object], expected: object) -> list[s
 
 
 @contextmanager
-def open_cluster(address: str, shared_folder: Path) -> Iterator[Cluster]:
+def open_cluster(address: str, shared_folder: AnyPath) -> Iterator[Cluster]:
     with DaskTaskRunner(address=address) as tasks:
         yield Cluster(tasks, shared_folder)

@@ -14,7 +14,7 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
 from evalcore.aggregate.runner import Runner
-from evalcore.errors import EvalcoreError, GateFailed
+from evalcore.errors import AlreadyRunning, EvalcoreError, GateFailed
 from evalcore.flows.logs import errors_fit_for_logs
 from evalcore.flows.runner import open_runner
 from evalcore.flows.server import check_configured_server
@@ -22,7 +22,6 @@ from evalcore.flows.tasks import run_stage
 from evalcore.layout import file_name
 from evalcore.pipeline import Run, start_run
 from evalcore.results.result import Result
-from evalcore.results.store.writing import AlreadyRunning
 from evalcore.results.summary import summary_markdown
 from evalcore.spec import Spec, load_spec
 

@@ -3,9 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import boto3
 import pytest
 from hypothesis import HealthCheck, Phase, settings
-from support import SHARED_DATA, free_port, running, wait_for_http
+from support import AWS_SECRET, SHARED_DATA, free_port, running, wait_for_http
 
 settings.register_profile(
     "seeded",
@@ -59,3 +60,28 @@ def shared_data() -> Path:
 def no_pictures(monkeypatch):
     """Plots and the report take most of a small run's time."""
     monkeypatch.setattr("evalcore.pipeline.add_pictures", lambda result, folder: None)
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """A moto server on loopback, with the bucket lake."""
+    port = free_port()
+    absent = str(tmp_path_factory.mktemp("aws") / "absent")
+    settings = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "dummy-key",
+        "AWS_SECRET_ACCESS_KEY": AWS_SECRET,
+        "AWS_REGION": "us-east-1",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_ALLOW_HTTP": "true",
+        "AWS_CONFIG_FILE": absent,
+        "AWS_SHARED_CREDENTIALS_FILE": absent,
+    }
+    with pytest.MonkeyPatch.context() as patch, running("moto.server", "-H", "127.0.0.1", "-p", port):
+        for name, setting in settings.items():
+            patch.setenv(name, setting)
+        patch.delenv("AWS_PROFILE", raising=False)
+        wait_for_http(settings["AWS_ENDPOINT_URL"])
+        client = boto3.Session().client("s3")
+        client.create_bucket(Bucket="lake")
+        yield client

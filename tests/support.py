@@ -21,7 +21,7 @@ from evalcore.spec import ClassificationSpec, parse_spec
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
-
+AWS_SECRET = "dummy-secret"
 
 BINNED = Sizes(exact_scores=0, short_series_rows=0)
 """Every series is binned, however short."""

@@ -6,13 +6,14 @@ import shutil
 import subprocess
 import sys
 from datetime import date, datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
 from sklearn.metrics import roc_auc_score
-from support import ROOT, row, value
+from support import ROOT, assert_same_results, click_log, row, value, write_days
 
 import evalcore
 from evalcore.demo import write_demo
@@ -114,3 +115,15 @@ def test_every_key_and_table_is_documented():
     spec, tables = ((ROOT / "docs" / name).read_text() for name in ("spec.md", "tables.md"))
     assert [key for key in ClassificationSpec.model_fields if f"`{key}`" not in spec] == ["task"]
     assert not [table for table in SCHEMAS if f"| `{table}` |" not in tables]
+
+
+def test_another_engine_reads_the_tables_as_the_manual_says(tmp_path):
+    for days in (3, 4):
+        write_days(click_log(rows=400)[: 100 * days], tmp_path / "log")
+        result = evalcore.evaluate(tmp_path / "log", label="y", models={"m": "a"}, time="day", output=tmp_path / "out")
+    page = (ROOT / "docs" / "bi-tools.md").read_text()
+    files = re.findall(r"\| `(\w+)` \| `(.*)` \|", page)
+    polars = pl.SQLContext({name: pl.scan_parquet(tmp_path / "out" / pattern) for name, pattern in files})
+    found = polars.execute(re.findall(r"```sql\n(.*?)```", page, re.DOTALL)[0]).collect()
+    expected = result.metrics.filter(pl.col("metric") != "psi")
+    assert_same_results(SimpleNamespace(metrics=found), SimpleNamespace(metrics=expected), ["metrics"])

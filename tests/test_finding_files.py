@@ -9,7 +9,6 @@ import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from test_remote_sources import s3  # noqa: F401
 
 import evalcore
 from evalcore import EvalcoreError
@@ -108,7 +107,7 @@ def test_what_is_not_data_is_skipped_and_counted(tmp_path):
     assert counts(tmp_path) == (4, len(NOT_DATA) + 1)  # evalcore.sql, but nothing in the folders of results
 
 
-def test_the_same_rules_hold_on_s3(s3):  # noqa: F811
+def test_the_same_rules_hold_on_s3(s3):
     for name, content in (NOT_DATA | {"a.csv": CSV, "_NULL_/b.csv": CSV}).items():
         s3.put_object(Bucket="lake", Key=f"unload/{name}", Body=content)
     assert counts("s3://lake/unload") == (8, len(NOT_DATA))

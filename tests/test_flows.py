@@ -17,8 +17,9 @@ from support import answers, assert_same_results, click_log, free_port, running,
 
 import evalcore
 from evalcore.flows.scheduling import serve_specs
+from evalcore.paths import RemotePath
 from evalcore.pipeline import run_evaluation
-from evalcore.results.store.writing import locked
+from evalcore.results.store.stores import open_store
 from evalcore.sizes import Sizes
 from evalcore.spec import load_spec
 
@@ -172,7 +173,7 @@ def test_a_run_says_that_it_waits_for_another(prefect_server, tmp_path):
     add_file(tmp_path, 0)
     spec = write_spec(tmp_path)
     with ExitStack() as stack:
-        with locked(tmp_path / "out", spec.stem):
+        with open_store(tmp_path / "out" / spec.stem):
             run = stack.enter_context(running("evalcore", "run", spec))
             wait_until(lambda: ask(prefect_server, "flow_runs", flow_runs={"name": {"any_": [spec.stem]}}))
             wait_until(lambda: "Waiting for the run" in stored_logs(prefect_server, spec))
@@ -206,7 +207,7 @@ def test_serve_starts_a_server_fires_twice_and_stops_it_when_the_terminal_closes
         sooner = [{"schedule": {"interval": 6}, "active": True}]  # a cron line fires once a minute at most
         httpx.post(f"{address}/api/deployments/{deployment['id']}/schedules", json=sooner, trust_env=False)
         wait_until(lambda: published_runs(tmp_path))
-        with locked(tmp_path / "out", spec.stem):  # as a long run would hold it
+        with open_store(tmp_path / "out" / spec.stem):  # as a long run would hold it
             earlier = len(published_runs(tmp_path))
             add_file(tmp_path, 1)
             wait_until(lambda: ask(f"{address}/api", "flow_runs", flow_runs={"state": {"name": {"any_": ["Skipped"]}}}))
@@ -309,23 +310,24 @@ def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_s
     assert_same_results(stored(tmp_path / "out", tables), evalcore.evaluate(tmp_path / "log", **keys), tables)
 
 
-def test_exact_results_are_sorted_on_the_workers(prefect_server, cli, tmp_path):
+def test_exact_results_are_sorted_on_workers_that_share_only_a_bucket(prefect_server, s3, cli, tmp_path):
     add_file(tmp_path, 1, rows=2_200_000)
     with dask_scheduler() as (address, _), dask_worker(address):
-        spec = cluster_spec(tmp_path, address, SPEC + "tolerance = 0\n")
+        spec = cluster_spec(tmp_path, address, SPEC.replace('"out"', '"s3://lake/exact"') + "tolerance = 0\n")
         assert cli("run", spec).returncode == 0
     assert run_counts(prefect_server, spec, "sort-runs") and run_counts(prefect_server, spec, "rank-ranges")
     local = evalcore.evaluate(tmp_path / "log", label="y", models={"m": "s"}, tolerance=0)
-    assert_same_results(stored(tmp_path / "out", ["metrics"]), local, ["metrics"])
+    assert_same_results(stored("s3://lake/exact", ["metrics"]), local, ["metrics"])
+    assert not RemotePath("s3://lake/exact").glob("*/.cache/**")
 
 
-def test_shadow_models_late_labels_and_drift_are_evaluated_on_the_workers(prefect_server, cli, tmp_path):
+def test_shadow_models_late_labels_and_drift_are_evaluated_on_the_workers(prefect_server, s3, cli, tmp_path):
     log = click_log().with_columns(pl.when(pl.col("id") > 900).then("b"), n=pl.col("id") % 3)
     log.drop("y", "w").write_delta(tmp_path / "days", delta_write_options={"partition_by": ["day"]})
     log.filter("y").select("id", "y", "w").write_parquet(tmp_path / "labels.parquet")
     keys = """
         source = "days"
-        output = "out"
+        output = "s3://lake/shadow"
         label = "y"
         models = { a = "a", b = { score = "b", optional = true } }
         baseline = "a"
@@ -340,7 +342,7 @@ def test_shadow_models_late_labels_and_drift_are_evaluated_on_the_workers(prefec
         assert cli("run", spec, "--as-of", "2026-01-04").returncode == 0
     local = run_evaluation(load_spec(spec, "2026-01-04").model_copy(update={"output": None}))
     tables = ["metrics", "comparisons", "left_out"]
-    assert_same_results(stored(tmp_path / "out", tables), local, tables)
+    assert_same_results(stored("s3://lake/shadow", tables), local, tables)
 
 
 def test_a_detector_is_evaluated_on_the_workers(prefect_server, cli, tmp_path):

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support import assert_same_results
-from test_remote_sources import s3  # noqa: F401
 
 import evalcore
 
@@ -83,7 +82,7 @@ def test_an_interval_in_use_is_refused(tmp_path):
     assert set(evalcore.evaluate(tmp_path, by="odd", **KEYS).confusion["slice"]) == {None, "86400"}
 
 
-def test_these_types_on_s3_and_behind_a_signed_url(s3, tmp_path):  # noqa: F811
+def test_these_types_on_s3_and_behind_a_signed_url(s3, tmp_path):
     write_times(tmp_path / "int96.parquet", [EVENING], int96=True)
     write_with(ODD_VALUES[0], tmp_path / "variant.parquet", LOG.with_columns(t=EVENING))
     for key, expected in (("int96.parquet", {"2026-01-02": 1}), ("variant.parquet", {"2026-01-01": 4})):

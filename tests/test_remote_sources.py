@@ -7,46 +7,20 @@ import traceback
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import boto3
 import numpy as np
 import polars as pl
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
-from support import assert_same_results, evaluate, free_port, running, value, wait_for_http
+from support import AWS_SECRET as SECRET
+from support import assert_same_results, evaluate, value
 
 import evalcore
 from evalcore.errors import OutsideFault
+from evalcore.filesystems import list_files
 from evalcore.sizes import Sizes
-from evalcore.sources.filesystems import list_files
 
 LOG = pl.DataFrame({"y": [0, 1, 0, 1], "s": [0.1, 0.8, 0.5, 0.3], "g": list("aabb")})
 KEYS = {"label": "y", "models": {"m": "s"}, "by": "g"}
-SECRET = "dummy-secret"
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    port = free_port()
-    absent = str(tmp_path_factory.mktemp("aws") / "absent")
-    settings = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "dummy-key",
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_REGION": "us-east-1",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_ALLOW_HTTP": "true",
-        "AWS_CONFIG_FILE": absent,
-        "AWS_SHARED_CREDENTIALS_FILE": absent,
-    }
-    with pytest.MonkeyPatch.context() as patch, running("moto.server", "-H", "127.0.0.1", "-p", port):
-        for name, setting in settings.items():
-            patch.setenv(name, setting)
-        patch.delenv("AWS_PROFILE", raising=False)
-        wait_for_http(settings["AWS_ENDPOINT_URL"])
-        client = boto3.Session().client("s3")
-        client.create_bucket(Bucket="lake")
-        yield client
 
 
 def put(s3, key, frame):

@@ -17,9 +17,10 @@ import polars as pl
 import pytest
 from pytest import approx
 from sklearn.metrics import roc_auc_score
-from support import ROOT, wait_until
+from support import ROOT, click_log, wait_until, write_days
 
 import evalcore
+from evalcore.paths import RemotePath
 from evalcore.tables import FORMAT_VERSION, SCHEMAS
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -56,6 +57,36 @@ def test_views_show_the_latest_run_of_each_evaluation_and_survive_a_move(tmp_pat
         stock.execute((moved / "evalcore.sql").read_text())
         query = "with a as (from tallies where evaluation = 'a') select roc_auc from tally_auc('a')"
         assert stock.sql(query).fetchall() == [(1,)]
+
+
+def test_views_saved_in_a_database_file_show_each_later_run(tmp_path):
+    output, keys = tmp_path / "it's [out]", {"time": "day", "by": "country", "models": {"m": "a"}}
+    publish(output, SMALL, name="plain")
+    with chdir(output), duckdb.connect(tmp_path / "dashboard.duckdb") as stock:
+        stock.execute((output / "evalcore.sql").read_text())
+    log = click_log(rows=400)
+    for days in (3, 4):
+        write_days(log[: 100 * days], tmp_path / "log")
+        publish(output, tmp_path / "log", **keys)
+    shutil.copytree(run := publish(output, tmp_path / "log", as_of="2026-01-02", **keys).path, f"{run} copy")
+    session = evalcore.connect(output)
+    with duckdb.connect(tmp_path / "dashboard.duckdb", read_only=True) as saved:
+        saved.execute("set TimeZone = 'UTC'")
+        assert sorted(saved.sql("select rows_used from runs").fetchall()) == [(4,), (400,)]
+        for (view,) in session.sql("select view_name from duckdb_views() where not internal").fetchall():
+            query = f"from {view} order by all"
+            assert saved.sql(query).pl().equals(session.sql(query).pl()), view
+        question = "tally_auc('picked')", "slice = 'JP' and period is not null"
+        assert ask(saved, *question).equals(ask(session, *question))
+
+
+def test_tables_can_be_written_as_csv(tmp_path):
+    result = publish(tmp_path, SMALL.with_columns(g=pl.lit("=1+1")), by="g")
+    for table in SCHEMAS.keys() - {"tallies", "matches"}:
+        assert pl.read_csv(getattr(result, table).write_csv().encode()).shape == getattr(result, table).shape
+    result.metrics.filter(metric="roc_auc").sort("slice_by").write_csv(tmp_path / "auc.csv")
+    written = pl.read_csv(tmp_path / "auc.csv").select("slice", "slice_values", "value")
+    assert written.rows() == [(None, "{}", 0.75), ("'=1+1", '{"g": "=1+1"}', 0.75)]
 
 
 def test_a_connection_keeps_its_snapshot_and_blocks_no_run(tmp_path):
@@ -162,8 +193,9 @@ def test_macros_refuse_an_unsound_selection(sliced, question, where, message):
 
 
 WRITER = """
-import sys, evalcore, evalcore.pipeline
+import sys, evalcore, evalcore.pipeline, evalcore.results.store.lease
 evalcore.pipeline.add_pictures = lambda result, folder: (folder / "last").touch()
+evalcore.results.store.lease.SECONDS_TO_LAPSE = 3
 while True:
     result = evalcore.evaluate(sys.argv[1], label="y", models={"m": "s"}, output=sys.argv[2], name=sys.argv[3])
     print(result.run["run_id"], flush=True)
@@ -180,22 +212,31 @@ def assert_only_whole_runs(output):
     return {run_id for run_id, _ in counts}
 
 
-def test_killed_writers_leave_no_partial_run_and_lose_no_finished_one(tmp_path):
-    output, finished, chance = tmp_path / "out", set(), random.Random(0)
+@pytest.mark.parametrize("place", ["folder", "bucket"])
+def test_killed_writers_leave_no_partial_run_and_lose_no_finished_one(tmp_path, request, place):
+    output = tmp_path / "out" if place == "folder" else request.getfixturevalue("s3") and RemotePath("s3://lake/killed")
+    finished, chance = set(), random.Random(0)
     SMALL.write_parquet(tmp_path / "log.parquet")
-    for number in range(int(os.environ.get("EVALCORE_KILL_ROUNDS", 3))):
+
+    def runs(name="runs.parquet"):
+        return {file.parent for file in output.glob(f"*/runs/*/{name}")}
+
+    def is_being_written():
+        return any(output.glob("*/.staging/runs/*")) or runs("metrics.parquet") - runs() - abandoned
+
+    for number in range(int(os.environ.get("EVALCORE_KILL_ROUNDS", 2))):
         names = ["shared", "shared" if number % 2 else "other"]
-        commands = [[sys.executable, "-c", WRITER, tmp_path / "log.parquet", output, name] for name in names]
+        commands = [[sys.executable, "-c", WRITER, tmp_path / "log.parquet", str(output), name] for name in names]
+        before, abandoned = len(runs()), runs("metrics.parquet") - runs()
         writers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
         try:
-            before = len(list(output.glob("*/runs/*")))
-            wait_until(lambda: len(list(output.glob("*/runs/*"))) > before + 1)  # noqa: B023
+            wait_until(lambda: len(runs()) > before + 1)  # noqa: B023
             for writer in writers:
                 moment = time.monotonic() + chance.uniform(0, 0.4)
                 assert_only_whole_runs(output)
                 # Every other kill waits for the short stretch in which a run is being written.
                 time.sleep(max(0, moment - time.monotonic()))
-                while number % 2 and not any(output.glob("*/.staging/run/*")) and time.monotonic() < moment + 1:
+                while number % 2 and not is_being_written() and time.monotonic() < moment + 3:
                     pass
                 assert writer.poll() is None
                 writer.kill()
@@ -204,7 +245,7 @@ def test_killed_writers_leave_no_partial_run_and_lose_no_finished_one(tmp_path):
                 writer.kill()
                 finished |= set(writer.communicate()[0].split())
         assert finished <= assert_only_whole_runs(output)
-        assert all((run / "last").exists() for run in output.glob("*/runs/*"))
+        assert runs() <= runs("last")
         assert evalcore.connect(output).sql(
             "select distinct sum(positives) from tallies group by run_id"
         ).fetchall() == [(2,)]

@@ -8,7 +8,8 @@ import gzip
 import hashlib
 import io
 import json
-import uuid
+import secrets
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from evalcore.aggregate.arrays import Array
 from evalcore.aggregate.scratch import Scratch, encoded
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import State
+from evalcore.paths import AnyPath, for_each, move, unfinished_file
 
 CACHE_VERSION = 5
 """Raise this when the content or meaning of a state changes. Older ones are then made again."""
@@ -36,16 +38,17 @@ def digest(*parts: object) -> str:
 
 
 def new_name(suffix: str) -> str:
-    return f"{uuid.uuid4().hex}.{suffix}"
+    """Names sort by time."""
+    return f"{time.time_ns():016x}{secrets.token_hex(8)}.{suffix}"
 
 
-def save_record(path: Path, record: object) -> None:
-    unfinished = path.with_suffix(".part")
-    unfinished.write_bytes(gzip.compress(json.dumps(record).encode(), compresslevel=1))
-    unfinished.replace(path)
+def save_record(path: AnyPath, record: object) -> None:
+    with unfinished_file(path.parent) as file:
+        file.write_bytes(gzip.compress(json.dumps(record).encode(), compresslevel=1))
+        move(file, path)
 
 
-def load_record(path: Path) -> Any:
+def load_record(path: AnyPath) -> Any:
     """None if it is absent or damaged. What it described is then made again."""
     try:
         return json.loads(gzip.decompress(path.read_bytes()))
@@ -53,27 +56,29 @@ def load_record(path: Path) -> Any:
         return None
 
 
-def load_records(folder: Path, suffix: str) -> Iterator[dict[str, Any]]:
+def load_records(folder: AnyPath, suffix: str) -> Iterator[dict[str, Any]]:
     """The newest first."""
-    paths = sorted(folder.glob(f"*.{suffix}"), key=lambda path: path.stat().st_mtime_ns, reverse=True)
-    return filter(None, map(load_record, paths))
+    paths: list[AnyPath] = sorted(folder.glob(f"*.{suffix}"), key=str, reverse=True)
+    return filter(None, for_each(load_record, paths))
 
 
-def save_state(state: State, path: Path) -> None:
+def save_state(state: State, path: AnyPath) -> None:
     frames = {
         "cells": state.cells,
         **{f"counts/{name}": frame for name, frame in state.counts.items()},
         **{f"notes/{name}": frame for name, frame in state.notes.items()},
     }
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, frame in frames.items():
-            archive.writestr(name, encoded(frame.read(), "zstd"))
-        for name, shuffled in state.shuffled.items():
-            for column, values in {"offsets": shuffled.offsets, **shuffled.columns}.items():
-                _write_array(archive, f"shuffled/{name}/{column}", values.read())
+    with unfinished_file(path.parent) as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, frame in frames.items():
+                archive.writestr(name, encoded(frame.read(), "zstd"))
+            for name, shuffled in state.shuffled.items():
+                for column, values in {"offsets": shuffled.offsets, **shuffled.columns}.items():
+                    _write_array(archive, f"shuffled/{name}/{column}", values.read())
+        move(file, path)
 
 
-def load_state(path: Path, scratch: Scratch) -> State:
+def load_state(path: AnyPath, scratch: Scratch) -> State:
     frames: dict[str, Any] = {"counts": {}, "notes": {}}
     arrays: dict[str, dict[str, Any]] = {}
     for (kind, *names), content in _members(path):
@@ -87,9 +92,9 @@ def load_state(path: Path, scratch: Scratch) -> State:
     return State(**frames, shuffled=shuffled)
 
 
-def _members(path: Path) -> Iterator[tuple[list[str], bytes]]:
+def _members(path: AnyPath) -> Iterator[tuple[list[str], bytes]]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path if isinstance(path, Path) else io.BytesIO(path.read_bytes())) as archive:
             for name in archive.namelist():
                 yield name.split("/"), archive.read(name)
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile):

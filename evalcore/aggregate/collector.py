@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -16,6 +15,7 @@ from evalcore.aggregate.limits import CellLimit
 from evalcore.aggregate.runner import ThreadRunner, worker_count
 from evalcore.aggregate.state import Cells, Selection
 from evalcore.aggregate.task import Task, Workspace
+from evalcore.paths import AnyPath, remove_files
 from evalcore.periods import microseconds
 from evalcore.sources import pack_chunks
 from evalcore.spec import Spec
@@ -159,7 +159,7 @@ class Collector:
                 self._remove(described)
 
     @property
-    def cache_files(self) -> list[Path]:
+    def cache_files(self) -> list[AnyPath]:
         return [file for described in self._in_use for file in self._files(described)]
 
     @property
@@ -169,7 +169,7 @@ class Collector:
     def _held(self) -> int:
         return sum(term.level > 0 for term in self._terms) + sum(len(numbers) for _, numbers in self._chunks)
 
-    def _find_cached(self, folder: Path) -> None:
+    def _find_cached(self, folder: AnyPath) -> None:
         unread = {fingerprint: number for number, fingerprint in enumerate(self._fingerprints)}
         for chunk in jobs.cached_chunks(folder):
             if numbers := {own: unread.pop(key) for own, key in enumerate(chunk.fingerprints) if key and key in unread}:
@@ -223,7 +223,7 @@ class Collector:
         cells = list(accumulate(term.cells for term in terms))
         return terms[: max(2, bisect(cells, limit) + 1)] if len(terms) > 1 and cells[-1] > limit else []
 
-    def _merge_groups(self, groups: list[list[_Term]], cache_folder: Path | None) -> list[Total]:
+    def _merge_groups(self, groups: list[list[_Term]], cache_folder: AnyPath | None) -> list[Total]:
         work = [
             MergeJob(
                 self._loaded([part for term in group for part in term.parts]),
@@ -251,15 +251,14 @@ class Collector:
         is_slow = any(not part.entry.state for part in parts)
         return list(ThreadRunner(worker_count(self._spec)).map(load, parts) if is_slow else map(load, parts))
 
-    def _files(self, described: Chunk | Total) -> list[Path]:
+    def _files(self, described: Chunk | Total) -> list[AnyPath]:
         names = [described.name, *(entry.name for entry in described.entries)]
         return [self._folder / name for name in names] if self._folder else []
 
     def _remove(self, described: Chunk | Total) -> None:
         self._totals = [total for total in self._totals if total is not described]
         self._chunks = [(chunk, numbers) for chunk, numbers in self._chunks if chunk is not described]
-        for file in self._files(described):
-            file.unlink(missing_ok=True)
+        remove_files(self._files(described))
 
 
 def _as_term(total: Total) -> _Term:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import polars as pl
@@ -11,6 +10,7 @@ from evalcore.aggregate import cache
 from evalcore.aggregate.limits import CellLimit
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.state import Aggregation, Selection, State, merge_states
+from evalcore.paths import AnyPath
 from evalcore.sources import Readable
 
 
@@ -27,7 +27,7 @@ class Entry:
     state: State | None = None
 
     @classmethod
-    def of(cls, state: State, cache_folder: Path | None) -> Self:
+    def of(cls, state: State, cache_folder: AnyPath | None) -> Self:
         cells, name = state.cells.read(), cache.new_name("state")
         periods: dict[int, set[int]] = {}
         for rows in filter(len, (cells, *(note.read() for note in state.notes.values()))):
@@ -77,7 +77,7 @@ class AggregateJob(NamedTuple):
     partitions: Sequence[Readable]
     aggregation: Aggregation
     scratch: Scratch
-    cache_folder: Path | None
+    cache_folder: AnyPath | None
     by: Sequence[Sequence[str]]
     spans: int
     """How many lengths of period and window there are."""
@@ -89,7 +89,7 @@ class MergeJob(NamedTuple):
     level: int
     aggregation: Aggregation
     scratch: Scratch
-    cache_folder: Path | None
+    cache_folder: AnyPath | None
 
 
 def aggregate_chunk(job: AggregateJob) -> Chunk:
@@ -115,17 +115,17 @@ def merge_chunks(job: MergeJob) -> Total:
     return total
 
 
-def _record(described: Chunk | Total, folder: Path | None) -> None:
+def _record(described: Chunk | Total, folder: AnyPath | None) -> None:
     if folder:
         fields = vars(described) | {"entries": [entry.as_json() for entry in described.entries]}
         cache.save_record(folder / described.name, fields)
 
 
-def cached_chunks(folder: Path) -> list[Chunk]:
+def cached_chunks(folder: AnyPath) -> list[Chunk]:
     return [Chunk(**_with_entries(fields)) for fields in cache.load_records(folder, "chunk")]
 
 
-def cached_totals(folder: Path) -> list[Total]:
+def cached_totals(folder: AnyPath) -> list[Total]:
     return [Total(**_with_entries(fields)) for fields in cache.load_records(folder, "total")]
 
 

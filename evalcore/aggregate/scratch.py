@@ -10,14 +10,17 @@ import weakref
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array
+from evalcore.paths import AnyPath, RemotePath
 
 ALIGNMENT = 64
+MAX_BYTES_SENT_ALONG = 1 << 14
+"""A smaller array travels with its job, since a request to a bucket would take longer."""
 
 
 class Scratch:
@@ -27,12 +30,12 @@ class Scratch:
     Threads may use it at the same time.
     """
 
-    def __init__(self, memory: int, folder: Path | None = None) -> None:
+    def __init__(self, memory: int, folder: AnyPath | None = None) -> None:
         self._room, self._folder = 0 if folder else memory, folder
         self._idle_files: list[_File] = []
         self._lock = threading.RLock()
 
-    def __reduce__(self) -> tuple[type["Scratch"], tuple[int, Path | None]]:
+    def __reduce__(self) -> tuple[type["Scratch"], tuple[int, AnyPath | None]]:
         return Scratch, (0, self._folder)  # each task on a worker writes a file of its own
 
     def put(self, array: Array) -> "StoredArray":
@@ -40,10 +43,14 @@ class Scratch:
             kept = StoredArray(array.dtype, array.shape, array if array.base is None else array.copy())
             weakref.finalize(kept, self._reserve, -array.nbytes)
             return kept
+        path = self._folder and self._folder / uuid.uuid4().hex
+        if isinstance(path, RemotePath):
+            if array.nbytes <= MAX_BYTES_SENT_ALONG:
+                return StoredArray(array.dtype, array.shape, array.copy())
+            path.write_bytes(array.tobytes())
+            return StoredArray(array.dtype, array.shape, _Object(path))
         with self._lock:  # writes to one file would wait for each other
-            file = (
-                self._idle_files.pop() if self._idle_files else _File(self._folder and self._folder / uuid.uuid4().hex)
-            )
+            file = self._idle_files.pop() if self._idle_files else _File(path)
         start = file.append(np.ascontiguousarray(array))
         self._idle_files.append(file)
         return StoredArray(array.dtype, array.shape, file, start)
@@ -109,30 +116,45 @@ class _File:
         return nullcontext(self._unnamed)
 
 
+class _Object(NamedTuple):
+    """One array in a bucket."""
+
+    path: RemotePath
+
+    def read(self, start: int, array: Array) -> Array:
+        return np.frombuffer(self.map(start, array.nbytes), array.dtype).copy() if array.size else array
+
+    def map(self, start: int, size: int) -> memoryview:
+        return memoryview(self.path.read_bytes(start, start + size))
+
+
 @dataclass(frozen=True, eq=False)
 class StoredArray:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    _content: Array | _File
+    _content: Array | _File | _Object
     _start: int = 0
 
     def read(self, rows: slice | Array = slice(None), columns: slice = slice(None)) -> Array:
         """Some `rows`, which run along the last axis, and of a matrix some `columns`. Do not change the result."""
-        if isinstance(self._content, _File) and isinstance(rows, slice) and len(self.shape) == 1 and not rows.step:
-            first, last, _ = rows.indices(self.shape[0])
-            return self._content.read(self._start + first * self.dtype.itemsize, np.empty(last - first, self.dtype))
+        content, length = self._content, self.shape[-1]
+        is_one_line = math.prod(self.shape[:-1]) == 1 and not columns.start
+        if not isinstance(content, np.ndarray) and isinstance(rows, slice) and is_one_line and not rows.step:
+            first, last, _ = rows.indices(length)
+            line = content.read(self._start + first * self.dtype.itemsize, np.empty(last - first, self.dtype))
+            return line.reshape(*self.shape[:-1], last - first)
         whole = self._whole()[columns] if len(self.shape) > 1 else self._whole()
         if not isinstance(rows, slice):
             return whole.take(rows, axis=-1)
         # A copy lets the map go, with its file descriptor and the pages that were read.
-        return whole[..., rows].copy() if isinstance(self._content, _File) else whole[..., rows]
+        return whole[..., rows] if isinstance(content, np.ndarray) else whole[..., rows].copy()
 
     def search(self, values: Array) -> Array:
         """Where each of these would go in the array, which is sorted."""
         return np.searchsorted(self._whole(), values)
 
     def _whole(self) -> Array:
-        if not isinstance(self._content, _File):
+        if isinstance(self._content, np.ndarray):
             return self._content
         size = math.prod(self.shape) * self.dtype.itemsize
         return np.frombuffer(self._content.map(self._start, size), self.dtype).reshape(self.shape)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import polars as pl
@@ -11,6 +10,7 @@ from evalcore.aggregate.runner import Runner
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.state import Aggregation, Cells
 from evalcore.aggregate.views import Views
+from evalcore.paths import AnyPath
 from evalcore.sizes import Sizes
 from evalcore.sources import Readable
 from evalcore.timeframe import Timeframe
@@ -22,9 +22,9 @@ class Workspace(NamedTuple):
     runner: Runner
     scratch: Scratch
     sizes: Sizes
-    folder: Path
+    folder: AnyPath
     """For temporary files that must have names. A cluster's workers see it too."""
-    cache: Path | None
+    cache: AnyPath | None
     timeframe: Timeframe
 
 
@@ -87,7 +87,7 @@ class Task(Protocol):
     """How many files of the source were passed over, since they hold no wanted row."""
     cache_key: str | None
     """The same for all runs whose states are interchangeable. None if states must not be cached."""
-    cache_files: list[Path]
+    cache_files: list[AnyPath]
     """Files of the task's own in the cache, which pruning must spare."""
 
     @property

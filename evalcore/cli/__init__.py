@@ -64,11 +64,11 @@ commands.add_command(evaluate_detection, "evaluate-detection")
 
 
 @commands.command()
-@click.argument("output", type=Path)
+@click.argument("output")
 @click.argument("sql")
 @click.option("--format", "style", type=click.Choice(["table", "csv", "json"]), default="table")
-def query(output: Path, sql: str, style: str) -> None:
-    """Run SQL over the results in a folder."""
+def query(output: str, sql: str, style: str) -> None:
+    """Run SQL over the results in a folder or a bucket."""
     from evalcore.cli.printing import print_query
 
     print_query(output, sql, style)
@@ -95,15 +95,16 @@ def deploy(specs: tuple[Path, ...], work_pool: str) -> None:
 
 
 @commands.command()
-@click.argument("output", type=Path)
+@click.argument("output")
 @click.option("--keep", type=click.IntRange(1), help="Keep this many of each evaluation's latest runs.")
 @click.option("--days", type=click.FloatRange(0, 36_500), help="Keep the runs of this many days.")
 @click.option("--dry-run", is_flag=True, help="List what would be removed.")
-def prune(output: Path, keep: int | None, days: float | None, dry_run: bool) -> None:
+def prune(output: str, keep: int | None, days: float | None, dry_run: bool) -> None:
     """Remove unused cache entries and, with --keep or --days, old runs."""
+    from evalcore.paths import as_output
     from evalcore.results.store import pruning
 
-    runs, entries = pruning.prune(output, keep=keep, days=days, dry_run=dry_run)
+    runs, entries = pruning.prune(as_output(output), keep=keep, days=days, dry_run=dry_run)
     for folder in runs:
         click.echo(folder)
     click.echo(f"{'Would remove' if dry_run else 'Removed'} {len(runs)} runs and {len(entries)} cache entries.")

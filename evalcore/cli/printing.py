@@ -3,25 +3,23 @@
 import csv
 import json
 import math
-import re
 import shutil
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import duckdb
 import polars as pl
 
 from evalcore.errors import EvalcoreError
+from evalcore.results.csv_fields import csv_field
 from evalcore.results.store.reading import connect
 
 MAX_TABLE_ROWS = 1_000
 ROWS_PER_BATCH = 10_000
-FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]+$)")
 
 
-def print_query(output: Path, sql: str, style: str) -> None:
+def print_query(output: str, sql: str, style: str) -> None:
     with connect(output) as connection:
         try:
             relation = connection.sql(sql)
@@ -38,15 +36,8 @@ def _print_table(relation: duckdb.DuckDBPyRelation) -> None:
 
 def _print_csv(relation: duckdb.DuckDBPyRelation) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_csv_field, relation.columns))
-    writer.writerows(map(_csv_field, row.values()) for row in _rows(relation))
-
-
-def _csv_field(value: Any) -> Any:
-    if isinstance(value, dict | list | bool):
-        return json.dumps(value, default=str, ensure_ascii=False)
-    # A spreadsheet would run such text as a formula.
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+    writer.writerow(map(csv_field, relation.columns))
+    writer.writerows(map(csv_field, row.values()) for row in _rows(relation))
 
 
 def _print_json(relation: duckdb.DuckDBPyRelation) -> None:

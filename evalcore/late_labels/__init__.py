@@ -7,19 +7,19 @@ share a key with what is new or gone, and `checks` refuses a join whose labels w
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from evalcore.aggregate.runner import worker_count
 from evalcore.aggregate.task import Workspace
-from evalcore.engine import open_engine
+from evalcore.engine import open_engine, scan_parquet
 from evalcore.late_labels import checks
 from evalcore.late_labels.index import Entry, Index, index_folder
 from evalcore.late_labels.join import Join
 from evalcore.late_labels.key_files import KeyReader
 from evalcore.late_labels.sides import LateLabels
+from evalcore.paths import AnyPath
 from evalcore.sources import Partition
 from evalcore.sources.joined import JoinedLabels, stored_name
 from evalcore.sources.keys import KeyEncoder
@@ -28,7 +28,7 @@ from evalcore.sources.keys import KeyEncoder
 class Labelled(NamedTuple):
     partitions: list[Partition]
     """Each gives the column "label" when it is read. Its fingerprint changes only when one of its own labels does."""
-    cache_files: list[Path]
+    cache_files: list[AnyPath]
     counts: dict[str, int]
     """Columns of `runs`."""
 
@@ -80,5 +80,5 @@ def attach_labels(partitions: Sequence[Partition], late: LateLabels, workspace: 
 def _types_of(columns: Sequence[str], index: Index) -> dict[str, pl.DataType]:
     """As the last label file has them. A prediction file without any label row gets its nulls in these types."""
     filled = [entry for entry in index.labels if entry.rows]
-    schema = pl.read_parquet_schema(index.folder / filled[-1].keys) if columns and filled else {}
+    schema = scan_parquet(index.folder / filled[-1].keys).collect_schema() if columns and filled else {}
     return {name: schema.get(stored_name(number), pl.String()) for number, name in enumerate(columns)}

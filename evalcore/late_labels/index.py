@@ -1,10 +1,10 @@
 """What the last join found, and the files that hold it."""
 
 import hashlib
-import uuid
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ import duckdb
 import polars as pl
 
 from evalcore.aggregate.cache import load_record, save_record
+from evalcore.paths import AnyPath, RemotePath, files_below, move, remove_files, unfinished_file
 
 CACHE_LAYOUT = 2
 """Raise this when the meaning of a key or of a file changes. The join is then made anew."""
@@ -67,14 +68,14 @@ class Entry:
 class Index:
     """Once saved, each of its predictions has been joined to each of its labels. Without `keep`, no key repeats."""
 
-    folder: Path
+    folder: AnyPath
     predictions: list[Entry] = field(default_factory=list)
     labels: list[Entry] = field(default_factory=list)
     pruned: list[Entry] = field(default_factory=list)
     """Of either table, those that this run passed over. They are not joined, and a later run may want their keys."""
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: AnyPath) -> Self:
         """An index that is absent or damaged is an empty one."""
         sides = load_record(cls(folder).path) or []
         return cls(folder, *([Entry(**fields) for fields in side] for side in sides))
@@ -84,19 +85,30 @@ class Index:
         self.remove_unlisted()
 
     def remove_unlisted(self) -> None:
-        for path in set(self.folder.iterdir()) - {*self.files(), *(self.folder / entry.keys for entry in self.pruned)}:
-            path.unlink(missing_ok=True)
+        listed = {*self.files(), *(self.folder / entry.keys for entry in self.pruned)}
+        remove_files(set(files_below(self.folder)) - listed)
 
-    def is_whole(self, entry: Entry) -> bool:
-        """Whether its file of keys is. One that has not been touched since it was checked is not read again."""
+    def is_whole(self, name: str) -> bool:
+        """Whether this file of an earlier run is. A bucket checks its objects itself."""
+        path = self.folder / name
+        return (
+            path in self._objects if isinstance(path, RemotePath) else path.is_file() and path.suffix == _checksum(path)
+        )
+
+    def has_whole_keys(self, entry: Entry) -> bool:
+        """A file that has not been touched since it was checked is not read again."""
         path = self.folder / entry.keys
-        changed = path.stat().st_mtime_ns if path.is_file() else None
-        if changed and changed != entry.verified and is_whole(path):
-            entry.verified = changed
-        return changed == entry.verified
+        changed = path.stat().st_mtime_ns if isinstance(path, Path) and path.is_file() else 0
+        is_whole = bool(changed and changed == entry.verified) or self.is_whole(entry.keys)
+        entry.verified = changed if is_whole else 0
+        return is_whole
+
+    @cached_property
+    def _objects(self) -> set[AnyPath]:
+        return set(files_below(self.folder))
 
     @property
-    def path(self) -> Path:
+    def path(self) -> AnyPath:
         return self.folder / f"{self.folder.name}.json.gz"
 
     @property
@@ -104,7 +116,7 @@ class Index:
         """The key columns that some file stores as numbers."""
         return frozenset(name for entry in (*self.predictions, *self.labels) for name in entry.numeric)
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[AnyPath]:
         names = (name for entry in (*self.predictions, *self.labels) for name in (entry.keys, entry.values))
         return [self.path, *(self.folder / name for name in names if name)]
 
@@ -120,7 +132,7 @@ class Index:
         }
 
 
-def index_folder(parent: Path, *settings: object) -> Path:
+def index_folder(parent: AnyPath, *settings: object) -> AnyPath:
     """A folder for each way of reading and joining. Keys depend on Polars' hash and on DuckDB's zone rules."""
     versions = (CACHE_LAYOUT, pl.__version__, duckdb.__version__)
     digest = hashlib.sha256(repr((versions, settings)).encode()).hexdigest()[:32]
@@ -129,15 +141,15 @@ def index_folder(parent: Path, *settings: object) -> Path:
     return folder
 
 
-def write_file(folder: Path, if_empty: dict[str, Any], frames: Iterable[pl.DataFrame]) -> str:
+def write_file(folder: AnyPath, if_empty: dict[str, Any], frames: Iterable[pl.DataFrame]) -> str:
     """Write a Parquet file, and return its name, which ends in its checksum. `if_empty` is a schema."""
     import pyarrow.parquet as parquet
 
-    unfinished, filled = folder / f"{uuid.uuid4().hex}.part", filter(len, frames)
+    filled = filter(len, frames)
     first = next(filled, pl.DataFrame(schema=if_empty))
     # Ids and row numbers mostly count up, and then take next to no room.
     encodings = {name: "DELTA_BINARY_PACKED" for name, dtype in first.schema.items() if dtype == pl.Int64}
-    try:
+    with unfinished_file(folder) as unfinished:
         with parquet.ParquetWriter(
             unfinished,
             first.clear().to_arrow().schema,
@@ -147,13 +159,9 @@ def write_file(folder: Path, if_empty: dict[str, Any], frames: Iterable[pl.DataF
         ) as writer:
             for frame in chain([first], filled):
                 writer.write_table(frame.cast(first.schema).to_arrow(), ROWS_PER_GROUP)
-        return unfinished.replace(unfinished.with_suffix(_checksum(unfinished))).name
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def is_whole(path: Path) -> bool:
-    return path.is_file() and path.suffix == _checksum(path)
+        name = unfinished.stem + _checksum(unfinished)
+        move(unfinished, folder / name)
+    return name
 
 
 def _checksum(path: Path) -> str:

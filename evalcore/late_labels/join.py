@@ -14,8 +14,9 @@ import polars as pl
 
 from evalcore.aggregate.arrays import even_slices
 from evalcore.engine import Engine
-from evalcore.late_labels.index import ROWS_PER_GROUP, Entry, Index, is_whole, write_file
+from evalcore.late_labels.index import ROWS_PER_GROUP, Entry, Index, write_file
 from evalcore.late_labels.sides import Rule
+from evalcore.paths import on_disk
 from evalcore.periods import microseconds
 
 MAX_READINGS = 3
@@ -61,7 +62,7 @@ class Join:
         """
         predictions, labels = self.index.predictions, self.index.labels
         lost = self.new | _names(
-            entry for entry in predictions if entry.values and not is_whole(self.index.folder / entry.values)
+            entry for entry in predictions if entry.values and not self.index.is_whole(entry.values)
         )
         waiting = _names(entry for entry in predictions if entry.first_period >= microseconds(first_waiting)) - lost
         stale = lost | _names(entry for entry in predictions if self.gone.intersection(entry.label_files))
@@ -159,7 +160,8 @@ class Join:
         return [step for step in steps if all(step)]
 
     def _paths(self, entries: Iterable[Entry]) -> list[str]:
-        return [glob.escape(str(self.index.folder / entry.keys)) for entry in entries]
+        files = on_disk([self.index.folder / entry.keys for entry in entries], self.engine.folder)
+        return [glob.escape(str(file)) for file in files]
 
 
 def _names(entries: Iterable[Entry]) -> set[str]:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
-from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -15,6 +14,7 @@ from evalcore.errors import BadValue, EvalcoreError, OutsideFault
 from evalcore.labels import label_text
 from evalcore.late_labels.index import Entry, Index, write_file
 from evalcore.late_labels.sides import Side
+from evalcore.paths import AnyPath
 from evalcore.periods import microseconds
 from evalcore.sources import Batch, Column, DataFile, Kind, Partition, Reading, pack_chunks
 from evalcore.sources.columns import ROW_NUMBER, is_text, matching_names, parse_numbers
@@ -30,7 +30,7 @@ ORDER = pl.Decimal(38, 9)
 class KeysJob(NamedTuple):
     side: Side
     as_numbers: frozenset[str]
-    folder: Path
+    folder: AnyPath
     polars_version: str
 
 
@@ -79,7 +79,9 @@ class KeyReader:
         found = (known.pop(partition.fingerprint, None) for partition in side.partitions)
         until = microseconds(side.until)
         return [
-            entry if entry and entry.read_until == min(until, entry.last_period) and index.is_whole(entry) else None
+            entry
+            if entry and entry.read_until == min(until, entry.last_period) and index.has_whole_keys(entry)
+            else None
             for entry in found
         ]
 

@@ -12,7 +12,7 @@ import polars as pl
 from evalcore.errors import first_line, without_credentials
 from evalcore.garbage import without_garbage_collection
 from evalcore.results.overview import Overview
-from evalcore.results.store.writing import DISK_IS_FULL
+from evalcore.results.store.stores import DISK_IS_FULL
 from evalcore.results.summary import ERRORS_FILE, printable
 from evalcore.tables import Tables
 

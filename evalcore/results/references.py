@@ -7,12 +7,13 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from pathlib import Path
 
 import polars as pl
 
+from evalcore.engine import scan_parquet
 from evalcore.errors import EvalcoreError, first_line
 from evalcore.layout import Layout
+from evalcore.paths import AnyPath
 from evalcore.results.store.periods import periods_of, scan_periods
 from evalcore.tables import BY_PERIOD, conformed
 
@@ -29,12 +30,12 @@ HISTORY = pl.Schema(
 
 
 @contextmanager
-def earlier_table(run: Path, table: str) -> Iterator[pl.LazyFrame]:
+def earlier_table(run: AnyPath, table: str) -> Iterator[pl.LazyFrame]:
     """A table of a published run, with today's columns. Gates read earlier runs through this function alone."""
     try:
-        parts = [pl.scan_parquet(run / f"{table}.parquet", glob=False, hive_partitioning=False)]
+        parts = [scan_parquet(run / f"{table}.parquet")]
         listed = {folder: periods_of(run, folder) for folder, tables in BY_PERIOD.items() if table in tables}
-        parts += scan_periods(Layout(run.parents[1]), listed, table)
+        parts += scan_periods(Layout(run.parent.parent), listed, table)
         yield pl.concat(conformed(table, part) for part in parts)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise EvalcoreError(
@@ -42,22 +43,22 @@ def earlier_table(run: Path, table: str) -> Iterator[pl.LazyFrame]:
         ) from None
 
 
-def moment_of_run(run: Path) -> datetime:
+def moment_of_run(run: AnyPath) -> datetime:
     """What it took as now, in UTC. A mistyped year must not make backfills of all the runs that follow."""
     with earlier_table(run, "runs") as runs:
         moment: datetime = runs.select(pl.min_horizontal("as_of", "started_at")).collect().item()
     return moment
 
 
-def runs_until(layout: Layout, as_of: datetime | None) -> tuple[list[Path], bool]:
+def runs_until(layout: Layout, as_of: datetime | None) -> tuple[list[AnyPath], bool]:
     """The regular runs up to that time, oldest first, and whether any came later, which makes a backfill."""
-    runs = layout.regular_runs()
+    runs = layout.regular_runs
     if not (as_of and runs) or moment_of_run(runs[-1]) <= as_of:
         return runs, False
     return runs[: bisect(runs, as_of, key=moment_of_run)], True
 
 
-def latest_checks(runs: Sequence[Path], wanted: set[tuple[str, str]]) -> dict[tuple[str, str], pl.DataFrame]:
+def latest_checks(runs: Sequence[AnyPath], wanted: set[tuple[str, str]]) -> dict[tuple[str, str], pl.DataFrame]:
     """For each gate key and model that was ever judged, the `HISTORY` of its slices."""
     found: dict[tuple[str, str], pl.DataFrame] = {}
     for run in reversed(runs):
@@ -69,7 +70,7 @@ def latest_checks(runs: Sequence[Path], wanted: set[tuple[str, str]]) -> dict[tu
     return found
 
 
-def starting_run(runs: Sequence[Path]) -> Path | None:
+def starting_run(runs: Sequence[AnyPath]) -> AnyPath | None:
     """Where a new gate takes its history from: the latest run that passed its gates, or else the latest with none."""
     without_gates = None
     for run in reversed(runs):
@@ -82,13 +83,13 @@ def starting_run(runs: Sequence[Path]) -> Path | None:
     return without_gates
 
 
-def runs_with_references(runs: Sequence[Path]) -> set[Path]:
+def runs_with_references(runs: Sequence[AnyPath]) -> set[AnyPath]:
     """Of an evaluation's runs, oldest first, those that a later gate may need."""
     latest = {key: run for run in runs for key in _checks(run)}
     return {run for run in (*latest.values(), starting_run(runs)) if run}
 
 
-def _checks(run: Path) -> dict[tuple[str, str], pl.DataFrame]:
+def _checks(run: AnyPath) -> dict[tuple[str, str], pl.DataFrame]:
     with earlier_table(run, "gates") as gates:
         checks = gates.drop_nulls("gate_key").collect()  # format version 1 has no keys
     parts = checks.partition_by("gate_key", "model", as_dict=True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from evalcore.paths import AnyPath
+from evalcore.results.csv_fields import as_csv_fields
 from evalcore.results.weak_spots import confused_pairs, worst_slices
 from evalcore.tables import Tables
 
@@ -14,14 +15,27 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+class Table(pl.DataFrame):
+    """A Polars frame that can be written as CSV, although some of its columns hold maps and lists."""
+
+    def write_csv(self, *arguments: Any, **options: Any) -> Any:
+        return as_csv_fields(self).write_csv(*arguments, **options)
+
+    def filter(self, *arguments: Any, **options: Any) -> "Table":
+        return Table(super().filter(*arguments, **options))
+
+    def sort(self, *arguments: Any, **options: Any) -> "Table":
+        return Table(super().sort(*arguments, **options))
+
+
 def _table(name: str) -> "cached_property[pl.DataFrame]":
-    return cached_property(lambda result: result.scan(name).collect())
+    return cached_property(lambda result: Table(result.scan(name).collect()))
 
 
 class Result(Tables):
     """The tables and plots of one run. `docs/tables.md` describes the columns."""
 
-    path: Path | None = None
+    path: AnyPath | None = None
     """The run's folder, if it was published."""
 
     before_tallies: Callable[[], None] | None = None

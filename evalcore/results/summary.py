@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from evalcore.aggregate.slices import describe_slice
+from evalcore.paths import AnyPath
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
 HEADLINES = {
@@ -201,14 +201,14 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
-def _notes(summary: Summary, path: Path | None) -> list[str]:
+def _notes(summary: Summary, path: AnyPath | None) -> list[str]:
     if not path:
         return summary.notes
     failed = [f"A plot or the report could not be made; see {ERRORS_FILE}."] if (path / ERRORS_FILE).exists() else []
     return [*summary.notes, *failed, f"Results: {path}"]
 
 
-def summary_text(tables: Tables, path: Path | None) -> str:
+def summary_text(tables: Tables, path: AnyPath | None) -> str:
     summary = summarise(tables)
     # A published run has its report for the details.
     details = [] if path else filter(None, _details(tables, summary.header[1:]))
@@ -217,7 +217,7 @@ def summary_text(tables: Tables, path: Path | None) -> str:
     return printable("\n\n".join([summary.title, *batches, notes]).rstrip())
 
 
-def summary_markdown(tables: Tables, path: Path | None) -> str:
+def summary_markdown(tables: Tables, path: AnyPath | None) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text.replace("\n", " "))
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from evalcore.engine import shared_engine
+from evalcore.engine import read_sql, shared_engine
 from evalcore.tables import Tables
 
 SLICE = ["evaluation", "model", "slice_by", "slice"]
@@ -37,5 +37,6 @@ def _view(name: str, **tables: pl.LazyFrame) -> pl.DataFrame:
     with shared_engine() as engine:
         for table, rows in tables.items():
             engine.register(**{table: rows.collect()})
-        engine.execute(f"analysis/3_{name}")
+        # The shared database has other threads' views too.
+        engine.connection.execute(read_sql(f"analysis/3_{name}").replace("replace view", "replace temp view"))
         return pl.DataFrame(engine.connection.view(name))

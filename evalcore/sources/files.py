@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
 
+from evalcore import filesystems
 from evalcore.errors import EvalcoreError, without_credentials
-from evalcore.sources import filesystems
 from evalcore.sources.formats import COMPRESSIONS, suffixes
 from evalcore.sources.snapshots import TableFile
 

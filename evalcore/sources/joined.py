@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evalcore.engine import scan_parquet
 from evalcore.errors import InputChanged
 from evalcore.labels import has_label, spellings_of
+from evalcore.paths import AnyPath
 from evalcore.sources.columns import ROW_NUMBER, Column, Kind, categorical, conform
 from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder
 
@@ -41,12 +43,12 @@ class JoinedLabels:
     """Its spellings, if all of a prediction's label rows are stored, for the derived label to choose among."""
     further: Mapping[str, pl.DataType]
     """The table's columns that the spec uses besides."""
-    values: Path | None
+    values: AnyPath | None
     """The `row` of each prediction that has a label row, with its `value` and the further columns.
 
     Without further columns, it leaves out the rows whose value is `missing` anyway.
     """
-    keys: Path
+    keys: AnyPath
     """The key that each `row` had when it was joined."""
     lacks_keys: bool
     """Whether any row has none."""
@@ -131,5 +133,7 @@ class JoinedLabels:
         return labels.zip_with(has_row | labels.is_not_null(), fitting[:1])
 
 
-def _scan(path: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+@lru_cache(maxsize=4)
+def _scan(path: AnyPath) -> pl.LazyFrame:
+    """The files never change, so one in a bucket is fetched once for all of a partition's batches."""
+    return scan_parquet(path)

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
+from evalcore import filesystems
 from evalcore.errors import EvalcoreError
-from evalcore.sources import filesystems
 from evalcore.sources.columns import Column, matching_names
 from evalcore.sources.files import DataFile, first_bytes
 from evalcore.sources.formats import PARQUET_SIGNATURE

@@ -11,9 +11,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evalcore import filesystems
 from evalcore.errors import EvalcoreError, listing
 from evalcore.layout import LOCK_FILE, RESULT_FOLDERS
-from evalcore.sources import filesystems
 from evalcore.sources.dead_files import MARKERS, Folders
 from evalcore.sources.delta import delta_files
 from evalcore.sources.files import DataFile, first_bytes, is_hidden, path_of, size_and_stamp
@@ -162,6 +162,11 @@ def _find_remote(url: str, columns: Collection[str]) -> Iterator[DataFile]:
     if url in objects:
         yield from _named_file(url, columns, objects[url])
         return
+    evaluations = {name.partition(f"/{LOCK_FILE}/")[0] for name in objects if f"/{LOCK_FILE}/" in name}
+    results = tuple(
+        f"{own}/{start}" for own in evaluations for start in (".", *(f"{area}/" for area in RESULT_FOLDERS))
+    )
+    objects = {name: known for name, known in objects.items() if not name.startswith(results)}
     folders = Folders(partial(_remote_names, _names_by_folder(objects, root)), root)
     if url == root and (files := _table_files(url, folders, columns)) is not None:
         yield from files

@@ -1,13 +1,13 @@
 """The keys that every task shares."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from evalcore.errors import listing
-from evalcore.spec.fields import Label, LocalPath, Moment, Name, Names, Section, as_list
+from evalcore.spec.fields import Label, Moment, Name, Names, Output, Section, as_list
 from evalcore.spec.gates import Gate
 
 SMALLEST_MEMORY_LIMIT = 500_000_000
@@ -15,7 +15,7 @@ SMALLEST_MEMORY_LIMIT = 500_000_000
 
 class Spec(Section):
     name: Name = "evaluation"
-    output: LocalPath | None = None
+    output: Output | None = None
     by: Annotated[list[Names], BeforeValidator(as_list)] = []
     where: Name | None = None
     derive: dict[Name, Name] = {}
@@ -29,13 +29,6 @@ class Spec(Section):
     cluster: Name | None = None
     memory_limit: ByteSize | None = None
     threads: Annotated[int, Field(ge=1)] | None = None
-
-    @field_validator("output", mode="before")
-    @classmethod
-    def _output_is_local(cls, output: Any) -> Any:
-        if "://" in str(output):
-            raise ValueError("results are published by renaming a folder, so give a local or mounted one.")
-        return output
 
     @field_validator("encoding")
     @classmethod

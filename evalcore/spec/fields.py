@@ -12,12 +12,14 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    PlainValidator,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from evalcore.errors import listing, suggestion, without_credentials
+from evalcore.paths import AnyPath, RemotePath, as_output
 
 DUCKDB_SCHEME = "duckdb://"
 ENVIRONMENT_VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -107,6 +109,12 @@ def _anchored(location: Any, info: ValidationInfo) -> Any:
     return str(Path((info.context or {}).get("folder", "")) / Path(location).expanduser())
 
 
+def _as_anchored_output(place: Any, info: ValidationInfo) -> AnyPath:
+    if not isinstance(place, str | os.PathLike | RemotePath):
+        raise ValueError("give a folder or a URL.")
+    return as_output(_anchored(place, info))
+
+
 def _as_location(location: Any, info: ValidationInfo) -> Any:
     if not isinstance(location, dict):
         return _anchored(location, info)
@@ -122,6 +130,7 @@ def _describe_location(location: Any) -> Any:
 Location = Annotated[Any, BeforeValidator(_as_location), PlainSerializer(_describe_location, when_used="json")]
 Locations = Annotated[list[Location], BeforeValidator(as_list), Field(min_length=1)]
 LocalPath = Annotated[Path, BeforeValidator(_anchored)]
+Output = Annotated[AnyPath, PlainValidator(_as_anchored_output), PlainSerializer(str, when_used="json")]
 Name = Annotated[str, Field(min_length=1)]
 Label = Annotated[Name, BeforeValidator(_label_text)]
 Moment = Annotated[datetime, BeforeValidator(_as_moment)]

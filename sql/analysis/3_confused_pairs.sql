@@ -1,5 +1,5 @@
 -- A row is a true class with a class that it was taken for, over the whole input.
-create or replace temp view confused_pairs as
+create or replace view confused_pairs as
 select
     evaluation, run_id, model, actual, predicted, count, weight,
     weight / sum(weight) over (partition by evaluation, model, actual) as share_of_actual

@@ -1,6 +1,6 @@
 -- A row is a slice that does worse than the whole input by more than chance explains, over all time.
 -- A binary model with scores is judged by its AUC, and any other classifier by its accuracy.
-create or replace temp view worst_slices as
+create or replace view worst_slices as
 
 with judged_metrics as (
     select evaluation, model, max(metric) as metric, any_value(level) as level

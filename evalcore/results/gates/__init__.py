@@ -1,10 +1,10 @@
 """Judging a run by the conditions in its spec. `docs/gates.md` states the rule."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import polars as pl
 
+from evalcore.paths import AnyPath
 from evalcore.periods import on_wall_clock
 from evalcore.results.gates.evidence import Measured, evidence, gate_key, is_in_span, needed_support, span_of
 from evalcore.results.gates.verdicts import due_checks, explain_no_data, staleness, with_verdicts
@@ -15,7 +15,7 @@ from evalcore.spec.gates import Gate
 SLICE = ["model", "slice"]
 
 
-def judge_gates(spec: Spec, measured: Measured, models: list[str], runs: Sequence[Path]) -> list[pl.DataFrame]:
+def judge_gates(spec: Spec, measured: Measured, models: list[str], runs: Sequence[AnyPath]) -> list[pl.DataFrame]:
     """For each gate, a row for each model and slice that it checked. `runs` are the earlier ones, oldest first."""
     judged = [_models(gate, spec, measured, models) for gate in spec.gates]
     wanted = {(gate_key(gate, spec), model) for gate, own in zip(spec.gates, judged, strict=True) for model in own}
@@ -49,7 +49,7 @@ def _models(gate: Gate, spec: Spec, measured: Measured, models: list[str]) -> li
     return [name for name in everyone if name in present] or everyone or models
 
 
-def _first_history(gate: Gate, spec: Spec, measured: Measured, run: Path) -> pl.DataFrame:
+def _first_history(gate: Gate, spec: Spec, measured: Measured, run: AnyPath) -> pl.DataFrame:
     """What the gate would have seen in a run that did not have it."""
     then = on_wall_clock(pl.Series([moment_of_run(run)]), spec.timezone).item()
     with earlier_table(run, "metrics") as metrics:

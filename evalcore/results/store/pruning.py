@@ -1,80 +1,83 @@
 """Removing old runs and unused cache entries, when asked to."""
 
-import shutil
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-
 from evalcore.errors import EvalcoreError
-from evalcore.layout import LOCK_FILE, RUN_ID, Layout
+from evalcore.layout import LOCK_FILE, RESULT_FOLDERS, RUN_FILE, RUN_ID, Layout
+from evalcore.paths import AnyPath, files_below, remove_files
 from evalcore.results.references import runs_with_references
 from evalcore.results.store.periods import folders_in_use
 from evalcore.results.store.reading import no_results
+from evalcore.results.store.stores import Store, open_store
 from evalcore.results.store.writing import RUN_TIME
-from evalcore.tables import BY_PERIOD
 
 
 class Pruned(NamedTuple):
-    runs: list[Path]
-    cache_entries: list[Path]
+    runs: list[AnyPath]
+    cache_entries: list[AnyPath]
 
 
-def prune(output: Path, *, keep: int | None = None, days: float | None = None, dry_run: bool = False) -> Pruned:
+def prune(output: AnyPath, *, keep: int | None = None, days: float | None = None, dry_run: bool = False) -> Pruned:
     """A run stays if it is among the latest `keep` or younger than `days`. With neither, all runs stay."""
-    markers = [*output.glob("*/runs"), *output.glob(f"*/{LOCK_FILE}")]
-    candidates = map(Layout, sorted({marker.parent for marker in markers}))
-    layouts = [layout for layout in candidates if layout.lock.exists() or layout.run_folders()]
-    if not layouts:
-        raise no_results(output)
     pruned = Pruned([], [])
-    for layout in layouts:
+    for root in _evaluations(output):
         try:
             # Taking the lock would write to the folder.
-            with nullcontext() if dry_run else FileLock(layout.lock):
-                runs, entries = _old_runs(layout, keep, days), _unused_entries(layout)
+            with nullcontext() if dry_run else open_store(root) as store:
+                runs, entries = _old_runs(Layout(root), keep, days), _unused_entries(Layout(root))
                 pruned.runs.extend(runs)
                 pruned.cache_entries.extend(entries)
-                if not dry_run:
-                    _remove(layout, runs, entries)
+                if store:
+                    _remove(store, runs)
+                    remove_files(entries)
         except OSError as error:
             raise EvalcoreError(
-                f"Cannot prune {layout.root}: {error.strerror}. Make it writable, or only list with --dry-run."
+                f"Cannot prune {root}: {error.strerror}. Make it writable, or only list with --dry-run."
             ) from None
     return pruned
 
 
-def _old_runs(layout: Layout, keep: int | None, days: float | None) -> list[Path]:
+def _evaluations(output: AnyPath) -> list[AnyPath]:
+    """Those that have a run, or have begun one."""
+    roots = {lock.parent for lock in output.glob(f"*/{LOCK_FILE}")}
+    roots |= {lease.parent.parent for lease in output.glob(f"*/{LOCK_FILE}/*")}
+    runs = (file.parent for file in output.glob(f"*/runs/*/{RUN_FILE}"))
+    roots |= {run.parent.parent for run in runs if RUN_ID.fullmatch(run.name)}
+    if not roots:
+        raise no_results(output)
+    return sorted(roots, key=str)
+
+
+def _old_runs(layout: Layout, keep: int | None, days: float | None) -> list[AnyPath]:
     if keep is None and days is None:
         return []
-    regular = layout.regular_runs()
+    regular = layout.regular_runs
     # Without these, a gate would have nothing to fail by.
     needed = runs_with_references(regular)
     # Backfills do not count among the latest, and go with the runs of their time.
-    oldest_kept = regular[-(keep or 1) :][0] if regular else layout.runs
-    runs = [run for run in layout.run_folders() if run < oldest_kept and run not in needed]
+    oldest_kept = regular[-(keep or 1) :][0].name if regular else ""
+    runs = [run for run in layout.run_folders if run.name < oldest_kept and run not in needed]
     if days is None:
         return runs
     cutoff = f"{datetime.now(UTC) - timedelta(days=days):{RUN_TIME}}"
     return [run for run in runs if run.name < cutoff]
 
 
-def _unused_entries(layout: Layout) -> list[Path]:
-    in_use = set(layout.cache_in_use.read_text().split()) if layout.cache_in_use.exists() else set()
-    return [path for path in sorted(layout.cache.rglob("*")) if path.is_file() and path.name not in in_use]
+def _unused_entries(layout: Layout) -> list[AnyPath]:
+    in_use = set(layout.cache_in_use.read_bytes().decode().split()) if layout.cache_in_use.exists() else set()
+    return [path for path in files_below(layout.cache) if path.name not in in_use]
 
 
-def _remove(layout: Layout, runs: list[Path], entries: list[Path]) -> None:
-    shutil.rmtree(layout.staging, ignore_errors=True)
+def _remove(store: Store, runs: list[AnyPath]) -> None:
+    """Also whatever no remaining run refers to, such as the files of one that was killed before it appeared."""
     for run in runs:
-        # Out of sight first, so that no query finds part of it.
-        shutil.rmtree(run.rename(layout.staging))
-        shutil.rmtree(layout.bulk / run.name, ignore_errors=True)
-    in_use = folders_in_use(layout, layout.run_folders())
-    for folder in (folder for name in BY_PERIOD for folder in layout.root.glob(f"{name}/*")):
-        if RUN_ID.fullmatch(folder.name) and folder not in in_use:
-            shutil.rmtree(folder.rename(layout.staging))
-    for entry in entries:
-        entry.unlink()
+        store.remove(run)
+    layout = Layout(store.layout.root)
+    remaining = layout.run_folders
+    in_use = {*remaining, *(layout.bulk / run.name for run in remaining), *folders_in_use(layout, remaining)}
+    folders = {file.parent for name in RESULT_FOLDERS for file in (layout.root / name).glob("*/*")}
+    for folder in folders - in_use:
+        if RUN_ID.fullmatch(folder.name):
+            store.remove(folder)

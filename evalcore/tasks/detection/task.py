@@ -1,9 +1,8 @@
 """The evaluation of object detectors, as the pipeline sees it. Only the ground truth is ever in memory whole."""
 
-from pathlib import Path
-
 from evalcore.aggregate.task import History, Survey, TableParts, Workspace
 from evalcore.aggregate.views import Views
+from evalcore.paths import AnyPath
 from evalcore.sources import DataFile
 from evalcore.sources.snapshots import snapshots_of
 from evalcore.spec import DetectionSpec
@@ -22,7 +21,7 @@ class Detection:
         self.source = ", ".join(map(str, self._inputs.values()))
         self.files_pruned = 0
         self.cache_key: str | None = None
-        self.cache_files: list[Path] = []
+        self.cache_files: list[AnyPath] = []
         self.aggregation = DetectorAggregation(ImageBuckets(len(truth.images.ids)), sizes.rows_per_batch)
         self.partitions: list[TruthPartition | DetectionPartition] = [
             TruthPartition(DataFile(str(truth_input), truth_input.format), scratch.put_frame(truth.slices.names))

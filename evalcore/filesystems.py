@@ -1,4 +1,4 @@
-"""Listing and opening what lies behind a URL, through fsspec."""
+"""Listing, reading and writing what lies behind a URL, through fsspec."""
 
 import hashlib
 import io
@@ -36,19 +36,19 @@ def list_files(folder: str) -> dict[str, tuple[int, str | None]]:
     """The size and the stamp of every file at any depth, or of the one file of this name."""
     own = filesystem(folder)
     root = own._strip_protocol(folder)
-    found = _asking(folder, lambda: own.find(folder, detail=True))
+    found = asking(folder, lambda: own.find(folder, detail=True))
     files = (info for info in found.values() if info["type"] == "file" and not info["name"].endswith("/"))
     return {folder.rstrip("/") + info["name"].removeprefix(root): _size_and_stamp(folder, info) for info in files}
 
 
 def size_and_stamp(url: str) -> tuple[int, str | None]:
-    return _size_and_stamp(url, _asking(url, lambda: filesystem(url).info(url)))
+    return _size_and_stamp(url, asking(url, lambda: filesystem(url).info(url)))
 
 
 def exists(url: str) -> bool:
     """False too where we may not look."""
     try:
-        return bool(_asking(url, lambda: filesystem(url).exists(url)))
+        return bool(asking(url, lambda: filesystem(url).exists(url)))
     except EvalcoreError:
         return False
 
@@ -56,18 +56,18 @@ def exists(url: str) -> bool:
 def read_whole(urls: Sequence[str]) -> list[bytes]:
     """They are fetched at the same time."""
     nothing = [None] * len(urls)
-    return _asking(urls[0], lambda: filesystem(urls[0]).cat_ranges(list(urls), nothing, nothing, on_error="raise"))  # type: ignore[no-any-return]
+    return asking(urls[0], lambda: filesystem(urls[0]).cat_ranges(list(urls), nothing, nothing, on_error="raise"))  # type: ignore[no-any-return]
 
 
 def open_stream(url: str, *, is_compressed: bool) -> IO[bytes]:
     """For reading from start to end. A web server's own compression is undone, unless it is the file's."""
     options = {"block_size": 0, "size": 1, "auto_decompress": not is_compressed} if is_web(url) else {}
-    return io.BufferedReader(_RemoteFile(url, _asking(url, lambda: filesystem(url).open(url, **options))))
+    return io.BufferedReader(_RemoteFile(url, asking(url, lambda: filesystem(url).open(url, **options))))
 
 
 def open_seekable(url: str, size: int) -> IO[bytes]:
     """Each read is a request for just that range of bytes."""
-    opened = _asking(url, lambda: filesystem(url).open(url, size=size or None, cache_type="none"))
+    opened = asking(url, lambda: filesystem(url).open(url, size=size or None, cache_type="none"))
     return cast("IO[bytes]", _RemoteFile(url, opened))
 
 
@@ -93,7 +93,7 @@ def _filesystem(scheme: str, settings: object) -> Any:
         timeout = ClientTimeout(total=None, sock_connect=TIMEOUT, sock_read=TIMEOUT)
         return fsspec.filesystem("http", encoded=True, client_kwargs={"timeout": timeout, "trust_env": True}, **options)
     package, extra = BACKENDS[scheme]
-    import_extra(package, extra=extra, purpose=f"Reading {scheme}://")
+    import_extra(package, extra=extra, purpose=f"{scheme}://")
     if package == "s3fs":
         from botocore.session import Session
 
@@ -109,19 +109,20 @@ def _size_and_stamp(url: str, info: dict[str, Any]) -> tuple[int, str | None]:
     return info["size"] or 0, stamp
 
 
-def _asking(url: str, request: Callable[[], T]) -> T:
+def asking(url: str, request: Callable[[], T], action: str = "read") -> T:
+    """Tries three times."""
     for delay in RETRY_DELAYS:
         try:
-            with _explaining(url):
+            with _explaining(url, action):
                 return request()
         except OutsideFault:
             time.sleep(delay)
-    with _explaining(url):
+    with _explaining(url, action):
         return request()
 
 
 @contextmanager
-def _explaining(url: str) -> Iterator[None]:
+def _explaining(url: str, action: str = "read") -> Iterator[None]:
     """Each backend has errors of its own, which may quote a signed URL. Ours never do."""
     try:
         yield
@@ -134,9 +135,9 @@ def _explaining(url: str) -> Iterator[None]:
             raise EvalcoreError(f"The server of {url} cannot send a part of a file. Download it first.") from None
         if (400 <= status < 500 and status != 429) or isinstance(cause, FileNotFoundError | PermissionError):
             reason = "there is no such file" if reason in url else reason
-            raise EvalcoreError(f"Cannot read {url} ({reason}). Check the address and your credentials.") from None
+            raise EvalcoreError(f"Cannot {action} {url} ({reason}). Check the address and your credentials.") from None
         raise OutsideFault(
-            f"Cannot read {url}: its server failed ({reason or repr(cause)}). Try again later."
+            f"Cannot {action} {url}: its server failed ({reason or repr(cause)}). Try again later."
         ) from None
 
 
