@@ -19,6 +19,8 @@ def with_evalcore(job: Job) -> Answers:
 
     result = evalcore.evaluate(**job)
     metric = "accuracy" if "prediction" in str(job["models"]) else "roc_auc"
+    if "group" in job:
+        metric = f"ndcg_at_{job['k']}" if "k" in job else "group_auc"
     rows = result.scan("metrics").filter(pl.col("average").is_null(), pl.col("value").is_not_null(), metric=metric)
     window = pl.when(pl.col("periods") > 1).then(pl.format(" of {}", "periods"))
     place = pl.concat_str(

@@ -59,6 +59,11 @@ def shops(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
     return pl.DataFrame({"y": y, "a": logistic(1.3 * random.standard_normal(rows) + y - 1), "shop": shop})
 
 
+def users(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
+    """The rows of 2 million users, in no order."""
+    return clicks(random, rows, number).select("y", "a", user=random.integers(0, 2 * MILLION, rows))
+
+
 def doubles(random: np.random.Generator, rows: int, number: int) -> pl.DataFrame:
     y = random.random(rows) < 0.1
     return pl.DataFrame({"y": y, "a": logistic(random.standard_normal(rows) + 1.2 * y - 2.4)})
@@ -146,6 +151,9 @@ DATASETS: dict[str, tuple[Maker, int, int]] = {
     "requests": (requests_with_uuids, 100, 300_000),
     "many_requests": (requests, 100, 2 * MILLION),
     "hours": (hours, 12, 170_000),
+    "users": (users, 10, 5 * MILLION),
+    "more_users": (users, 10, 10 * MILLION),
+    "million_of_users": (users, 1, MILLION),
     "stores": (stores, 360, 30_000),
 }
 CONVERSIONS = {"one_file": ("clicks", "parquet"), "csv": ("twenty_million", "csv"), "long_csv": ("clicks", "csv")}

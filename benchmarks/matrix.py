@@ -14,7 +14,18 @@ SLICED = {"models": TWO, "by": ["country"]}
 EXACT_SLICED = {"models": ONE, "by": ["country"], "tolerance": 0}
 USUAL_PEERS = ("numpy_sort",)
 SLOWER_PEERS = ("scors", "rapidstats", "duckdb_window", "polars_ds", "sklearn", "torchmetrics", "spark")
-OTHER_PARTS = ("interfaces", "nightly", "production", "lakes", "databases", "many_rows", "tasks", "detection")
+OTHER_PARTS = (
+    "interfaces",
+    "nightly",
+    "production",
+    "lakes",
+    "databases",
+    "groups",
+    "intervals",
+    "many_rows",
+    "tasks",
+    "detection",
+)
 
 ROUNDS = {"one": 5, "sliced": 5} | dict.fromkeys(
     ["slower_peers", "long_csv", "most_slices", "billion", "billion_exact"], 1

@@ -75,7 +75,8 @@ def filesystem(url: str) -> Any:
     scheme, host = urlsplit(url)[:2]
     if not (scheme in BACKENDS or (is_web(url) and "@" not in host)):
         raise EvalcoreError(
-            f"Cannot read {url}. Give a path, a URL of s3://, gs:// or az://, or one of http(s):// without a password."
+            f"Cannot read {url}. Give a path, a URL of s3://, gs:// or az://, or one of http(s):// without a password. "
+            "For a database, give { database = URL, table = NAME }."
         )
     settings = tuple(pair for pair in os.environ.items() if pair[0].startswith(("AWS_", "GOOGLE_", "AZURE_")))
     return _filesystem(scheme, settings)

@@ -48,10 +48,6 @@ class Layout:
         """Lists the cache entries behind the latest run."""
         return self.root / ".cache-in-use"
 
-    @property
-    def lock(self) -> AnyPath:
-        return self.root / LOCK_FILE
-
     @cached_property
     def run_folders(self) -> list[AnyPath]:
         """The runs that were published when this was first asked, oldest first."""

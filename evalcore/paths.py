@@ -158,11 +158,13 @@ def on_disk(files: Sequence[AnyPath], folder: Path) -> list[Path]:
 
 
 def as_output(place: object) -> AnyPath:
-    if "://" not in (text := os.fspath(place) if isinstance(place, os.PathLike) else str(place)):
+    text = os.fspath(place) if isinstance(place, os.PathLike) else str(place)
+    scheme, _, rest = text.rstrip("/").partition(":/")
+    if not rest.startswith("/") and scheme not in BACKENDS:
         return Path(text).expanduser()
-    scheme, _, rest = text.rstrip("/").partition("://")
-    if scheme not in BACKENDS or not re.fullmatch(r"[^/:]+(/[^/?*\\]+)*", rest):
-        raise EvalcoreError(
-            f"Results cannot lie at {text}. Give a folder, or a URL of s3://, gs:// or az:// without credentials."
+    if scheme not in BACKENDS or not re.fullmatch(r"/[^/:]+(/[^/?*\\]+)*", rest):
+        raise EvalcoreError(  # it is not quoted, as it may hold a secret
+            "Results cannot lie at that `output`. Give a folder, or a URL of s3://, gs:// or az:// as text, without "
+            "credentials or a query."
         )
-    return RemotePath(f"{scheme}://{rest}")
+    return RemotePath(f"{scheme}:/{rest}")

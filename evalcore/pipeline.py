@@ -118,7 +118,14 @@ class Run:
         reused = {table: scan_periods(layout, self._reused, table) for table in SCHEMAS} if layout else {}
         self._result = result = Result(self._all_time, self._by_period, reused, self._id)
         now = wall_clock_of(self._spec, self._started)
-        measured = Measured(result.scan("metrics"), result.scan("comparisons"), survey.kind, now)
+        measured = Measured(
+            result.scan("metrics"),
+            result.scan("operating_points"),
+            result.scan("comparisons"),
+            survey.kind,
+            now,
+            self._is_backfill,
+        )
         checks = judge_gates(self._spec, measured, survey.models, self._earlier_runs)
         self._all_time["gates"] = [self._with_run_keys("gates", check.lazy()) for check in checks]
         passed = all(check["passed"].all() for check in checks)
@@ -221,6 +228,8 @@ class Run:
             )
         elif self._task.files_pruned:
             reasons.append(f"the folders of {self._task.files_pruned:,} files did not pass `where`")
+        elif self._spec.where and not reasons:
+            reasons.append("it is empty, or none of its rows passed `where`")
         return EvalcoreError(
             f"There are no rows to evaluate in {self._task.source}: {', '.join(reasons) or 'it is empty'}. "
             "Check the source and the spec."
@@ -254,6 +263,7 @@ class Run:
             "fetched": "rows" if any(part.file.format == "database" for part in self._task.partitions) else None,
             **survey.facts,
             "passed": passed,
+            "unit": spec.unit if isinstance(spec, ClassificationSpec) else None,
             "level": spec.level if isinstance(spec, ClassificationSpec) else None,
             "spec": spec.model_dump_json(exclude_none=True),
             "versions": json.dumps({"evalcore": VERSION, "polars": pl.__version__, "duckdb": duckdb.__version__}),

@@ -50,6 +50,7 @@ SCHEMAS = {
         **_floats("value", "error_bound", "ci_low", "ci_high"),
         reason=pl.String,
         **_counts("support", "skipped"),
+        ci_reason=pl.String,
     ),
     "confusion": _keyed(actual=pl.String, predicted=pl.String, count=pl.Int64, weight=pl.Float64),
     "curves": _keyed(**_CLASS, **_floats("threshold", "tp", "fp", "fn", "tn", "tpr", "fpr", "precision")),
@@ -58,6 +59,13 @@ SCHEMAS = {
         **_floats("score_low", "score_high"),
         count=pl.Int64,
         **_floats("weight", "mean_score", "positive_rate"),
+    ),
+    "deciles": _keyed(
+        **_CLASS,
+        decile=pl.Int32,
+        **_floats("score_low", "score_high"),
+        count=pl.Int64,
+        **_floats("weight", "mean_score", "positive_rate", "lift", "cumulative_gain"),
     ),
     "tallies": _keyed(
         **{"class": pl.String},
@@ -70,6 +78,8 @@ SCHEMAS = {
         point=pl.String,
         **_floats("target", "value", "error_bound", "threshold", "tp", "fp", "fn", "tn", "tpr", "fpr", "precision"),
         reason=pl.String,
+        **_floats("ci_low", "ci_high"),
+        ci_reason=pl.String,
     ),
     "comparisons": _keyed(
         baseline=pl.String,
@@ -77,6 +87,7 @@ SCHEMAS = {
         metric=pl.String,
         **_floats("difference", "error_bound", "ci_low", "ci_high", "p_value"),
         support=pl.Int64,
+        ci_reason=pl.String,
     ),
     "gates": _keyed(
         gate=pl.String,
@@ -117,6 +128,7 @@ SCHEMAS = {
             "snapshots": pl.List(pl.Struct({"table": pl.String, "snapshot": pl.String})),
             "psi_references": pl.List(pl.Struct({"model": pl.String, "first": _TIME, "last": _TIME})),
             "passed": pl.Boolean,
+            "unit": pl.String,
             "level": pl.Float64,
             "spec": pl.String,
             "versions": pl.String,
@@ -127,7 +139,16 @@ SCHEMAS = {
 
 
 BY_PERIOD = {
-    "periods": ("metrics", "confusion", "curves", "calibration", "tallies", "operating_points", "comparisons"),
+    "periods": (
+        "metrics",
+        "confusion",
+        "curves",
+        "calibration",
+        "deciles",
+        "tallies",
+        "operating_points",
+        "comparisons",
+    ),
     "drift": ("metrics",),
 }
 """The tables that have rows for each period too, by the folder that those are stored in.

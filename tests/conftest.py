@@ -85,3 +85,9 @@ def s3(tmp_path_factory):
         client = boto3.Session().client("s3")
         client.create_bucket(Bucket="lake")
         yield client
+
+
+@pytest.fixture
+def no_resampling(monkeypatch):
+    """It doubles a small run's time. test_intervals.py has it with the cache, merges, slices and periods."""
+    monkeypatch.setattr("evalcore.tasks.classification.intervals.MIN_FILLED_BUCKETS", 1_000)

@@ -11,6 +11,7 @@ def score_metrics(y, s, w=None):
     w = np.ones(len(y)) if w is None else w
     s = s.astype(np.float64)
     found = dict.fromkeys(["roc_auc", "ks", "average_precision", "log_loss", "brier", "ece"])
+    found |= dict.fromkeys(["adaptive_ece", "calibration_ratio", "normalized_entropy"])
     if y.any():
         found["average_precision"] = sk.average_precision_score(y, s, sample_weight=w)
     if y.any() and not y.all():
@@ -22,8 +23,20 @@ def score_metrics(y, s, w=None):
             "log_loss": sk.log_loss(y, s, sample_weight=w, labels=[False, True]),
             "brier": sk.brier_score_loss(y, s, sample_weight=w, pos_label=True),
             "ece": np.abs(np.bincount(tenth, w * (y - s))).sum() / w.sum(),
+            "adaptive_ece": np.abs(np.bincount(deciles(s, w), w * (y - s))).sum() / w.sum(),
+            "calibration_ratio": (w @ s) / (w @ y) if y.any() else None,
         }
+        if y.any() and not y.all():
+            always_the_base_rate = np.full(len(y), np.average(y, weights=w))
+            found["normalized_entropy"] = found["log_loss"] / sk.log_loss(y, always_the_base_rate, sample_weight=w)
     return found
+
+
+def deciles(s, w):
+    """From 1 for the highest scores. Without weights, these are the bins of `calibration_curve`."""
+    _, tie = np.unique(s, return_inverse=True)
+    below = np.append(0, np.bincount(tie, w).cumsum())[tie]
+    return 10 - np.searchsorted(np.arange(1, 10) / 10 * (w.sum() - w.mean()) + 5e-12 * w.sum(), below)
 
 
 def rate_metrics(y, predicted, w):
@@ -33,7 +46,15 @@ def rate_metrics(y, predicted, w):
         "recall": sk.recall_score(y, predicted, **options),
         "specificity": sk.recall_score(~y, ~predicted, **options),
         "f1": sk.f1_score(y, predicted, **options),
+        "npv": sk.precision_score(~y, ~predicted, **options),
+        "jaccard": sk.jaccard_score(y, predicted, sample_weight=w) if (y | predicted).any() else np.nan,
+        "base_rate": np.average(y, weights=w),
+        "lr_positive": np.nan,
+        "lr_negative": np.nan,
     }
+    if y.any() and not y.all():
+        with warnings.catch_warnings(action="ignore"):
+            found["lr_positive"], found["lr_negative"] = sk.class_likelihood_ratios(y, predicted, sample_weight=w)
     return {name: None if np.isnan(value) else value for name, value in found.items()}
 
 

@@ -21,6 +21,7 @@ from evalcore.spec import ClassificationSpec, parse_spec
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
+CLOSED_FORMS = ["roc_auc", "accuracy", "precision", "recall", "specificity", "npv", "base_rate"]
 AWS_SECRET = "dummy-secret"
 
 BINNED = Sizes(exact_scores=0, short_series_rows=0)
@@ -83,7 +84,8 @@ def of_models(result, *models, without=""):
     return SimpleNamespace(**tables | {"metrics": tables["metrics"].filter(pl.col("metric") != without)})
 
 
-def assert_same_results(one, other, tables=("metrics", "confusion"), ignoring=()):
+def assert_same_results(one, other, tables=("metrics", "confusion"), ignoring=(), with_resampled=False):
+    """Intervals from resampling follow the rows' order and files, so by default only the others are compared."""
     for table in tables:
         left, right = (
             getattr(result, table)
@@ -92,10 +94,24 @@ def assert_same_results(one, other, tables=("metrics", "confusion"), ignoring=()
             .collect()
             for result in (one, other)
         )
+        if "ci_low" in left and not with_resampled:
+            left, right = (_without_resampled(rows) for rows in (left, right))
         order = [name for name, dtype in left.schema.items() if not dtype.is_float()]
         order += [name for name in ("target", "threshold", "score_low") if name in left]
         order = [*order[:6], "score_min"] if table == "tallies" else order
         assert_frame_equal(left.sort(order), right.sort(order), rel_tol=1e-9, abs_tol=1e-11)
+
+
+def _without_resampled(rows):
+    figures = [name for name in ("ci_low", "ci_high", "p_value") if name in rows]
+    is_closed = (
+        pl.col("metric").is_in(CLOSED_FORMS) & pl.col("average").is_null()
+        if "value" in rows and "metric" in rows
+        else False
+    )
+    if "difference" in rows:
+        is_closed = (pl.col("metric") == "accuracy") & pl.col("period").is_null()
+    return rows.with_columns(pl.when(is_closed).then(pl.col(figures))).drop("ci_reason", strict=False)
 
 
 def stored(output, tables):

@@ -14,6 +14,8 @@ from support import BINNED, assert_same_results, binary, evaluate, row
 from evalcore.engine import open_duckdb, read_sql
 from evalcore.tasks.classification.aggregating.bins import Bins
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 LARGE = 1_050_000
 TINY_STEPS = {
     "rows_per_batch": 700,
@@ -62,7 +64,7 @@ def assert_promise(result, y, s, w=None, tolerance=1e-4):
             assert found["value"] is None and found["reason"]
             continue
         assert abs(found["value"] - exact) <= found["error_bound"] + 1e-12, metric
-        if metric != "ece":
+        if metric not in ("ece", "adaptive_ece", "calibration_ratio", "normalized_entropy") or not tolerance:
             assert found["error_bound"] <= tolerance * (1 if metric == "roc_auc" else 10), metric
 
 

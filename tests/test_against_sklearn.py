@@ -20,7 +20,7 @@ def assert_matches(rows, expected, key):
         if expected[name] is None:
             assert row["value"] is None and row["reason"], name
         else:
-            assert row["value"] == pytest.approx(expected[name], abs=1e-10), name
+            assert row["value"] == pytest.approx(expected[name], rel=1e-10, abs=1e-10), name
             assert row["error_bound"] == 0, name
 
 
@@ -136,3 +136,22 @@ def test_slices_of_a_cross_stay_apart():
 def test_log_loss_warns_when_scores_do_not_sum_to_one():
     frame = pl.DataFrame({"y": [0, 1, 2], "p_0": 1.0, "p_1": 1.0, "p_2": 1.0})
     assert "do not sum to 1" in repr(evalcore.evaluate(frame, label="y", models={"m": "p_{class}"}))
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_top_k_accuracy_and_the_quadratic_kappa(tied):
+    random = np.random.default_rng(3)
+    frame, y, scores = multiclass_frame(random, 300, 5, tied=tied)
+    order, w = [3, 0, 4, 1, 2], random.exponential(1, 300)
+    keys = {"label": "y", "models": {"m": "p_{class}"}, "weight": "w", "k": [3, 1, 2]}
+    result = evalcore.evaluate(frame.with_columns(w=w), **keys)
+    for k in (1, 2, 3):
+        assert value(result, f"accuracy_at_{k}") == pytest.approx(
+            sk.top_k_accuracy_score(y, scores, k=k, sample_weight=w)
+        )
+    assert "kappa_quadratic" not in result.metrics["metric"]
+    predicted = np.array(order)[scores[:, order].argmax(axis=1)]
+    expected = sk.cohen_kappa_score(y, predicted, labels=order, weights="quadratic", sample_weight=w)
+    assert value(evalcore.evaluate(frame.with_columns(w=w), classes=order, **keys), "kappa_quadratic") == pytest.approx(
+        expected
+    )

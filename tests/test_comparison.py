@@ -61,7 +61,7 @@ def test_delong_matches_the_quadratic_form(seed, size, decimals, weighted):
     "shape", [lambda s: s, lambda s: 0.45 + s / 30, lambda s: s.round(1)], ids=["plain", "narrow", "tied"]
 )
 @pytest.mark.parametrize("weight", [None, "w"])
-def test_the_jackknife_agrees_with_delong(shape, weight):
+def test_resampling_agrees_with_delong(shape, weight):
     """Each slice is a sample of its own. With 32 buckets, one standard error has about 13% of noise."""
     frame = two_models(np.random.default_rng(0), 60_000).with_columns(
         shape(pl.col("a", "b")).name.keep(), g=pl.int_range(60_000) // 1_500
@@ -75,7 +75,9 @@ def test_the_jackknife_agrees_with_delong(shape, weight):
     ratios = errors / ((exact["ci_high"] - exact["ci_low"]) / (2 * Z))
     assert ratios.mean() == approx(1, abs=0.07) and 0.05 < ratios.std() < 0.2
     statistic = ((binned["difference"].abs() - binned["error_bound"]) / errors).clip(0)
-    assert binned["p_value"].to_numpy() == approx(2 * stats.t.sf(statistic, 31), rel=1e-4, abs=1e-12)
+    is_significant = (binned["ci_low"] > 0) | (binned["ci_high"] < 0)
+    assert ((binned["p_value"] < 0.05) == is_significant).all()
+    assert binned["p_value"].to_numpy() == approx(2 * stats.t.sf(statistic, 31), abs=0.03)
 
 
 def test_multiclass_models_are_compared_class_by_class():
@@ -89,7 +91,7 @@ def test_multiclass_models_are_compared_class_by_class():
         _, variance = oracles.delong(y == c, [scores["a"][:, c], scores["b"][:, c]])
         assert standard_error(row(result, "roc_auc", "comparisons", model="a", class_=str(c))) ** 2 == approx(variance)
     macro = row(result, "roc_auc", "comparisons", model="a", average="macro")
-    assert macro["difference"] > 0 and macro["p_value"] is None
+    assert macro["difference"] > 0 and macro["p_value"] < 0.05
     gained, lost = (
         ((guess == y) > (scores["b"].argmax(1) == y)).sum(),
         ((guess == y) < (scores["b"].argmax(1) == y)).sum(),
@@ -111,13 +113,16 @@ def test_mcnemar(size, within):
 
 def test_identical_models_do_not_differ():
     found = compare(two_models(np.random.default_rng(3), 50).with_columns(b="a")).comparisons
-    assert set(found["difference"].round(12)) == {0} and set(found["p_value"]) == {1, None}
+    assert set(found["difference"].round(12)) == {0} and set(found["p_value"]) == {1}
 
 
 @pytest.mark.parametrize("paired_tests", [False, True])
 def test_paired_tests_take_no_second_pass(paired_tests):
     result = compare(two_models(np.random.default_rng(3), 5_000), paired_tests=paired_tests, sizes=BINNED)
-    assert (result.run["passes"], result.comparisons["p_value"].count()) == (1, 2 * paired_tests)
+    assert (result.run["passes"], result.comparisons["p_value"].count()) == (
+        1,
+        result.comparisons.height * paired_tests,
+    )
 
 
 def test_wilson_interval():

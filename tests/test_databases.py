@@ -106,13 +106,19 @@ def test_a_paired_test_in_the_database_agrees_with_delong(stored, decimals):
         ("country like 'J%' and day > current_date - interval 3 day", "tallies"),
         ("t >= '2026-03-06 09:00' and case when y then 1 - a else a * 0.9 end > 0.1", "tallies"),
         ("coalesce(country, 'none') is distinct from 'US' and double > 0.2", "tallies"),
+        ("small::bigint * small * small * small * small > 1000000000000", "tallies"),
         ("country < 'a'", "rows"),  # a collation may order text otherwise
         ("t::date = '2026-03-06'", "rows"),
         ("(a * 10)::int = 3 and id > 5", "rows"),
     ],
 )
 def test_where_and_derive_give_duckdbs_answer(stored, where, fetched):
-    log = untidy_log().drop_nulls("a").drop_nans("a").with_columns(pl.col("a").round(1))
+    log = (
+        untidy_log()
+        .drop_nulls("a")
+        .drop_nans("a")
+        .with_columns(pl.col("a").round(1), small=pl.col("id").cast(pl.Int16))
+    )
     keys = {"label": "outcome", "models": {"m": "double"}, "timezone": "Asia/Tokyo", "as_of": date(2026, 1, 8)}
     keys |= {"where": where, "derive": {"double": "b * 0.5", "outcome": "if(y, 1, 0) + y::int"}, "positive": 2}
     assert_as_from_a_frame(stored(log), log, fetched, TABLES[:-1], **keys)
@@ -207,8 +213,31 @@ def test_an_engine_that_cannot_tally_gives_its_rows(tmp_path):
     log = click_log().select(pl.col("y").cast(pl.Int64), s="a")
     with closing(sqlite3.connect(tmp_path / "log.db")) as connection:
         log.to_pandas().to_sql("log", connection)
-    result = assert_as_from_a_frame({"database": f"sqlite://{tmp_path}/log.db", "table": "log"}, log, "rows", **ONE)
+    source = {"database": f"sqlite://{tmp_path}/log.db", "table": "log"}
+    result = assert_as_from_a_frame(source, log, "rows", **ONE)
     assert "the tally failed" in result.run["fetched_because"]
+    assert_as_from_a_frame(source, log, "rows", where="(y = 1) = true or s > 0.5", **ONE)
+
+
+def test_a_sessions_zone_changes_no_filter(in_duckdb):
+    log = untidy_log()
+    backend = ibis.connect(in_duckdb(log)["database"])
+    backend.raw_sql("set TimeZone = 'Asia/Tokyo'")
+    keys = {"label": "y", "models": {"m": "b"}, "where": "t::date >= '2026-03-08' and t < '2026-03-08 20:00'"}
+    assert_as_from_a_frame(backend.table("log"), log, "rows", ["metrics"], **keys)
+
+
+def test_long_numerics_stay_apart_and_a_nan_is_missing(postgres, postgres_url):
+    postgres.execute("""
+        create table numerics as select n % 3 = 0 as y, n / 1000.0 as s, 9007199254740992::numeric + n % 2 as shop,
+            (case when n <= 100 then 'NaN' else '0.7' end)::numeric(6, 3) as share
+        from generate_series(1, 1000) as n
+    """)
+    result = evaluate(
+        {"database": postgres_url, "table": "numerics"}, by="shop", where="share > 0.5", sizes=LARGE, **ONE
+    )
+    assert result.run["rows_used"] == 900 and result.run["fetched"] == "tallies"
+    assert set(result.metrics["slice"]) == {None, "9007199254740992", "9007199254740993"}
 
 
 def test_predictions_and_late_labels_may_both_be_tables(stored):
@@ -253,7 +282,8 @@ def test_a_duckdb_file_is_found_beside_its_spec(in_duckdb, tmp_path):
     assert run_evaluation(load_spec(spec)).run["rows_used"] == 2400
 
 
-def test_errors_name_the_cause_and_no_password(in_postgres, tmp_path):
+def test_errors_name_the_cause_and_no_password(in_postgres, tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "a&w0rd 9%z")
     source = in_postgres(click_log().select("y", s="a"))
     url, address = source["database"], source["database"].rpartition("@")[2]
     for changed, message in [
@@ -262,6 +292,9 @@ def test_errors_name_the_cause_and_no_password(in_postgres, tmp_path):
         ({"database": f"postgresql://reader:w0rd%zz@{address}"}, "percent-encoded"),
         ({"database": f"postgresql://{address}?user=reader&password=w0rd"}, "password authentication failed"),
         ({"database": "user=reader password=w0rd"}, "give a URL"),
+        ({"database": f"postgresql:/reader:w0rd@{address}"}, "give a URL"),
+        ({"database": f"postgresql://{address}?user=reader&password=${{DB_PASSWORD}}"}, "authentication failed"),
+        ({"database": f"sqlite://{tmp_path}/absent.db"}, "no SQLite database"),
         ({"database": str(tmp_path / "absent.duckdb")}, "does not exist"),
         ({"query": "select 1"}, "either `table` or `query`"),
         ({"table": None, "query": "select 1 as y, 2 as y"}, "more than once"),

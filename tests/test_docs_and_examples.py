@@ -21,7 +21,7 @@ from evalcore.pipeline import run_evaluation
 from evalcore.spec import ClassificationSpec, load_spec
 from evalcore.tables import SCHEMAS
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 
 
 def example(name, tmp_path):
@@ -125,5 +125,5 @@ def test_another_engine_reads_the_tables_as_the_manual_says(tmp_path):
     files = re.findall(r"\| `(\w+)` \| `(.*)` \|", page)
     polars = pl.SQLContext({name: pl.scan_parquet(tmp_path / "out" / pattern) for name, pattern in files})
     found = polars.execute(re.findall(r"```sql\n(.*?)```", page, re.DOTALL)[0]).collect()
-    expected = result.metrics.filter(pl.col("metric") != "psi")
+    expected = result.metrics.filter(pl.col("metric") != "psi").select(found.columns)
     assert_same_results(SimpleNamespace(metrics=found), SimpleNamespace(metrics=expected), ["metrics"])

@@ -11,6 +11,8 @@ from support import BINNED, assert_same_results, click_log, evaluate, row, value
 import evalcore
 from evalcore import EvalcoreError
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 KEYS = {"models": {"a": "a"}, "time": "day"}
 LOG = click_log(days=5, rows=5000).with_columns(a=pl.col("a") ** (1 + pl.col("day").dt.day() // 4))
 COARSE = LOG.with_columns(pl.col("a").round(3))

@@ -7,6 +7,8 @@ import pytest
 import evalcore
 from evalcore import EvalcoreError
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 
 @pytest.fixture(params=["one file", "a file a row"])
 def evaluate(request, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 import evalcore
 from evalcore import EvalcoreError
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 
 LOG = pl.DataFrame({"y": [0, 1, 0, 1], "s": [0.1, 0.8, 0.5, 0.3]})
 CSV, JSON_LINES = LOG.write_csv().encode(), LOG.write_ndjson().encode()

@@ -5,11 +5,12 @@ from datetime import date, timedelta
 
 import polars as pl
 import pytest
-from support import ROOT
+from support import ROOT, click_log
 
 import evalcore
+from evalcore.results.store.pruning import prune
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 GOOD, FAIR, CHANCE = [0.1, 0.2, 0.8, 0.9], [0.1, 0.8, 0.2, 0.9], [0.5] * 4  # AUC 1, 0.75 and 0.5
 FLOOR = {"metric": "roc_auc", "min": 0.7}
 NO_DROP = {"metric": "roc_auc", "against": "last_passed", "min": -0.1}
@@ -172,3 +173,15 @@ def test_a_reference_outlasts_a_change_in_the_label_s_type(tmp_path):
 def test_may_vanish_needs_slices():
     with pytest.raises(evalcore.EvalcoreError, match="needs `by`"):
         run(FLOOR | {"may_vanish": True}, rows(GOOD))
+
+
+def test_a_backfill_whose_reference_was_pruned_does_not_pass(tmp_path):
+    keys = {"label": "y", "models": {"m": "a"}, "time": "day", "output": tmp_path}
+    keys["gates"] = {"metric": "roc_auc", "against": "last_passed", "min": -0.2}
+    for day in (2, 3, 4):
+        assert evalcore.evaluate(click_log(), as_of=f"2026-01-0{day}", **keys).passed
+    prune(tmp_path, keep=1)
+    assert (
+        "pruned"
+        in evalcore.evaluate(click_log(), as_of="2026-01-03", **keys).gates.filter(passed=False)["reason"].item()
+    )

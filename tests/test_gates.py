@@ -10,6 +10,8 @@ import evalcore
 from evalcore.results.store.pruning import prune
 from evalcore.spec import ClassificationSpec, parse_spec
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 TODAY = datetime.now(UTC).date()
 GOOD, BAD = [0.1, 0.2, 0.8, 0.9], [0.1, 0.8, 0.2, 0.9]  # AUC 1 and 0.75
 LOG = pl.DataFrame({"y": [0, 0, 1, 1], "new": GOOD, "old": BAD, "g": list("abab")})

@@ -18,7 +18,7 @@ from evalcore.results.store.pruning import prune
 from evalcore.sizes import Sizes
 from evalcore.tasks.classification.aggregating.aggregation import ClassifierAggregation
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 KEYS = {"label": "y", "models": {"m": "s"}}
 NIGHTLY = {
     "models": {"m": "s", "old": "t"},

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from database_cases import ALL_SHAPES, CASES, TABLES
-from deltalake import DeltaTable
+from deltalake import DeltaTable, Field, Schema, convert_to_deltalake
 from pyiceberg.catalog import load_catalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestWriterV2
 from pyiceberg.transforms import DayTransform
@@ -23,7 +23,7 @@ from support import BINNED, assert_same_results, click_log, evaluate
 from evalcore import EvalcoreError
 from evalcore.sizes import Sizes
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 
 KEYS = {"label": "y", "models": {"m": "a"}, "by": "country"}
 LOG = click_log(rows=400).with_columns(t=pl.col("day").cast(pl.Datetime("us", "UTC")) + pl.duration(microseconds="id"))
@@ -165,6 +165,13 @@ def test_delta_compaction_and_an_added_column(tmp_path):
     assert files(result) == (1, 0, 0)
 
 
+def deletion_vector(file, deleted):
+    bitmap = struct.pack("<i", 1681511377) + BitMap64(deleted).serialize()
+    file.write_bytes(b"\1" + struct.pack(">i", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
+    place = {"storageType": "p", "pathOrInlineDv": file.as_uri(), "offset": 1}
+    return place | {"sizeInBytes": len(bitmap), "cardinality": len(deleted)}
+
+
 def test_delta_deletion_vectors(tmp_path):
     table, keys = Delta(tmp_path), KEYS | {"output": tmp_path / "out", "sizes": IN_RANGES}
     table.append(LOG[:200])
@@ -172,15 +179,28 @@ def test_delta_deletion_vectors(tmp_path):
     features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
     table.commit({"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
     for number, deleted in enumerate(([0, 69, 70, 150], [0, 69, 70, 150, 199])):
-        bitmap = struct.pack("<i", 1681511377) + BitMap64(deleted).serialize()
-        file = table.source / f"vector_{number}.bin"
-        file.write_bytes(b"\1" + struct.pack(">i", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap)))
-        vector = {"storageType": "p", "pathOrInlineDv": file.as_uri(), "offset": 1, "sizeInBytes": len(bitmap)}
-        added = table.actions("add")[-1 if number else 1]
-        table.commit({"remove": added}, {"add": added | {"deletionVector": vector | {"cardinality": len(deleted)}}})
+        added, vector = (
+            table.actions("add")[-1 if number else 1],
+            deletion_vector(table.source / f"{number}.bin", deleted),
+        )
+        table.commit({"remove": added}, {"add": added | {"deletionVector": vector}})
         result = evaluate(table.source, **keys)
         assert_same_results(result, evaluate(LOG.filter(~(pl.col("id") - 200).is_in(deleted)), **KEYS))
     assert files(result) == (1, 1, 0)
+
+
+def test_a_deletion_vector_is_for_its_own_file_alone(tmp_path):
+    table = Delta(tmp_path / "all of it")
+    for (country,), rows in LOG.group_by("country"):
+        rows.drop("country").write_parquet(table.source / f"country={country}" / "0.parquet", mkdir=True)
+    convert_to_deltalake(table.source, partition_by=Schema([Field("country", "string")]), partition_strategy="hive")
+    features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
+    table.commit({"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}})
+    added = table.actions("add")[0]
+    table.commit(
+        {"remove": added}, {"add": added | {"deletionVector": deletion_vector(tmp_path / "vector.bin", [0, 1, 2])}}
+    )
+    assert evaluate(table.source, **KEYS).run["rows_used"] == LOG.height - 3
 
 
 def test_delta_columns_that_swap_their_names(tmp_path):

@@ -21,7 +21,7 @@ import evalcore
 from evalcore import EvalcoreError
 from evalcore.sizes import Sizes
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 
 CLICKS = {"derive": {"y": "true"}, "missing": False}
 

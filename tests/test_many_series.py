@@ -14,6 +14,8 @@ import evalcore
 from evalcore.sizes import Sizes
 from evalcore.tasks.classification.scoring.ordering import in_rank_order
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 ROWS = 12_000
 SIZES = Sizes(exact_scores=3_000, short_series_rows=1_000)
 BINARY = {"label": "y", "models": {"m": "s"}, "by": "g"}

@@ -10,7 +10,7 @@ from support import assert_same_results, cells, click_log, evaluate, of_models, 
 from evalcore import EvalcoreError
 from evalcore.sizes import Sizes
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 
 KEYS = {"label": "y", "models": {"a": "a"}, "time": "day"}
 LOG = click_log(days=8, rows=1600)

@@ -12,6 +12,8 @@ from support import cells, value
 import evalcore
 from evalcore import EvalcoreError
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 ROWS = [{"y": 1, "s": 0.9}, {"y": 0, "s": 0.25}, {"y": 1, "s": 0.125}, {"y": 0, "s": 0.5}]
 KEYS = {"label": "y", "models": {"m": "s"}}
 

@@ -5,6 +5,8 @@ from pytest import approx
 from sklearn import metrics as sk
 from support import binary
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 POINTS = {
     "fpr": [1e-5, 0.01, 0.3],
     "precision": [0.5, 0.8],

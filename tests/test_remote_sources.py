@@ -19,6 +19,8 @@ from evalcore.errors import OutsideFault
 from evalcore.filesystems import list_files
 from evalcore.sizes import Sizes
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 LOG = pl.DataFrame({"y": [0, 1, 0, 1], "s": [0.1, 0.8, 0.5, 0.3], "g": list("aabb")})
 KEYS = {"label": "y", "models": {"m": "s"}, "by": "g"}
 

@@ -3,6 +3,7 @@
 import threading
 import time
 from datetime import date
+from pathlib import Path
 
 import pytest
 from support import AWS_SECRET, assert_same_results, click_log, evaluate, stored
@@ -12,9 +13,10 @@ import evalcore
 from evalcore.errors import AlreadyRunning, OutsideFault
 from evalcore.paths import RemotePath, files_below
 from evalcore.results.store import lease
+from evalcore.results.store.pruning import prune
 from evalcore.results.store.stores import open_store
 
-pytestmark = pytest.mark.xdist_group("buckets")
+pytestmark = [pytest.mark.xdist_group("buckets"), pytest.mark.usefixtures("no_resampling")]
 LOG = click_log(rows=800)
 KEYS = {"label": "y", "models": {"a": "a", "b": "b"}, "baseline": "b", "by": "country", "time": "day"}
 TABLES = ("metrics", "confusion", "curves", "comparisons", "tallies")
@@ -92,7 +94,7 @@ def test_a_writer_that_was_cut_off_publishes_nothing(s3, short_lease, monkeypatc
     assert evalcore.connect(output).sql("select rows_used from runs_history").fetchall() == [(400,)]
 
 
-def test_a_failed_upload_shows_no_run_and_prune_clears_it(s3, monkeypatch, cli, no_pictures):
+def test_a_failed_upload_shows_no_run_and_prune_clears_it(s3, monkeypatch, no_pictures):
     output, upload = RemotePath("s3://lake/failing"), RemotePath.upload
     evaluate(LOG[:400], output=output, **KEYS)
     before = set(output.glob("*/[bdpr]*/**"))
@@ -107,7 +109,11 @@ def test_a_failed_upload_shows_no_run_and_prune_clears_it(s3, monkeypatch, cli, 
         evaluate(LOG, output=output, **KEYS)
     assert set(output.glob("*/[bdpr]*/**")) > before
     assert evalcore.connect(output).sql("select count(distinct run_id) from metrics_history").fetchall() == [(1,)]
-    assert cli("prune", output).returncode == 0 and set(output.glob("*/[bdpr]*/**")) == before
+    prune(output)
+    assert set(output.glob("*/[bdpr]*/**")) > before  # its writer may only have stalled
+    monkeypatch.setattr("evalcore.results.store.pruning.DAYS_TO_FINISH", 0)
+    prune(output)
+    assert set(output.glob("*/[bdpr]*/**")) == before
 
 
 @pytest.mark.parametrize(
@@ -115,6 +121,9 @@ def test_a_failed_upload_shows_no_run_and_prune_clears_it(s3, monkeypatch, cli, 
     [
         ("s3://absent/results", "s3://absent.*bucket does not exist"),
         (f"s3://key:{AWS_SECRET}@lake/results", "without credentials"),
+        (f"s3://key:a/{AWS_SECRET}@lake/results", "without credentials"),
+        (f"s3://lake/results?signature={AWS_SECRET}", "without credentials"),
+        (Path("s3://lake/results"), "as text"),
         ("https://127.0.0.1/results", "Give a folder, or a URL of s3://"),
     ],
 )

@@ -20,6 +20,8 @@ import evalcore
 from evalcore.sizes import Sizes
 from evalcore.sources import source as source_module
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 LOG = pl.DataFrame({"y": [0, 1, 0, 1, 1, 0], "s": [0.125, 0.75, 0.5, 0.25, 1.0, 0.0], "g": list("aabbab")})
 
 

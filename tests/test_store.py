@@ -80,6 +80,52 @@ def test_views_saved_in_a_database_file_show_each_later_run(tmp_path):
         assert ask(saved, *question).equals(ask(session, *question))
 
 
+def test_saved_views_show_only_whole_runs_while_more_are_published(tmp_path):
+    SMALL.write_parquet(tmp_path / "log.parquet")
+    size = publish(tmp_path / "out").metrics.height
+    with chdir(tmp_path / "out"), duckdb.connect(tmp_path / "dashboard.duckdb") as stock:
+        stock.execute((tmp_path / "out" / "evalcore.sql").read_text())
+    seen = set()
+    command = [sys.executable, "-c", WRITER, tmp_path / "log.parquet", tmp_path / "out", "evaluation"]
+    with (
+        subprocess.Popen(command, stdout=subprocess.DEVNULL) as writer,
+        duckdb.connect(tmp_path / "dashboard.duckdb") as saved,
+    ):
+        try:
+            while len(seen) < 20 and writer.poll() is None:
+                seen |= set(saved.sql("select max(run_id), count(*) from metrics").fetchall())
+        finally:
+            writer.kill()
+    assert len(seen) == 20 and {count for _, count in seen} == {size}
+
+
+def test_a_copy_of_an_evaluations_folder_adds_no_rows(tmp_path):
+    keys = {"frame": SMALL.with_columns(day=date(2026, 1, 1)), "time": "day"}
+    publish(tmp_path, **keys)
+    shutil.copytree(tmp_path / "evaluation", tmp_path / "backup")
+    size, connection = publish(tmp_path, **keys).metrics.height, evalcore.connect(tmp_path)
+    counts = [len(connection.table(view)) for view in ("metrics", "metrics_history", "runs", "runs_history")]
+    assert counts == [size, 2 * size, 1, 2]
+
+
+def test_views_of_the_gaps_and_the_spread_between_slices(tmp_path):
+    log = click_log().with_columns(fold=pl.col("id") % 5, flagged=pl.col("a") >= 0.5)
+    publish(tmp_path, log, models={"m": "a"}, by="fold")
+    connection, flagged = evalcore.connect(tmp_path), pl.col("flagged")
+    rates = log.group_by("fold").agg(
+        recall=flagged.filter("y").mean(),
+        false_positive_rate=flagged.filter(~pl.col("y")).mean(),
+        flag_rate=flagged.mean(),
+    )
+    gaps = connection.sql("select rate, gap, lowest_slice from slice_gaps").fetchall()
+    assert len(gaps) == 3
+    for rate, gap, lowest in gaps:
+        assert (gap, int(lowest)) == (approx(np.ptp(rates[rate].to_numpy())), rates.sort(rate, "fold")["fold"][0])
+    aucs = [roc_auc_score(fold["y"], fold["a"]) for fold in log.partition_by("fold")]
+    [found] = connection.sql("select mean, standard_deviation from slice_spreads where metric = 'roc_auc'").fetchall()
+    assert found == approx((np.mean(aucs), np.std(aucs, ddof=1)))
+
+
 def test_tables_can_be_written_as_csv(tmp_path):
     result = publish(tmp_path, SMALL.with_columns(g=pl.lit("=1+1")), by="g")
     for table in SCHEMAS.keys() - {"tallies", "matches"}:
@@ -104,7 +150,7 @@ def test_a_connection_outlives_later_runs(tmp_path):
     before = [len(connection.sql(query).fetchall()) for query in queries]
     for _ in range(3):
         publish(tmp_path, **keys)
-    assert [len(connection.sql(query).fetchall()) for query in queries] == before == [0, 10, 20, 66]
+    assert [len(connection.sql(query).fetchall()) for query in queries] == before == [0, 10, 20, 98]
 
 
 def test_no_results_or_a_later_format_is_explained(tmp_path):
@@ -134,7 +180,7 @@ def test_every_format_version_opens(tmp_path, version):
         "with a as (from tallies where model = 'a' and slice_by = 'g' and periods = 1) "
         "select roc_auc from tally_auc('a')"
     ) == approx(8 / 9)
-    assert all(one(f"select count(*) from {table}") for table in SCHEMAS)
+    assert all(one(f"select count(*) from {table}") for table in SCHEMAS.keys() - {"deciles"})
     stored = {table: one(f"select count(*) from {table}") for table in SCHEMAS}
 
     publish(folder, SMALL.with_columns(day=date(2026, 1, 1)), name="newer", time="day")
@@ -207,7 +253,7 @@ def assert_only_whole_runs(output):
     counts = connection.sql(
         "select run_id, count(metric) from runs_history left join metrics_history using (run_id) group by all"
     ).fetchall()
-    assert {count for _, count in counts} == {16}
+    assert {count for _, count in counts} == {24}
     assert connection.sql("select distinct sum(count) from confusion_history group by run_id").fetchall() == [(4,)]
     return {run_id for run_id, _ in counts}
 

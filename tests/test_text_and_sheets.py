@@ -12,6 +12,8 @@ from support import assert_same_results, cells, value
 import evalcore
 from evalcore import EvalcoreError
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 CLEAN = "y,s,g\n1,0.9,NA\n0,0.25,NA\n1,0.125,café\n0,0.5,café\n"
 
 

@@ -13,7 +13,7 @@ from support import binary
 import evalcore
 from evalcore import EvalcoreError
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 
 
 def test_periods_and_windows_equal_a_rescan():

@@ -13,7 +13,7 @@ from evalcore import EvalcoreError
 from evalcore.results.store.pruning import prune
 from evalcore.sizes import Sizes
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 
 KEYS = {"label": "y", "models": {"a": "a"}, "time": "day"}
 LOG = click_log(days=8, rows=1600)

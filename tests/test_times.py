@@ -9,7 +9,7 @@ import pytest
 import evalcore
 from evalcore import EvalcoreError
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 
 
 def log(times):

@@ -4,6 +4,8 @@ import pytest
 
 import evalcore
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
+
 
 def slices_alike(random, size, slices):
     """Slices of very different sizes and shares of positives, in which the model is equally good."""

@@ -166,7 +166,8 @@ def _merged(old: Cells, aggregation: Aggregation, scratch: Scratch) -> list[Stat
         .astype(np.int32)
     )
     counts = {}
-    for name in old.states[old.frame["state"][0]].counts:
+    tables = [old.states[number].counts for number in old.frame["state"].unique()]
+    for name in (name for name in tables[0] if all(name in own for own in tables)):
         rows = old.counts(name, cell=owners)
         counts[name] = rows.group_by(pl.exclude(SUMS)).sum()
     slice_starts = run_starts(cells.select(pl.struct("arm", "slicing", "slice").rle_id()).to_series().to_numpy())

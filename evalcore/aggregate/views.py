@@ -63,12 +63,12 @@ class Views:
         self._periods = periods
         self._ends = np.zeros(1, np.int64) if periods is None else _numbers(periods, spec)
         self.cell_slices = slices.numbers_of(cells.frame)
-        self._cell_numbers = self.cell_slices * 0 if periods is None else _numbers(cells.frame["period"], spec)
+        self.cell_numbers = self.cell_slices * 0 if periods is None else _numbers(cells.frame["period"], spec)
 
         # The whole input is the sum of the first slicing's slices, so those cells are members twice.
         self._in_first_slicing = (cells.frame["slicing"] == 1).to_numpy()
         twice = np.flatnonzero(self._in_first_slicing)
-        keys = np.append(self._cell_numbers[twice], self.cell_slices * NUMBERS_PER_KEY + self._cell_numbers)
+        keys = np.append(self.cell_numbers[twice], self.cell_slices * NUMBERS_PER_KEY + self.cell_numbers)
         order = np.argsort(keys, kind="stable")
         self._members = np.append(twice, np.arange(cells.frame.height))[order]
         """Places in `cells`, by slice and then by period. Each view's members lie side by side."""
@@ -126,16 +126,21 @@ class Views:
         """
         covered, first, last = union_of_ranges(self._first[views], self._last[views])
         places = self._members[covered]
-        own = {name: values[places] for name, values in (roles | {"number": self._cell_numbers}).items()}
+        own = {name: values[places] for name, values in (roles | {"number": self.cell_numbers}).items()}
         return self.cells.members(places, **own), first, last
 
-    def counts(self, name: str, **keys: Array) -> pl.DataFrame:
+    def counts(self, name: str, *, has_slices: bool = True, **keys: Array) -> pl.DataFrame:
         """A table of counts summed for each `view`. `keys` are further keys, with a value for each of `self.cells`."""
         rows = self.cells.counts(
-            name, slice=self.cell_slices, number=self._cell_numbers, twice=self._in_first_slicing, **keys
+            name, slice=self.cell_slices, number=self.cell_numbers, twice=self._in_first_slicing, **keys
         )
         whole_input = rows.filter("twice").with_columns(slice=pl.lit(WHOLE_INPUT, pl.Int64))
-        by_period = pl.concat([whole_input, rows]).drop("twice").group_by(pl.exclude(SUMS)).sum()
+        own = rows if has_slices else rows.filter(slice=WHOLE_INPUT)
+        return self.sums_by_view(pl.concat([whole_input, own]).drop("twice"))
+
+    def sums_by_view(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Some of `SUMS` by `slice`, the `number` of a period and any further keys, summed for each `view`."""
+        by_period = rows.group_by(pl.exclude(SUMS)).sum()
         found = []
         for length in self._lengths:
             sums = by_period if length == 1 else self._windows(by_period, length)

@@ -66,6 +66,9 @@ classification = _all_of(
     _option("--weight", "COLUMN", "Row weights."),
     _option("--count", "COLUMN", "How many equal rows each row stands for."),
     _option("--trials", "COLUMN", "The label is the number of positives among this many."),
+    _option("--unit", "COLUMN", "Rows with one value of it, such as a user's, are not independent."),
+    _option("--group", "COLUMN", "Also rank within each of its values, such as a request."),
+    _option("--k", "N,N", "For NDCG, precision and recall within groups, or else for top-k accuracy."),
     _option("--tolerance", "ERROR", "The largest error allowed in ROC AUC; 0 means exact.", type=float),
     _option("--on-invalid", "error|skip", "What to do with a row whose score or weight is invalid."),
     _option("--level", "SHARE", "Of confidence intervals. Default: 0.95.", type=float),
@@ -101,7 +104,7 @@ def spec_keys(given: dict[str, Any]) -> dict[str, Any]:
         keys["by"] = list(map(comma_separated, keys["by"]))
     if "derive" in keys:
         keys["derive"] = dict(_assignment(text, "--derive") for text in keys["derive"])
-    keys |= {key: comma_separated(keys[key]) for key in ("classes", "windows", "psi_reference") if key in keys}
+    keys |= {key: comma_separated(keys[key]) for key in ("classes", "windows", "psi_reference", "k") if key in keys}
     try:
         extra = tomllib.loads("\n".join(keys.pop("set", ())))
     except tomllib.TOMLDecodeError as error:

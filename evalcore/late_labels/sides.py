@@ -72,7 +72,9 @@ class LateLabels:
         # A key that includes the time gives each label its prediction's time.
         self._time = table.time or next(iter(matching_names(spec.time or "", table.on)), None)
 
-        in_roles = [name for name in (*spec.slice_columns, spec.weight, spec.count, spec.trials) if name]
+        in_roles = [
+            name for name in (*spec.slice_columns, spec.weight, spec.count, spec.trials, spec.unit, spec.group) if name
+        ]
         used = sorted(expressions.columns.union(*map(expressions.columns_behind, in_roles)))
         expected = [name for name in (spec.label, *table.on, self._order, self._time) if name]
         own = parse_expressions(table.where, table.derive, spec.timezone, spec.as_of)

@@ -23,7 +23,8 @@ def compare(metrics: pl.DataFrame, baseline: int, tests: pl.DataFrame | None = N
         tested = rows.join(tests, ["model", *KEYS], nulls_equal=True)
         engine.register(differences=tested.drop(KEYS))
         intervals = engine.query("metrics/comparisons", z=NormalDist().inv_cdf((1 + level) / 2))
-    return rows.join(intervals, "position", "left", maintain_order="left").drop("position")
+    errors = tested.select("position", "standard_error", "degrees_of_freedom").join(intervals, "position")
+    return rows.join(errors, "position", "left", maintain_order="left").drop("position")
 
 
 def compare_unpaired(metrics: pl.DataFrame, baseline: str, level: float | None) -> pl.DataFrame:

@@ -44,6 +44,7 @@ class Result(Tables):
     confusion = _table("confusion")
     curves = _table("curves")
     calibration = _table("calibration")
+    deciles = _table("deciles")
     operating_points = _table("operating_points")
     comparisons = _table("comparisons")
     gates = _table("gates")

@@ -12,10 +12,12 @@ from evalcore.paths import AnyPath
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
 HEADLINES = {
-    "binary": ["roc_auc", "average_precision", "log_loss", "accuracy", "precision", "recall", "f1"],
+    "binary": ["roc_auc", "average_precision", "log_loss", "adaptive_ece", "accuracy", "precision", "recall", "f1"],
     "multiclass": ["roc_auc", "roc_auc_ovo", "average_precision", "log_loss", "accuracy", "f1"],
     "detection": ["ap", "ap_50", "ap_75", "ar_100", "precision", "recall", "f1"],
 }
+ASKED_FOR = "^(group_auc|kappa_quadratic|(ndcg|accuracy)_at_.*)$"
+"""Metrics that a spec has only if it asks for them."""
 MAX_ROWS_SHOWN = 12
 ERRORS_FILE = "errors.txt"
 """In a run's folder, if a plot or the report failed."""
@@ -44,7 +46,8 @@ def summarise(tables: Tables) -> Summary:
     metrics = headline_metrics(tables)
     is_measured = pl.col("value").is_not_null() & ((pl.col("metric") != "coverage") | (pl.col("value") < 1))
     measured = set(metrics.filter(is_measured)["metric"])
-    names = [name for name in (*HEADLINES[run["task"]], "coverage", "psi") if name in measured] or HEADLINES[
+    asked = metrics.filter(pl.col("metric").str.contains(ASKED_FOR))["metric"].unique(maintain_order=True)
+    names = [name for name in (*asked, *HEADLINES[run["task"]], "coverage", "psi") if name in measured] or HEADLINES[
         run["task"]
     ]
     metrics = metrics.filter(pl.col("metric").is_in([*names, *HEADLINES[run["task"]]]))
@@ -54,8 +57,15 @@ def summarise(tables: Tables) -> Summary:
     classes = "no labels" if "psi" in names else classes
     unit = "detections" if run["task"] == "detection" else "rows"
     extent = f"{run['rows_used']:,} {unit}, {classes}"
-    notes = _about_metrics(run["task"], metrics), _about_run(tables)
+    about_intervals = [independence(run)] if metrics["ci_low"].count() or run["unit"] else []
+    notes = _about_metrics(run["task"], metrics) + about_intervals, _about_run(tables)
     return Summary(run["evaluation"], extent, ["model", *names], rows, *notes)
+
+
+def independence(run: dict[str, Any]) -> str:
+    if run["unit"]:
+        return f"Intervals and tests take the values of {run['unit']!r} to be independent, and not the rows."
+    return "Intervals and tests take rows to be independent. If one user or device has many, name it as the `unit`."
 
 
 def headline_metrics(tables: Tables) -> pl.DataFrame:

@@ -49,7 +49,7 @@ def delta_files(folder: str, columns: Collection[str]) -> list[DataFile]:
     wanted = {name.lower() for name in columns}
     keys = {own.name.lower(): str(own.key) for own in fields if own.name.lower() in wanted and not own.children}
     lows, highs = (_statistics(actions, end, keys) for end in ("min", "max"))
-    files = []
+    files, root = [], unquote(table.table_uri).rstrip("/")
     for number, action in enumerate(actions.drop("null_count", "min", "max", strict=False).iter_rows(named=True)):
         path = unquote(action["path"])
         location = path.removeprefix("file://") if ":/" in path else f"{folder}/{path}"
@@ -57,10 +57,12 @@ def delta_files(folder: str, columns: Collection[str]) -> list[DataFile]:
             snapshot,
             action.get("partition") or {},
             action["num_records"],
-            vectors.get(location.rpartition("/")[2]),
+            vectors.pop(_full_path(path if ":/" in path else f"{root}/{path}"), None),
             {name: _range(lows[name][number], highs[name][number]) for name in lows.keys() & highs.keys()},
         )
         files.append(DataFile(location, "parquet", action["size_bytes"], own.stamp, in_table=own))
+    if vectors:
+        raise EvalcoreError(f"The Delta table {folder} deletes rows of {min(vectors)}, which it lacks. Optimize it.")
     return sorted(files, key=lambda file: file.location)
 
 
@@ -75,14 +77,19 @@ def _field(name: str, kind: Any, described: dict[str, Any], is_mapped: bool) -> 
 
 
 def _deletion_vectors(table: Any) -> dict[str, DeletionVector]:
-    """By the name of their file, which its writer has made unique."""
+    """By the full path of their file."""
     vectors = {}
     for batch in table.deletion_vectors():
         paths, masks = pl.DataFrame(batch).get_columns()
         for path, is_kept in zip(paths, masks, strict=True):
             bits = np.packbits(~is_kept.to_numpy()).tobytes()
-            vectors[unquote(path).rpartition("/")[2]] = DeletionVector(zlib.compress(bits))
+            vectors[_full_path(unquote(path))] = DeletionVector(zlib.compress(bits))
     return vectors
+
+
+def _full_path(location: str) -> str:
+    """The same however its scheme is spelled."""
+    return location.rpartition(":/")[2].lstrip("/")
 
 
 def _statistics(actions: pl.DataFrame, end: str, keys: dict[str, str]) -> dict[str, list[Any]]:

@@ -26,7 +26,12 @@ OTHER_FORMATS = [
         rb".{8}DUCK.{4}\0",
         'Name one of its tables in the spec, as in source = { database = "PATH", table = "NAME" }',
     ),
-    OtherFormat("an SQLite database", ".sqlite .sqlite3", rb"SQLite format 3", "Export the table as a .csv file"),
+    OtherFormat(
+        "an SQLite database",
+        ".sqlite .sqlite3",
+        rb"SQLite format 3",
+        'Name one of its tables in the spec, as in source = { database = "sqlite://PATH", table = "NAME" }',
+    ),
     OtherFormat("an Arrow file", ".feather .arrow .ipc", rb"ARROW1|FEA1"),
     OtherFormat("an ORC file", ".orc", rb"ORC[^ -~]"),
     OtherFormat("an Avro file", ".avro", rb"Obj\x01"),

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from evalcore.errors import listing
-from evalcore.metrics import CLASSIFICATION_METRICS, METRICS, Needs, names_of
+from evalcore.metrics import CLASSIFICATION_METRICS, DETECTION_METRICS, Metric, Needs, classification_metrics, names_of
 from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, Locations, Moment, Name, Number, Section, as_list, plain
 from evalcore.spec.gates import Gate, label_gist
 from evalcore.spec.labels import LabelTable
+from evalcore.spec.operating_points import OperatingPoints
 
 DEFAULT_TOLERANCE = 1e-4
 Scale = Literal["logits", "raw", "confidence"]
@@ -52,24 +53,6 @@ class Model(Section):
         return [name for name in (self.score, self.prediction, *scores) if name]
 
 
-Rates = Annotated[list[Annotated[float, Field(ge=0, le=1)]], BeforeValidator(as_list), Field(max_length=100)]
-
-
-class Costs(Section):
-    fp: Annotated[Number, Field(gt=0)]
-    fn: Annotated[Number, Field(gt=0)]
-
-
-class OperatingPoints(Section):
-    fpr: Rates = []
-    precision: Rates = []
-    f1: bool = False
-    youden: bool = False
-    costs: Costs | None = None
-    partial_auc: Annotated[list[Annotated[float, Field(gt=0, le=1)]], BeforeValidator(as_list)] = []
-    thresholds: Annotated[list[Number], BeforeValidator(as_list), Field(max_length=200)] = []
-
-
 class ClassificationSpec(Spec):
     task: Literal["classification"] = "classification"
     source: Locations
@@ -83,6 +66,9 @@ class ClassificationSpec(Spec):
     weight: Name | None = None
     count: Name | None = None
     trials: Name | None = None
+    unit: Name | None = None
+    group: Name | None = None
+    k: Annotated[list[Annotated[int, Field(ge=1, le=100_000)]], BeforeValidator(as_list), Field(max_length=20)] = []
     tolerance: Annotated[float, Field(ge=0, le=0.1)] = DEFAULT_TOLERANCE
     on_invalid: Literal["error", "skip"] = "error"
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
@@ -102,6 +88,16 @@ class ClassificationSpec(Spec):
             if key in keys:
                 raise ValueError(f'`{key}` belongs to a model, as in models={{"v1": {{"{key}": ...}}}}.')
         return keys
+
+    @model_validator(mode="after")
+    def _groups_rank_plain_rows(self) -> Self:
+        if self.group and (self.weight or self.count or self.trials):
+            raise ValueError("`group` ranks each row once, so it cannot go with `weight`, `count` or `trials`.")
+        if self.group and not (self.label and self.is_binary):
+            raise ValueError("`group` needs a `label`, and a model with one `score` to rank its rows by.")
+        if self.k and not self.group and (self.is_binary or not any(model.scores for model in self.models.values())):
+            raise ValueError("`k` needs a `group` to rank within, or a multiclass model with `scores`.")
+        return self
 
     @model_validator(mode="after")
     def _keys_of_time_have_a_time(self) -> Self:
@@ -158,12 +154,19 @@ class ClassificationSpec(Spec):
     @model_validator(mode="after")
     def _gates_are_on_rows_that_exist(self) -> Self:
         for gate in self.gates:
-            metric = METRICS[gate.metric]
-            if metric not in CLASSIFICATION_METRICS:
+            metric = gate.definition
+            if metric in DETECTION_METRICS and metric not in CLASSIFICATION_METRICS:
                 raise ValueError(
                     f"a gate is on {gate.metric!r}, which is a detector's metric. Choose one of a "
                     f"classifier's: {listing(names_of(CLASSIFICATION_METRICS), 20)}."
                 )
+            if gate.metric not in names_of(self.metrics):
+                raise ValueError(
+                    f"a gate is on {gate.metric!r}, which this spec does not measure. Metrics within groups need "
+                    "`group`, those at a k need it in `k`, and 'kappa_quadratic' needs the order of the `classes`."
+                )
+            if gate.at and not self.is_binary and not gate.class_:
+                raise ValueError("a gate `at` an operating point needs its `class`, since each has its own threshold.")
             if not metric.averages and (gate.class_ or gate.average):
                 raise ValueError(f"{gate.metric!r} is of the whole matrix, so its gate takes no `class` or `average`.")
             if metric.needs is Needs.SCORES and (not self.time or gate.periods == "all"):
@@ -190,14 +193,16 @@ class ClassificationSpec(Spec):
             )
             if (
                 is_used
-                and METRICS[gate.metric].needs in (Needs.RANKING, Needs.PROBABILITIES, Needs.SCORES)
+                and (
+                    gate.at or gate.definition.needs in (Needs.RANKING, Needs.PROBABILITIES, Needs.SCORES, Needs.GROUPS)
+                )
                 and not (model.score or model.scores)
             ):
                 raise ValueError(
                     f"a gate on {gate.metric!r} needs scores, and the model {name!r} has none. Judge only models "
                     "that have them, with the gate's `model`, or choose a metric such as 'f1'."
                 )
-            if is_used and METRICS[gate.metric].needs is Needs.PROBABILITIES and model.scale == "raw":
+            if is_used and gate.definition.needs is Needs.PROBABILITIES and model.scale == "raw":
                 raise ValueError(
                     f"a gate on {gate.metric!r} needs probabilities, and the model {name!r} has raw scores. Judge only "
                     "the other models, with the gate's `model`, or choose a metric such as 'roc_auc'."
@@ -209,6 +214,27 @@ class ClassificationSpec(Spec):
         models = self.models.values()
         has_threshold = any(model.scores and self.threshold_of(model) is not None for model in models)
         return bool(self.positive or self.trials) or has_threshold or any(model.score for model in models)
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """Those that these keys ask for."""
+        lacks = {"kappa_quadratic"} if self.is_binary or not self.classes else set()
+        lacks |= {f"accuracy_at_{k}" for k in self.k if self.group}
+        known = classification_metrics(sorted(set(self.k)))
+        return [own for own in known if own.name not in lacks and (self.group or own.needs is not Needs.GROUPS)]
+
+    @property
+    def points(self) -> OperatingPoints:
+        """Those of `operating_points`, and those that gates judge."""
+        points = self.operating_points
+        for point, target in (pair for gate in self.gates for pair in (gate.at or {}).items()):
+            points = points.model_copy(update={point: [*getattr(points, point), target]})
+        return points
+
+    @property
+    def is_always_resampled(self) -> bool:
+        """If not, only a small input has intervals from resampling."""
+        return bool(self.label and (self.unit or (self.baseline and self.paired_tests)))
 
     @property
     def model_names(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from evalcore.errors import listing
-from evalcore.metrics import DETECTION_METRICS, METRICS, names_of
+from evalcore.metrics import DETECTION_METRICS, names_of
 from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, LocalPath, Locations, Name, Number, Section, plain
 
@@ -75,12 +75,14 @@ class DetectionSpec(BoxLayout, Spec):
     @model_validator(mode="after")
     def _gates_are_on_rows_that_exist(self) -> Self:
         for gate in self.gates:
-            if METRICS[gate.metric] not in DETECTION_METRICS:
+            if gate.at or gate.significant:
+                raise ValueError("a detector's gate takes neither `at` nor `significant`.")
+            if gate.definition not in DETECTION_METRICS:
                 raise ValueError(
                     f"a gate is on {gate.metric!r}, which is a classifier's metric. Choose one of a "
                     f"detector's: {listing(names_of(DETECTION_METRICS), 20)}."
                 )
-            if gate.average and gate.average not in METRICS[gate.metric].averages:
+            if gate.average and gate.average not in gate.definition.averages:
                 raise ValueError(f"{gate.metric!r} has no micro average. Give its gate 'macro' or 'weighted'.")
             gate.refuse_other_class(self.classes)
         return self

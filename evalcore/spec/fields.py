@@ -22,6 +22,7 @@ from evalcore.errors import listing, suggestion, without_credentials
 from evalcore.paths import AnyPath, RemotePath, as_output
 
 DUCKDB_SCHEME = "duckdb://"
+HAS_PASSWORD = re.compile(r"(?i)\b(password|pwd)\s*=|\w\w:.*@")
 ENVIRONMENT_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
@@ -62,8 +63,8 @@ class DatabaseSource(Section):
         """Anything but a URL is the path of a DuckDB file."""
         if isinstance(url, str) and (ENVIRONMENT_VARIABLE.match(url) or "://" in url.removeprefix(DUCKDB_SCHEME)):
             return url
-        if isinstance(url, str) and re.search(r"(?i)\b(password|pwd)\s*=", url):
-            raise ValueError("give a URL, as in postgresql://user:${PASSWORD}@host/name.")
+        if isinstance(url, str) and HAS_PASSWORD.search(url):
+            raise ValueError("give a URL that starts like postgresql://, or the path of a DuckDB file.")
         return _anchored(url.removeprefix(DUCKDB_SCHEME) if isinstance(url, str) else url, info)
 
     @model_validator(mode="after")
@@ -112,7 +113,7 @@ def _anchored(location: Any, info: ValidationInfo) -> Any:
 def _as_anchored_output(place: Any, info: ValidationInfo) -> AnyPath:
     if not isinstance(place, str | os.PathLike | RemotePath):
         raise ValueError("give a folder or a URL.")
-    return as_output(_anchored(place, info))
+    return output if isinstance(output := as_output(place), RemotePath) else Path(_anchored(output, info))
 
 
 def _as_location(location: Any, info: ValidationInfo) -> Any:

@@ -1,5 +1,5 @@
--- A row is one model's coarse score bin within a cell and a bucket, for the jackknife of a paired test.
--- A table's rows have no fixed order to deal them by. So those that share their bins under all the models stay
+-- A row is one score column's coarse bin within a cell and a bucket, for intervals from resampling.
+-- A table's rows have no fixed order to deal them by. So those that share their bins in all the columns stay
 -- together, and a hash of those bins chooses their bucket.
 with alike as (
     select $cell, $bins, count(*) as row_count, sum(weight) as weight, sum(weight * weight) as weight_squares
@@ -13,13 +13,13 @@ squared as (select *, (hash * hash + 1234567891) % 2147483647 as square from has
 
 select
     $cell,
-    model,
-    $bin_of_model as bin,
+    score_column,
+    $bin_of_column as bin,
     square * square % 2147483647 % $buckets as bucket,
     sum(row_count)::bigint as row_count,
     sum(weight) as weight,
     sum(weight_squares) as weight_squares,
     sum(sqrt(weight_squares)) as spread
 from squared
-cross join ($models) as models
+cross join ($score_columns) as score_columns
 group by all

@@ -3,9 +3,9 @@
 create or replace view worst_slices as
 
 with judged_metrics as (
-    select evaluation, model, max(metric) as metric, any_value(level) as level
+    select evaluation, model, max(metric) as metric, any_value(level) as level, bool_or(unit is not null) as has_unit
     from metrics
-    join runs using (evaluation, run_id)
+    join (from runs union all by name select null::text as unit where false) using (evaluation, run_id)
     where period is null and slice_by = 'all' and value is not null
         and (metric = 'accuracy' or (metric = 'roc_auc' and task = 'binary'))
     group by evaluation, model
@@ -45,8 +45,9 @@ overall as (
         model,
         least(greatest(value, 1e-9), 1 - 1e-9) as overall,
         error_bound as overall_bound,
+        normal_quantile(level) as z,
         greatest(
-            ((ci_high - ci_low - 2 * error_bound) / (2 * normal_quantile(level))) ^ 2,
+            ((ci_high - ci_low - 2 * error_bound) / (2 * z)) ^ 2,
             overall * (1 - overall) / (100 * support)
         ) as overall_variance
     from sized
@@ -60,7 +61,10 @@ spread as (
         *,
         size * mean_weight / sum(size * mean_weight) over slicing as part,
         overall_variance * sum(size * mean_weight) over slicing ^ 2 / sum(size * mean_weight ^ 2) over slicing as c,
-        c / size * (1 - 2 * part) + overall_variance as variance,
+        -- With a `unit`, slices of one size may differ in their units. Each then needs an interval of its own, and the
+        -- larger of the two estimates counts, with a fifth added since both are rough.
+        ((ci_high - ci_low - 2 * error_bound) / (2 * z)) ^ 2 as own_variance,
+        if(has_unit, 1.2 * greatest(c / size, own_variance), c / size) * (1 - 2 * part) + overall_variance as variance,
         count(*) over (partition by evaluation, model) as slices
     from sized
     join overall using (evaluation, model)
@@ -78,7 +82,7 @@ tested as (
         at_best * ln(at_best / overall) + (1 - at_best) * ln((1 - at_best) / (1 - overall)) as divergence,
         least(1, slices * normal_tail(sqrt(2 * tosses * greatest(divergence, 0)))) as p_value
     from spread
-    where part < 1 - 1e-9
+    where part < 1 - 1e-9 and (ci_low is not null or not has_unit)
 )
 
 select

@@ -6,7 +6,11 @@ with candidates as (
     select
         series,
         request,
-        merit(point, target, fp_cost, fn_cost, 0, 0, all_positive, all_negative) as merit,
+        if(
+            slack(point, target, 0, 0, all_positive, all_negative) >= 0,
+            merit(point, fp_cost, fn_cost, 0, 0, all_positive, all_negative),
+            null
+        ) as merit,
         'infinity'::double as threshold,
         0 as tp,
         0 as fp
@@ -17,11 +21,15 @@ merged as (
     select
         series,
         request,
-        unnest(max({'merit': merit, 'threshold': threshold, 'tp': tp, 'fp': fp}) filter (merit is not null)),
+        unnest(
+            arg_max({'merit': merit, 'threshold': threshold, 'tp': tp, 'fp': fp}, (merit, preference(point, threshold)))
+                filter (merit is not null)
+        ),
         max(reach) as reach,
         sum(area) as area,
         sum(area_error) as area_error
     from candidates
+    join requests using (request)
     group by series, request
 ),
 

@@ -32,7 +32,7 @@ create or replace macro student_tail(t, degrees) as
         1::double
     )) / pi(), 0);
 
--- The t with the same tail as the normal z (Cornish and Fisher), to six digits from 30 degrees of freedom on.
+-- The t with the same tail as the normal z (Cornish and Fisher), to a hundredth from 3 degrees of freedom on.
 create or replace macro student_quantile(z, degrees) as
     z + (z ^ 3 + z) / (4 * degrees) + (5 * z ^ 5 + 16 * z ^ 3 + 3 * z) / (96 * degrees ^ 2)
     + (3 * z ^ 7 + 19 * z ^ 5 + 17 * z ^ 3 - 15 * z) / (384 * degrees ^ 3);

@@ -9,20 +9,25 @@ create or replace macro folder_of(file) as regexp_replace(replace(file, '\', '/'
 create or replace macro name_of(path) as regexp_extract(path, '[^/\\]*$');
 create or replace macro sibling(run, area, run_id) as regexp_replace(run, 'runs/[^/]*$', '') || area || '/' || run_id;
 
--- In the folders runs, bulk, periods and drift. One that is not named by a run's id, such as a copy, is no run's.
+-- The files of this name in the folders bulk, drift, periods and runs. A folder that is not named by a run's id, such
+-- as a copy, is no run's.
 create or replace macro pattern(name) as
     without_wildcards(coalesce(getvariable('evalcore_folder'), published_at()))
     || '/*/[bdpr]*/????????T????????????Z-??????/' || name;
 
--- A backfill is part of the history, but never the latest run.
+-- A backfill is part of the history, but never the latest run. A copy of an evaluation's folder adds no runs.
 create or replace macro runs_now() as table
-select run, run is not distinct from max(run) filter (not is_backfill) over (partition by folder_of(run)) as is_latest
+select min(folder_of(filename)) as run, run_id is not distinct from max(run_id) filter (not is_backfill) over own as is_latest
 from (
-    select folder_of(file) as run, bool_or(name_of(file) = 'backfill') as is_backfill
-    from glob(pattern('[br]*'))
-    group by run
-    having bool_or(name_of(file) = 'runs.parquet')
-);
+    select filename, evaluation, run_id, coalesce(is_backfill, false) as is_backfill
+    from (
+        from read_parquet(pattern('runs.parquet'), filename = true, hive_partitioning = false, union_by_name = true)
+        union all by name
+        select null::boolean as is_backfill where false  -- which format version 1 lacks
+    )
+)
+group by evaluation, run_id, is_backfill
+window own as (partition by evaluation);
 
 -- `scope` is 'latest' or 'all'. The variables hold a session's snapshot, and are null in any other session.
 create or replace macro runs_in(scope) as table
@@ -44,7 +49,7 @@ from read_parquet(
     files_in(scope, name),
     filename = true,
     hive_partitioning = false,
-    union_by_name = name in ('metrics', 'comparisons', 'gates', 'runs')
+    union_by_name = name in ('metrics', 'operating_points', 'comparisons', 'gates', 'runs')
 );
 
 -- A period's rows are stored once, by the run that computed them: `psi` in the folder drift, and the rest in periods.
@@ -52,13 +57,13 @@ from read_parquet(
 create or replace macro listed(scope, area) as table
 from query(if(
     len(files_in(scope, area)) > 0,
-    format('select run_id, computed_in, period from stored(''{}'', ''{}'')', scope, area),
+    format('select distinct run_id, computed_in, period from stored(''{}'', ''{}'')', scope, area),
     'select null::text as run_id, null::text as computed_in, null::timestamp as period where false'
 ));
 
 -- A row is a folder that holds rows of a run: all those of its files, or those of one period.
 create or replace macro parts(scope) as table
-with chosen as (from runs_in(scope))
+with chosen as materialized (from runs_in(scope))
 select run_id, run as folder, null::timestamp as period from chosen
 union all
 select run_id, sibling(run, 'bulk', run_id), null from chosen
@@ -76,6 +81,7 @@ create or replace temp macro files_of(folders) as (
     from unnest(getvariable('evalcore_files_all')) as files (file)
     where folder_of(file) in (from query(folders))
 );
+-- First the latest runs' own files, among which are the lists that name all their other folders.
 set variable evalcore_files_latest = files_of($$select run from runs_in('latest')$$);
 set variable evalcore_files_latest = files_of($$select folder from parts('latest')$$);
 

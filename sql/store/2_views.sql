@@ -1,10 +1,13 @@
+-- The runs come first in each query, so that they are listed before the files, and all of their files are found.
 create or replace macro of_runs(scope, name) as table
-select * exclude (filename) from stored(scope, name) where run_id in (select run_id from runs_in(scope));
+select rows.* exclude (filename)
+from runs_in(scope) as chosen
+join stored(scope, name) as rows on regexp_replace(folder_of(rows.filename), 'bulk(/[^/]*)$', 'runs\1') = chosen.run;
 
 create or replace macro with_periods(scope, name) as table
 select rows.* exclude (filename) replace (part.run_id as run_id)
-from stored(scope, name) as rows
-join parts(scope) as part
+from parts(scope) as part
+join stored(scope, name) as rows
     on part.folder = folder_of(rows.filename)
     and part.period is not distinct from if(name_of(folder_of(folder_of(rows.filename))) in ('periods', 'drift'), rows.period, null);
 
@@ -18,6 +21,16 @@ create or replace view operating_points as from with_periods('latest', 'operatin
 create or replace view operating_points_history as from with_periods('all', 'operating_points');
 create or replace view comparisons as from with_periods('latest', 'comparisons');
 create or replace view comparisons_history as from with_periods('all', 'comparisons');
+
+-- Earlier runs have no deciles.
+create or replace macro deciles_in(scope) as table
+from query(if(
+    len(files_in(scope, 'deciles')) > 0,
+    format('from with_periods(''{}'', ''deciles'')', scope),
+    'select *, 0 as decile, 0::double as lift, 0::double as cumulative_gain from calibration limit 0'
+));
+create or replace view deciles as from deciles_in('latest');
+create or replace view deciles_history as from deciles_in('all');
 
 create or replace view left_out as from of_runs('latest', 'left_out');
 create or replace view left_out_history as from of_runs('all', 'left_out');

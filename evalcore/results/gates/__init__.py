@@ -28,10 +28,12 @@ def judge_gates(spec: Spec, measured: Measured, models: list[str], runs: Sequenc
         if start and (new := [model for model in own if (key, model) not in known]):
             history.append(_first_history(gate, spec, measured, start).filter(pl.col("model").is_in(new)))
         rows = _with_history(gate, spec, evidence(gate, spec, measured), pl.concat(history))
-        rows = _on_shared_rows(gate, spec, measured, rows)
+        rows = _with_interval(gate, spec, measured, _on_shared_rows(gate, spec, measured, rows))
         rows = rows.filter(pl.col("model") != spec.baseline) if gate.against == "baseline" else rows
         no_data = explain_no_data(gate, spec, models)
-        verdicts = with_verdicts(gate, due_checks(gate, rows, own), staleness(gate, spec, measured.now), no_data)
+        verdicts = with_verdicts(
+            gate, due_checks(gate, rows, own), staleness(gate, spec, measured.now), no_data, measured.is_backfill
+        )
         checks.append(verdicts.with_columns(gate_key=pl.lit(key), periods=pl.lit(span_of(gate, spec), pl.Int32)))
     return checks
 
@@ -52,8 +54,8 @@ def _models(gate: Gate, spec: Spec, measured: Measured, models: list[str]) -> li
 def _first_history(gate: Gate, spec: Spec, measured: Measured, run: AnyPath) -> pl.DataFrame:
     """What the gate would have seen in a run that did not have it."""
     then = on_wall_clock(pl.Series([moment_of_run(run)]), spec.timezone).item()
-    with earlier_table(run, "metrics") as metrics:
-        rows = evidence(gate, spec, measured._replace(metrics=metrics, now=then))
+    with earlier_table(run, "metrics") as metrics, earlier_table(run, "operating_points") as points:
+        rows = evidence(gate, spec, measured._replace(metrics=metrics, operating_points=points, now=then))
     is_sound = (pl.col("support") >= gate.min_support) & (pl.col("skipped").fill_null(0) <= gate.max_skipped)
     return _references(rows.filter(is_sound)).select(HISTORY.names())
 
@@ -85,15 +87,34 @@ def _on_shared_rows(gate: Gate, spec: Spec, measured: Measured, rows: pl.DataFra
     has_optional = isinstance(spec, ClassificationSpec) and any(model.optional for model in spec.models.values())
     if gate.against != "baseline" or not (is_wide and has_optional) or gate.metric in ("coverage", "psi"):
         return rows
-    keys = ["model", "slice", "period", "class", "average"]
-    shared = measured.comparisons.filter(
-        is_in_span(gate, spec, measured.now), metric=gate.metric, slice_by=gate.slice_by
+    joined = _with_comparison(
+        gate, spec, measured, rows, "difference", shared_bound="error_bound", shared_support="support"
     )
-    shared = shared.filter(pl.col("period").is_in(rows["period"].unique().implode(), nulls_equal=True))
-    found = shared.select(*keys, "difference", shared_bound="error_bound", shared_support="support").collect()
-    joined = rows.join(found, keys, "left", nulls_equal=True, maintain_order="left")
     is_ample = pl.col("shared_support") >= needed_support(gate, pl.col("peak_support"))
     return joined.with_columns(
         reference=pl.when(is_ample).then(pl.col("value") - pl.col("difference")),
         reference_bound=(pl.col("shared_bound") - pl.col("error_bound")).clip(0),
+    )
+
+
+def _with_interval(gate: Gate, spec: Spec, measured: Measured, rows: pl.DataFrame) -> pl.DataFrame:
+    """`ci_low` and `ci_high` become those of what is checked. An earlier run's value is taken as it was measured."""
+    ends = ("ci_low", "ci_high")
+    if gate.significant and gate.against == "baseline":
+        return _with_comparison(gate, spec, measured, rows.drop(ends), *ends)
+    return rows.with_columns(pl.col(ends) - pl.col("reference")) if gate.against else rows
+
+
+def _with_comparison(
+    gate: Gate, spec: Spec, measured: Measured, rows: pl.DataFrame, *columns: str, **renamed: str
+) -> pl.DataFrame:
+    keys = ["model", "slice", "period", "class", "average"]
+    found = measured.comparisons.filter(
+        is_in_span(gate, spec, measured.now),
+        pl.col("period").is_in(rows["period"].unique().implode(), nulls_equal=True),
+        metric=gate.compared_as or "",
+        slice_by=gate.slice_by,
+    )
+    return rows.join(
+        found.select(*keys, *columns, **renamed).collect(), keys, "left", nulls_equal=True, maintain_order="left"
     )

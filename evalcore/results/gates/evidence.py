@@ -13,17 +13,19 @@ from evalcore.tables import headline_rows
 
 THIN_SHARE = 0.1
 AMPLE_SUPPORT = 1000
-MEASURES = ["period", "class", "average", "value", "error_bound", "reason", "support"]
+MEASURES = ["period", "class", "average", "value", "error_bound", "ci_low", "ci_high", "reason", "support"]
 
 
 class Measured(NamedTuple):
     """What a run gives its gates to judge."""
 
     metrics: pl.LazyFrame
+    operating_points: pl.LazyFrame
     comparisons: pl.LazyFrame
     task: str
     now: datetime
     """On the clock that periods follow."""
+    is_backfill: bool
 
 
 def span_of(gate: Gate, spec: Spec) -> int | None:
@@ -37,6 +39,7 @@ def gate_key(gate: Gate, spec: Spec) -> str:
     label = label_texts([gate.class_])[0] if gate.class_ else None
     parts = {
         "metric": gate.metric,
+        "at": gate.point,
         "class": label and {"true": "1", "false": "0"}.get(label, label),
         "average": gate.average,
         "by": gate.by and gate.slice_by,
@@ -60,7 +63,10 @@ def evidence(gate: Gate, spec: Spec, measured: Measured) -> pl.DataFrame:
     the model's rows that were invalid.
     """
     in_span = measured.metrics.filter(is_in_span(gate, spec, measured.now))
-    rows = in_span.filter(metric=gate.metric).select("model", "metric", "slice_by", "slice", "slice_values", *MEASURES)
+    rows = in_span.filter(metric=gate.metric)
+    if gate.at:
+        rows = _at_point(gate, rows, measured.operating_points)
+    rows = rows.select("model", "metric", "slice_by", "slice", "slice_values", *MEASURES)
     found = _of_class(gate, rows.filter(slice_by="all").collect(), measured.task)
     skipped = _skipped_rows(gate, in_span)
     period = _judged_period(gate, found, skipped.filter(slice_by="all"))
@@ -85,6 +91,20 @@ def is_in_span(gate: Gate, spec: Spec, now: datetime) -> pl.Expr:
     if span := span_of(gate, spec):
         return (pl.col("period") < period_at(now, spec.period_unit)) & (pl.col("periods") == span)
     return pl.col("period").is_null()
+
+
+def _at_point(gate: Gate, metrics: pl.LazyFrame, points: pl.LazyFrame) -> pl.LazyFrame:
+    """These rows of `metrics`, with the figures of the gate's operating point."""
+    [(point, target)] = (gate.at or {}).items()
+    keys, figures = ["model", "period", "periods", "slice_by", "slice", "class"], ["error_bound", "ci_low", "ci_high"]
+    points = points.filter(point=point, target=target)
+    if not gate.compared_as:  # the counts at the threshold are exact
+        value = pl.col("tpr" if gate.metric == "recall" else "precision")
+        points = points.with_columns(value=value, error_bound=0.0, ci_low=None, ci_high=None).cast(
+            dict.fromkeys(figures, pl.Float64)
+        )
+    figures += ["value", "reason"]
+    return metrics.drop(figures).join(points.select(*keys, *figures), keys, nulls_equal=True, maintain_order="left")
 
 
 def _skipped_rows(gate: Gate, metrics: pl.LazyFrame) -> pl.DataFrame:

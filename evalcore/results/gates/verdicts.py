@@ -54,13 +54,16 @@ def explain_no_data(gate: Gate, spec: Spec, models: list[str]) -> str:
     return f"no such class or average, no complete{mature} period, or too little support"
 
 
-def with_verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr, why_no_data: str) -> pl.DataFrame:
+def with_verdicts(
+    gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr, why_no_data: str, is_backfill: bool
+) -> pl.DataFrame:
     checked = pl.col("value") - pl.col("reference") if gate.against else pl.col("value")
     bound = pl.col("error_bound") + pl.col("reference_bound").fill_null(0)
     low = -math.inf if gate.min is None else gate.min - ROUNDING
     high = math.inf if gate.max is None else gate.max + ROUNDING
     shown = checked.round_sig_figs(5).cast(pl.String)
     has_no_reference = pl.col("reference").is_null() & bool(gate.against)
+    has_interval = pl.col("ci_low").is_not_null() & gate.significant
     remedy = "list the slice in `may_vanish`" if gate.by else "set `min_support` to what is enough"
     too_thin = pl.format(
         f"the support fell from {{}} to {{}}, and a verdict needs {{}}; if that is expected, {remedy}",
@@ -88,6 +91,12 @@ def with_verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr, why_no_data
         .then("the metric is undefined: " + pl.col("reason").fill_null("no class has it"))
         .when(has_no_reference & (gate.against == "baseline"))
         .then(pl.lit("the baseline's metric is undefined, or has too little support"))
+        .when(has_no_reference & is_backfill)
+        .then(pl.lit("no value from before `as_of` is stored to compare with; it may have been pruned"))
+        .when(has_interval & ((pl.col("ci_high") < low) | (pl.col("ci_low") > high)))
+        .then(shown + " is outside the limit, with all of its interval")
+        .when(has_interval)
+        .then(None)
         .when(~checked.is_between(low, high))
         .then(shown + " is outside the limit")
         .when((checked - bound < low) | (checked + bound > high))
@@ -99,6 +108,8 @@ def with_verdicts(gate: Gate, rows: pl.DataFrame, is_stale: pl.Expr, why_no_data
         # Were a first value to fail for want of an earlier one, none could ever pass.
         .when(has_no_reference)
         .then(pl.lit("there is no earlier value to compare with, so this one becomes the reference"))
+        .when(~checked.is_between(low, high))
+        .then(shown + " is outside the limit, but its interval is not")
     )
     # The worst failures come first, since summaries show only a few.
     beyond = pl.when("is_enough").then(pl.max_horizontal(low - checked, checked - high))

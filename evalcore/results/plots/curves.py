@@ -58,13 +58,13 @@ PRECISION_RECALL = Chart(
 )
 CALIBRATION = Chart(
     name="calibration",
-    title="Calibration",
-    table="calibration",
+    title="Calibration by decile",
+    table="deciles",
     x=pl.col("mean_score"),
     y=pl.col("positive_rate"),
     x_label="Mean score",
     y_label="Share of positives",
-    metric="ece",
+    metric="adaptive_ece",
     metric_label="ECE",
     averages=("micro",),
     diagonal="Perfect",
@@ -162,7 +162,11 @@ def _draw(chart: Chart, title: str, lines: list[Line]) -> Figure | None:
     if chart.diagonal:
         handles += axes.plot([0, 1], [0, 1], color="#777777", linestyle="--", linewidth=0.9, zorder=1)
         labels.append(chart.diagonal)
-    axes.set(xlabel=chart.x_label, ylabel=chart.y_label, xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), box_aspect=1)
+    # Rates of a rare event would all lie in one corner.
+    highest = max(line.points.select(pl.max_horizontal(chart.x, chart.y).max()).item() for line in lines)
+    top = 1.1 * highest if chart is CALIBRATION and 0 < highest < 0.5 else 1
+    limits = -0.01 * top, 1.01 * top
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label, xlim=limits, ylim=limits, box_aspect=1)
     axes.set_title(title, loc="left")
     axes.set_axisbelow(True)
     axes.grid()

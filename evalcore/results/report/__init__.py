@@ -84,7 +84,9 @@ def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
         "comparisons": _cut(comparisons),
         "has_arms": "model_column" in json.loads(run["spec"]),
         "operating_points": _cut(overview.overall("operating_points")),
-        "class_metrics": (class_metrics := [name for name in summary.header[1:] if METRICS[name].averages]),
+        "class_metrics": (
+            class_metrics := [name for name in summary.header[1:] if name in METRICS and METRICS[name].averages]
+        ),
         "classes": _classes(_wide(by_class, ["class"], class_metrics), class_metrics),
         "slices": _slices(overview, summary.header[1:]),
         "confused_pairs": _confused_pairs(tables) if by_class.height else None,

@@ -16,7 +16,7 @@ from evalcore.paths import AnyPath, RemotePath, for_each
 
 MAX_BYTES_KEPT = 1 << 18
 """A file up to this size is fetched whole, once."""
-READ_BY_VIEWS = re.compile(r"/(metrics|comparisons|gates|runs|periods|drift)\.parquet$")
+READ_BY_VIEWS = re.compile(r"/(metrics|operating_points|comparisons|gates|runs|periods|drift)\.parquet$")
 """Defining the views reads all these, one after another."""
 
 

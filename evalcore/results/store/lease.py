@@ -24,7 +24,7 @@ class Lease:
         self.path, self.was_abandoned = path, was_abandoned
 
     def require(self) -> None:
-        """Call this before a write that must not cross another writer's."""
+        """Fails if another writer has taken over. One may still do so right afterwards."""
         if _holders(self.path.parent)[-1:] != [self.path]:
             raise OutsideFault(
                 f"This run did not reach {self.path.parent.parent} for {SECONDS_TO_LAPSE:g} seconds, and another took "
@@ -68,7 +68,8 @@ def _acquire(folder: RemotePath, wait: bool) -> Lease:
             own = folder / f"{int(earlier[-1].name) + 1 if earlier else 1:012}"
             # A number that was used and removed while we waited can be created again, but is not the highest.
             if own.create(_sign_of_life()) and _holders(folder)[-1] == own:
-                remove_files(earlier)
+                with suppress(EvalcoreError):  # only the highest counts
+                    remove_files(earlier)
                 return Lease(own, was_abandoned=content != RELEASED)
         time.sleep(SECONDS_TO_LAPSE / RENEWALS_PER_LAPSE / 3)
 

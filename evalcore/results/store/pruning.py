@@ -1,5 +1,6 @@
 """Removing old runs and unused cache entries, when asked to."""
 
+import math
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from evalcore.results.store.reading import no_results
 from evalcore.results.store.stores import Store, open_store
 from evalcore.results.store.writing import RUN_TIME
 
+DAYS_TO_FINISH = 1
+
 
 class Pruned(NamedTuple):
     runs: list[AnyPath]
@@ -21,6 +24,8 @@ class Pruned(NamedTuple):
 
 def prune(output: AnyPath, *, keep: int | None = None, days: float | None = None, dry_run: bool = False) -> Pruned:
     """A run stays if it is among the latest `keep` or younger than `days`. With neither, all runs stay."""
+    if days is not None and math.isnan(days):
+        raise EvalcoreError("--days takes a number.")
     pruned = Pruned([], [])
     for root in _evaluations(output):
         try:
@@ -78,6 +83,9 @@ def _remove(store: Store, runs: list[AnyPath]) -> None:
     remaining = layout.run_folders
     in_use = {*remaining, *(layout.bulk / run.name for run in remaining), *folders_in_use(layout, remaining)}
     folders = {file.parent for name in RESULT_FOLDERS for file in (layout.root / name).glob("*/*")}
+    # A writer may have stalled just before its last upload, which would make the run appear after all.
+    recent = f"{datetime.now(UTC) - timedelta(days=DAYS_TO_FINISH):{RUN_TIME}}"
+    unfinished = {run.name for run in folders - in_use if run.parent == layout.runs and run.name > recent}
     for folder in folders - in_use:
-        if RUN_ID.fullmatch(folder.name):
+        if RUN_ID.fullmatch(folder.name) and folder.name not in unfinished:
             store.remove(folder)

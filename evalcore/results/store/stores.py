@@ -87,12 +87,15 @@ class BucketStore:
 
     def add(self, staged: Path, target: AnyPath) -> None:
         assert isinstance(target, RemotePath)
-        files = {target / file.relative_to(staged).as_posix(): file for file in staged.rglob("*") if file.is_file()}
-        last = {target: staged} if staged.is_file() else {own: files.pop(own) for own in {target / RUN_FILE} & {*files}}
-        for_each(lambda path: path.upload(files[path]), files)
-        for path, file in last.items():
+        if staged.is_file():
             self._lease.require()
-            path.upload(file)
+            target.upload(staged)
+            return
+        files = {target / file.relative_to(staged).as_posix(): file for file in staged.rglob("*") if file.is_file()}
+        run_file = files.pop(target / RUN_FILE, None)
+        for_each(lambda path: path.upload(files[path]), files)
+        if run_file:
+            self.add(run_file, target / RUN_FILE)
 
     def remove(self, folder: AnyPath) -> None:
         self._lease.require()

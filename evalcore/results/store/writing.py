@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from evalcore.errors import OutsideFault, first_line
+from evalcore.errors import EvalcoreError, OutsideFault, first_line
 from evalcore.layout import BACKFILL_FILE, RUN_ID, Layout
 from evalcore.paths import AnyPath, files_below, remove_files
 from evalcore.results.store.periods import NO_PERIODS, folders_in_use
@@ -72,11 +72,12 @@ def publish(
         (staging / "views").write_text(views_script(layout.root.parent), encoding="utf-8")
         (staging / "in_use").write_text("\n".join(file.name for file in cache_files))
         store.add(staging / "views", layout.root.parent / "evalcore.sql")
-        for name in folders:
-            store.add(staging / name, layout.root / name / run_id)
         if not tables.run["is_backfill"]:
             store.add(staging / "in_use", layout.cache_in_use)
-    _remove_old_bulk(Layout(layout.root), run_id)
+        for name in folders:
+            store.add(staging / name, layout.root / name / run_id)
+    with suppress(EvalcoreError):  # the run is published, and the next will try again
+        _remove_old_bulk(Layout(layout.root), run_id)
     run = layout.runs / run_id
     return run.resolve() if isinstance(run, Path) else run
 

@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import duckdb
 import polars as pl
 import pyarrow as pa
 
-from evalcore.errors import import_extra
+from evalcore.engine import quote
+from evalcore.errors import EvalcoreError, import_extra
 
 POSTGRES_SETTINGS = {"TimeZone": "UTC", "standard_conforming_strings": "on", "work_mem": "64MB", "enable_sort": "off"}
 """For our transaction alone. The last two have a tally counted in a hash table, where a sort takes twice as long."""
@@ -18,12 +20,18 @@ POSTGRES_SETTINGS = {"TimeZone": "UTC", "standard_conforming_strings": "on", "wo
 class Connection(ABC):
     dialect: Any
     """As SQLGlot knows it."""
+    takes_expressions = True
+    """Whether `pushdown.py` is known to give DuckDB's answers there."""
 
     @abstractmethod
     def run(self, query: str, rows_per_batch: int) -> pa.RecordBatchReader: ...
 
-    def readable_type(self, column: pa.Field) -> str | None:
-        """The SQL type to cast a column to, if it would not arrive as it is."""
+    def readable(self, column: pa.Field) -> str:
+        """An expression that gives the column in the type that Arrow says it has."""
+        return quote(column.name)
+
+    def exact_text(self, column: pa.Field) -> str | None:
+        """An expression for its values as labels or slices, if `readable` would round them."""
         return None
 
     def as_frame(self, batch: pa.RecordBatch) -> pl.DataFrame:
@@ -43,6 +51,9 @@ class DuckdbConnection(Connection):
     def run(self, query: str, rows_per_batch: int) -> pa.RecordBatchReader:
         return self._connection.sql(query).to_arrow_reader(rows_per_batch)
 
+    def readable(self, column: pa.Field) -> str:
+        return quote(column.name) + ("::text" if column.type == pa.string() else "")  # as a UUID is too
+
 
 class PostgresConnection(Connection):
     """Through ADBC. Ibis reads through a cursor, and PostgreSQL runs a cursor's query on one core."""
@@ -55,12 +66,16 @@ class PostgresConnection(Connection):
     def run(self, query: str, rows_per_batch: int) -> pa.RecordBatchReader:
         return self._cursor.execute(query).fetch_record_batch()
 
-    def readable_type(self, column: pa.Field) -> str | None:
-        name = column.metadata[b"POSTGRESQL:type"].decode()
-        if name == "numeric":
-            return None if _decimal_type(column) else "double"
-        is_odd = name == "bpchar" or isinstance(column.type, pa.BaseExtensionType)  # as are an enum and a UUID
-        return "double[]" if name == "_numeric" else "text" if is_odd else None
+    def readable(self, column: pa.Field) -> str:
+        name, stored_type = quote(column.name), column.metadata[b"POSTGRESQL:type"].decode()
+        if decimal := _decimal_type(column):
+            return f"nullif({name}, 'NaN')::decimal({decimal.precision}, {decimal.scale})"
+        is_odd = stored_type == "bpchar" or isinstance(column.type, pa.BaseExtensionType)  # as are an enum and a UUID
+        return name + {"numeric": "::double", "_numeric": "::double[]"}.get(stored_type, "::text" * is_odd)
+
+    def exact_text(self, column: pa.Field) -> str | None:
+        is_rounded = column.metadata[b"POSTGRESQL:type"] == b"numeric" and not _decimal_type(column)
+        return f"trim_scale(nullif({quote(column.name)}, 'NaN'))::text" if is_rounded else None
 
     def as_frame(self, batch: pa.RecordBatch) -> pl.DataFrame:
         return pl.DataFrame(
@@ -89,6 +104,7 @@ def _decimal_type(column: pa.Field) -> pl.Decimal | None:
 class IbisConnection(Connection):
     def __init__(self, backend: Any) -> None:
         self._backend, self.dialect = backend, backend.dialect
+        self.takes_expressions = backend.name == "postgres"
 
     def run(self, query: str, rows_per_batch: int) -> pa.RecordBatchReader:
         return self._backend.sql(query).to_pyarrow_batches(chunk_size=rows_per_batch)
@@ -115,7 +131,9 @@ def connection_of(backend: Any) -> Connection:
 
 @contextmanager
 def open_duckdb_file(url: str) -> Iterator[Connection]:
-    with duckdb.connect(url.partition("://")[2], read_only=True) as connection:
+    with duckdb.connect(
+        url.partition("://")[2], read_only=True, config={"autoinstall_known_extensions": False}
+    ) as connection:
         connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
         yield DuckdbConnection(connection)
 
@@ -132,6 +150,8 @@ def open_postgres(url: str) -> Iterator[Connection]:
 
 @contextmanager
 def open_with_ibis(url: str) -> Iterator[Connection]:
+    if url.startswith("sqlite://") and not Path(path := url.removeprefix("sqlite://")).is_file():  # Ibis would make it
+        raise EvalcoreError(f"There is no SQLite database {path}. Check the path.")
     backend = import_extra("ibis", extra="ibis", purpose="Reading from this kind of database").connect(url)
     try:
         yield connection_of(backend)

@@ -16,8 +16,9 @@ from evalcore.sources.databases.connections import (
     open_postgres,
     open_with_ibis,
 )
-from evalcore.spec.fields import DUCKDB_SCHEME, ENVIRONMENT_VARIABLE, without_password
+from evalcore.spec.fields import DUCKDB_SCHEME, ENVIRONMENT_VARIABLE, HAS_PASSWORD, without_password
 
+CONNECT = "connect to"
 OPENERS = {"duckdb": open_duckdb_file, "postgres": open_postgres, "postgresql": open_postgres}
 UNREACHABLE = re.compile(
     "connection refused|timeout expired|timed out|closed the connection|terminating connection|could not translate host"
@@ -50,7 +51,7 @@ class Database:
         url = self._expanded()
         opener = OPENERS.get(_scheme(url), open_with_ibis)
         with ExitStack() as stack:
-            with self.explaining("connect to"):
+            with self.explaining(CONNECT):
                 connection = stack.enter_context(opener(url))
             yield connection
 
@@ -69,19 +70,24 @@ class Database:
                 raise OutsideFault(
                     f"Cannot {action} {self} ({reason}). Check the address, or try again later."
                 ) from None
-            raise QueryFailed(
-                f"Cannot {action} {self} ({reason}). Check the source's `database`, its `table` or `query`, "
-                "and your credentials."
-            ) from None
+            remedy = "`database` and your credentials" if action == CONNECT else "`table` or `query`, and `where`"
+            if "different configuration" in reason:
+                raise QueryFailed(
+                    f"Cannot open {self} while this process has it open. Close that connection."
+                ) from None
+            raise QueryFailed(f"Cannot {action} {self} ({reason}). Check the source's {remedy}.") from None
 
     def _expanded(self) -> str:
         def value(match: re.Match[str]) -> str:
             if match[1] not in os.environ:
                 raise EvalcoreError(f"The database's URL needs the environment variable {match[1]}. Set it.")
             is_credential = 0 <= self.url.find("://") < match.start() < self.url.rfind("@")
+            is_credential |= self.url[: match.start()].endswith("=")
             return quote(os.environ[match[1]], safe="") if is_credential else os.environ[match[1]]
 
         url = ENVIRONMENT_VARIABLE.sub(value, self.url)
+        if "://" not in url and HAS_PASSWORD.search(url):
+            raise EvalcoreError("The source's `database` is no URL. Give one that starts like postgresql://")
         return url if "://" in url else DUCKDB_SCHEME + url
 
     def _secrets(self) -> list[str]:

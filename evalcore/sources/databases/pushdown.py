@@ -40,6 +40,8 @@ class NotPortable(Exception):
 
 def push_down(table: DatabaseTable, expressions: Expressions) -> tuple[DatabaseTable, Expressions]:
     """The table with all that it can take over, and the expressions that are left for its rows."""
+    if not (table.takes_expressions and expressions):
+        return table, expressions
     with expressions.connect() as connection:
         derived, derives_all = table, True
         try:
@@ -85,7 +87,7 @@ class _Translator:
 
     def with_column(self, name: str, text: str) -> DatabaseTable:
         node, table = _parsed(text), self._table
-        expression = f"({self._as(node, self._type(node)).sql('duckdb')})"
+        expression = f"({self._typed(node, self._type(node)).sql('duckdb')})"
         others = [own for own in table.names if own.lower() != name.lower()]
         return replace(
             table,
@@ -94,19 +96,21 @@ class _Translator:
         )
 
     def condition(self, text: str) -> str:
-        return str(self._as(_parsed(text), "BOOLEAN").sql("duckdb"))
+        return str(self._typed(_parsed(text), "BOOLEAN").sql("duckdb"))
 
-    def _as(self, node: Any, dtype: str) -> Any:
+    def _typed(self, node: Any, dtype: str) -> Any:
         """The portable form of a node, in this type of DuckDB's."""
         if not any(column.name.lower() not in CLOCK_WORDS for column in node.find_all(exp.Column)):
             return self._constant(node, dtype)
         own, portable = self._type(node), self._portable(node.copy())
-        if own == dtype or (own in INTEGERS and dtype in INTEGERS):
+        if own == dtype:
             return portable
         if own == "BOOLEAN" and _is_number(dtype):
             return exp.cast(exp.case(portable).when("true", "1").when("false", "0"), dtype, dialect="duckdb")
         is_widened = _is_number(own) and (dtype in FLOATS or (own in INTEGERS and dtype.startswith("DECIMAL")))
-        keeps_clock = own in TIMES and dtype in TIMES and (self._zone == "UTC" or INSTANT not in (own, dtype))
+        is_widened |= own in INTEGERS and dtype in INTEGERS[INTEGERS.index(own) :]
+        is_in_utc = self._zone == "UTC" and not self._table.database.backend  # whose session may have any zone
+        keeps_clock = own in TIMES and dtype in TIMES and (is_in_utc or INSTANT not in (own, dtype))
         if is_widened or keeps_clock:
             return exp.cast(portable, dtype, dialect="duckdb")
         raise NotPortable
@@ -117,9 +121,9 @@ class _Translator:
                 raise NotPortable
             return _parsed(self._table.columns[names[0]])
         if type(node) is exp.Cast:
-            return self._as(node.this, self._type(node))
+            return self._typed(node.this, self._type(node))
         for operand, dtype in self._operands(node):
-            portable = self._as(operand, dtype)
+            portable = self._typed(operand, dtype)
             operand.replace(portable if isinstance(operand, exp.Paren) else exp.paren(portable))
         return node
 

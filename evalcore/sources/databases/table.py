@@ -1,5 +1,6 @@
 """A table or query in a database, as a source reads it."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -35,6 +36,9 @@ class DatabaseTable(Table):
     columns: Mapping[str, str]
     """The expression of each column, over the stored ones."""
     types: Mapping[str, pl.DataType]
+    exact_texts: Mapping[str, str]
+    """For an expression that rounds its column, one that spells it."""
+    takes_expressions: bool
     conditions: tuple[str, ...] = ()
     order: tuple[str, ...] = ()
     connection: Connection | None = None
@@ -74,7 +78,11 @@ class DatabaseTable(Table):
         dtype = self.types[name]
         if column.kind is Kind.NUMBER and (dtype.is_integer() or dtype.is_decimal()):
             return f"({self.columns[name]})::double"
-        return self.columns[name]
+        return (
+            self.exact_texts.get(self.columns[name], self.columns[name])
+            if column.kind is Kind.KEY
+            else self.columns[name]
+        )
 
     def select(self, columns: Mapping[str, str]) -> str:
         """A query for these expressions, under these names."""
@@ -109,7 +117,7 @@ class DatabaseTable(Table):
 def named_table(source: DatabaseSource) -> DataFile:
     database = Database(source.database)
     with database.connect() as connection:
-        query = (source.query or "").strip().rstrip(";")
+        query = re.sub(r";(\s|;|--[^\n']*)*\Z", "", source.query or "")
         stored = table_name(source.table, connection.dialect) if source.table else f"({query}\n)"
         return _opened(f"{source.table or 'the query'} in {database}", database, stored, connection)
 
@@ -133,12 +141,15 @@ def _opened(name: str, database: Database, stored: str, connection: Connection) 
     fields = schema("*")
     if repeated := [own for own in fields.names if fields.names.count(own) > 1]:
         raise EvalcoreError(f"The column {repeated[0]!r} is in {name} more than once. Rename or remove one.")
-    casts = {column.name: dtype for column in fields if (dtype := connection.readable_type(column))}
-    columns = {own: quote(own) + (f"::{casts[own]}" if own in casts else "") for own in fields.names}
-    if casts:
+    columns = {column.name: connection.readable(column) for column in fields}
+    exact_texts = {columns[column.name]: text for column in fields if (text := connection.exact_text(column))}
+    if any(expression != quote(own) for own, expression in columns.items()):
         fields = schema(", ".join(f"{expression} as {quote(own)}" for own, expression in columns.items()))
     types = {column.name: _type_of(column, connection) for column in fields}
-    return DataFile(name, "database", frame=DatabaseTable(database, connection.fit_for_tallies(stored), columns, types))
+    table = DatabaseTable(
+        database, connection.fit_for_tallies(stored), columns, types, exact_texts, connection.takes_expressions
+    )
+    return DataFile(name, "database", frame=table)
 
 
 def _type_of(column: pa.Field, connection: Connection) -> pl.DataType:

@@ -1,8 +1,9 @@
 """Which metrics a model's scores allow, and why it lacks the others."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from evalcore.metrics import CLASSIFICATION_METRICS, Needs, names_of
+from evalcore.metrics import Metric, Needs, names_of
 from evalcore.tasks.classification.reading.plan import ModelPlan
 
 
@@ -19,14 +20,16 @@ def are_probabilities(model: ModelPlan, scores: ScoreRange) -> bool:
     return bool(model.scores) and model.scale != "raw" and not scores.outside
 
 
-def unavailable_metrics(model: ModelPlan, scores: ScoreRange, *, with_figures: bool) -> dict[str, str]:
+def unavailable_metrics(
+    metrics: Sequence[Metric], model: ModelPlan, scores: ScoreRange, *, with_figures: bool
+) -> dict[str, str]:
     """The reasons, by metric. A period's rows go without figures, since those change as the log grows."""
 
     def because(reason: str, *needs: Needs) -> dict[str, str]:
-        return dict.fromkeys(names_of(CLASSIFICATION_METRICS, *needs), reason)
+        return dict.fromkeys(names_of(metrics, *needs), reason)
 
     if not model.scores:
-        return because("the model has no scores", Needs.RANKING, Needs.PROBABILITIES)
+        return because("the model has no scores", Needs.RANKING, Needs.PROBABILITIES, Needs.GROUPS)
     if are_probabilities(model, scores):
         return {}
     cause = 'the scale is "raw"' if model.scale == "raw" else "some scores lie outside [0, 1]"

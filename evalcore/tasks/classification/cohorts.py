@@ -33,6 +33,8 @@ class Cohort:
     baseline: int | None
     is_small: bool
     """Whether it has so few scores that its results must be exact."""
+    is_resampled: bool
+    """Whether the numbers that have no closed form get intervals too."""
     period_count: int
     slice_count: int
 
@@ -70,6 +72,8 @@ def find_cohorts(
     periods = cells.notes("periods").filter(is_mature, pl.col("labelled") > 0).group_by(keys).agg(pl.n_unique("period"))
     period_counts = {(population, arm): count for population, arm, count in periods.iter_rows()}
 
+    all_rows = sum(rows for (population, _), (rows, _) in size_of.items() if not population)
+    all_scores = all_rows * max(1, *(len(model.scores) for model in plan.models))
     cohorts = []
     for arm in list[str | None](arms) or [None]:
         for number, (_, models, measured, compared) in enumerate(plan.populations):
@@ -86,6 +90,7 @@ def find_cohorts(
                 list(map(models.index, compared)),
                 names.index(spec.baseline) if compared and spec.baseline else None,
                 is_small=0 < scores <= workspace.sizes.exact_scores,
+                is_resampled=spec.is_always_resampled or all_scores <= workspace.sizes.exact_scores,
                 period_count=max(1, period_counts.get((number, arm), 0)),
                 slice_count=max(1, slices),
             )

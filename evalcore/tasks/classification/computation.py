@@ -10,27 +10,24 @@ import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array, Columns, run_starts, take
-from evalcore.aggregate.runner import ThreadRunner, worker_count
 from evalcore.aggregate.state import SUMS
 from evalcore.aggregate.task import Workspace
 from evalcore.aggregate.views import WHOLE_INPUT, Views
 from evalcore.errors import EvalcoreError
-from evalcore.metrics.comparisons import compare
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.availability import are_probabilities, unavailable_metrics
 from evalcore.tasks.classification.cohorts import Cohort
+from evalcore.tasks.classification.intervals import Resampling
+from evalcore.tasks.classification.numbers import Numbers, Ranked
 from evalcore.tasks.classification.reading.classes import Classes
 from evalcore.tasks.classification.scoring.jobs import score_series
 from evalcore.tasks.classification.scoring.operating_points import points_at_thresholds
 from evalcore.tasks.classification.scoring.paired import paired_standard_errors
+from evalcore.tasks.classification.scoring.replicates import score_replicates
 from evalcore.tasks.classification.scoring.series import MICRO, Scoring, SeriesSet
 from evalcore.tasks.classification.tables import (
-    METRIC,
-    NO_SERIES,
-    ModelCounts,
     accuracy_tests,
     macro_curves,
-    metrics_of,
 )
 
 MAX_CLASS_WEIGHT = 1e100
@@ -60,7 +57,7 @@ class Computation:
         self._plan = cohort.plan
         self._actual = views.cells.frame.select(classes.number(pl.col("label"))).to_series().to_numpy()
         self._unavailable = [
-            unavailable_metrics(model, scores, with_figures=views.is_all_time)
+            unavailable_metrics(spec.metrics, model, scores, with_figures=views.is_all_time)
             for model, scores in zip(cohort.plan.models, cohort.ranges, strict=True)
         ]
         self._ranked = [number for number, reasons in enumerate(self._unavailable) if "roc_auc" not in reasons]
@@ -75,19 +72,39 @@ class Computation:
             for table, rows in scored.tables:
                 parts[table, scored.model].append(rows.lazy())
         series = {number: pl.concat(parts["series", number]).collect() for number in self._ranked}
-        tests = self._paired_tests(sets, scorings, series)
-        yield from self._metrics_and_comparisons(
-            {number: self._numbered(rows) for number, rows in series.items()}, tests
-        )
+        resampling = Resampling(self._spec, self._cohort, self._classes.scored, self._views, self._actual)
+        resampled = [own.subset(np.flatnonzero(np.isin(own.views["view"], resampling.views))) for own in sets]
+        replicates: defaultdict[tuple[str, int], list[pl.DataFrame]] = defaultdict(list)
+        for table, number, frame in score_replicates(resampled, series, self._workspace):
+            replicates[table, number].append(self._numbered(frame))
+        points = {
+            number: self._numbered(pl.concat(found).collect())
+            for number in self._ranked
+            if (found := parts["operating_points", number])
+        }
+        numbers = Numbers(self._spec, self._cohort, self._classes, self._views, resampling, self._workspace)
+        ranked = Ranked({number: self._numbered(rows) for number, rows in series.items()}, points, replicates)
+        point_intervals = []
+        for table, lazy in numbers.tables(
+            self._confusion, ranked, self._unavailable, self._closed_tests(sets, scorings)
+        ):
+            if table == "operating_points":
+                point_intervals.append(lazy.collect())
+            else:
+                yield table, self._named(lazy).with_columns(baseline=pl.lit(self._spec.baseline))
 
         for number in measured:
             if "accuracy" not in self._unavailable[number]:
                 yield "confusion", self._named(self._stored(self._confusion.filter(model=number)), number)
         for number in (number for number in measured if number in self._ranked):
-            for table in ("curves", "calibration", "tallies"):
+            for table in ("curves", "calibration", "deciles", "tallies"):
                 yield from ((table, self._named(self._numbered(rows), number)) for rows in parts[table, number])
-            if points := [*map(self._numbered, parts["operating_points", number]), *self._fixed_thresholds(number)]:
-                ordered = pl.concat(points, how="diagonal").sort("view", "class", "request").collect()
+            own = self._fixed_thresholds(number)
+            if number in points:
+                ends = pl.concat(point_intervals).filter(model=number).drop("model")
+                own.append(points[number].join(ends, ["view", "class", "request"], "left").lazy())
+            if own:
+                ordered = pl.concat(own, how="diagonal").sort("view", "class", "request").collect()
                 yield "operating_points", self._named(self._stored(ordered), number)
             if self._classes.positive is None:
                 curves = self._numbered(pl.concat(parts["curves", number])).filter(pl.col("class") != MICRO)
@@ -145,7 +162,7 @@ class Computation:
             self._cohort.is_small,
             spec.tolerance,
             spec.level,
-            spec.operating_points,
+            spec.points,
             with_tallies,
             self._workspace.sizes,
         )
@@ -169,59 +186,26 @@ class Computation:
                 yield replace(series.without_one_vs_one(), is_micro=True)
             yield series
 
-    def _paired_tests(
-        self, sets: list[SeriesSet], scorings: dict[int, Scoring], series: dict[int, pl.DataFrame]
-    ) -> pl.DataFrame | None:
+    def _closed_tests(self, sets: list[SeriesSet], scorings: dict[int, Scoring]) -> pl.DataFrame | None:
+        """DeLong's and McNemar's, which take rows to be independent."""
         baseline, tests = self._plan.baseline, []
-        if baseline is None or not self._views.is_all_time:
+        if baseline is None or self._spec.unit or not self._views.is_all_time:
             return None
         if baseline in scorings and (others := [scorings[number] for number in scorings if number != baseline]):
-            aucs = pl.concat(rows.select("series", "roc_auc", model=number) for number, rows in series.items())
             for own in (own for own in sets if own.scoring.number == baseline and not own.is_micro):
-                found = paired_standard_errors(own.without_one_vs_one(), others, aucs, self._workspace)
-                tests += [self._numbered(rows).with_columns(metric=pl.lit("roc_auc")) for rows in found]
+                found = paired_standard_errors(own.without_one_vs_one(), others, self._workspace)
+                names = ["roc_auc"] if self._classes.positive is None else ["roc_auc", "roc_auc_ovo"]
+                tests += [self._numbered(rows).with_columns(metric=pl.lit(name)) for rows in found for name in names]
         pairs = self._views.counts("pairs", actual=self._actual)
         pairs = pairs.with_columns(self._classes.number(pl.col(name)) for name in ("predicted", "baseline"))
         tests.append(accuracy_tests(pairs, self._plan.is_weighted))
-        return pl.concat(tests, how="diagonal_relaxed").cast({"metric": METRIC})
-
-    def _metrics_and_comparisons(
-        self, series: dict[int, pl.DataFrame], tests: pl.DataFrame | None
-    ) -> Iterator[tuple[str, pl.LazyFrame]]:
-        spec, cohort, models = self._spec, self._cohort, range(len(self._plan.models))
-        unnormalized = pl.DataFrame(schema={"model": pl.Int32, "view": pl.Int32, "count": pl.Int64})
-        if self._plan.scored_classes:
-            unnormalized = self._views.counts("unnormalized")
-        step = max(1, self._workspace.sizes.series_per_query // (len(self._classes.names) * len(models)))
-
-        def of_views(first: int) -> list[tuple[str, pl.LazyFrame]]:
-            is_wanted, metrics = pl.col("view").is_between(first, first + step - 1), []
-            for number in models:
-                counts = ModelCounts(
-                    self._confusion.filter(is_wanted, model=number),
-                    series.get(number, NO_SERIES).filter(is_wanted),
-                    unnormalized.filter(is_wanted, model=number),
-                    self._unavailable[number],
-                )
-                metrics.append(metrics_of(counts, self._classes, spec.level).with_columns(model=number))
-            found = [("metrics", pl.concat(metrics).filter(pl.col("model").is_in(cohort.measured)))]
-            if cohort.baseline is not None:
-                own_tests = tests if tests is None else tests.filter(is_wanted)
-                differences = compare(pl.concat(metrics), cohort.baseline, own_tests, spec.level)
-                found.append(("comparisons", differences.filter(pl.col("model").is_in(cohort.compared))))
-            return [
-                (table, self._named(self._stored(rows)).with_columns(baseline=pl.lit(spec.baseline)))
-                for table, rows in found
-            ]
-
-        for found in ThreadRunner(worker_count(spec)).map(of_views, range(0, len(self._views), step)):
-            yield from found
+        return pl.concat(tests, how="diagonal_relaxed")
 
     def _fixed_thresholds(self, model: int) -> list[pl.LazyFrame]:
         if not self._spec.operating_points.thresholds:
             return []
         counts = self._views.counts("at_thresholds", actual=self._actual).filter(model=model)
-        return [points_at_thresholds(counts, self._spec.operating_points, self._classes.positive).lazy()]
+        return [points_at_thresholds(counts, self._spec.points, self._classes.positive).lazy()]
 
     def _macro_curves(self, class_curves: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         step = max(1, self._workspace.sizes.series_per_query // self._classes.scored)

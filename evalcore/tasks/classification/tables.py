@@ -1,5 +1,6 @@
 """The rows of `metrics` and `comparisons` for a range of views, from their confusion counts and their series."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -7,9 +8,9 @@ import polars as pl
 
 from evalcore.engine import Engine, shared_engine
 from evalcore.metrics import CLASSIFICATION_METRICS, METRICS, Needs, names_of
+from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.reading.classes import Classes
 
-METRIC = pl.Enum(names_of(CLASSIFICATION_METRICS))
 SCORE_METRICS = names_of(CLASSIFICATION_METRICS, Needs.RANKING, Needs.PROBABILITIES)
 SCORE_METRIC_NAMES = pl.DataFrame(
     {"metric": SCORE_METRICS, "has_micro_average": ["micro" in METRICS[name].averages for name in SCORE_METRICS]}
@@ -30,12 +31,15 @@ class ModelCounts:
     """A row for each `view` and `class`, with a column for each metric of scores and one for its bound."""
     unnormalized: pl.DataFrame
     """For each `view` that has any, the `count` of rows whose scores do not sum to 1."""
+    top_k: pl.DataFrame | None
+    within_groups: pl.DataFrame | None
+    """Finished rows, by `view` and `metric`."""
     unavailable: dict[str, str]
     """Why the model has no such metric."""
 
 
-def metrics_of(counts: ModelCounts, classes: Classes, level: float) -> pl.DataFrame:
-    z, is_multiclass = NormalDist().inv_cdf((1 + level) / 2), classes.positive is None
+def metrics_of(counts: ModelCounts, classes: Classes, spec: ClassificationSpec) -> pl.DataFrame:
+    z, is_multiclass = NormalDist().inv_cdf((1 + spec.level) / 2), classes.positive is None
     series = pl.concat([NO_SERIES, counts.series], how="diagonal")
     reasons = pl.DataFrame(list(counts.unavailable.items()), {"metric": pl.String, "reason": pl.String}, orient="row")
     with shared_engine() as engine:
@@ -52,9 +56,25 @@ def metrics_of(counts: ModelCounts, classes: Classes, level: float) -> pl.DataFr
         engine.register(class_metrics=(by_class := engine.query("classification/class_metrics")))
         engine.register(series=series, unnormalized=counts.unnormalized, unavailable=reasons)
         averages = _averages(engine) if is_multiclass else [pl.DataFrame(schema={"average": pl.String})]
-        engine.register(numbers=pl.concat([by_class, *averages], how="diagonal_relaxed"))
-        metrics = engine.query("classification/metrics", is_multiclass=is_multiclass)
-    return metrics.cast({"metric": METRIC}).sort("view", "metric", "class", "average", nulls_last=True)
+        further = _further_metrics(engine, counts, spec, z)
+        engine.register(numbers=pl.concat([by_class, *averages, *further], how="diagonal_relaxed"))
+        return engine.query("classification/metrics", is_multiclass=is_multiclass)
+
+
+def _further_metrics(engine: Engine, counts: ModelCounts, spec: ClassificationSpec, z: float) -> Iterator[pl.DataFrame]:
+    """Those that only some specs ask for."""
+    names = names_of(spec.metrics)
+    if "kappa_quadratic" in names:
+        yield engine.query("metrics/ordered_classes")
+    if counts.top_k is not None:
+        engine.register(top_k=counts.top_k)
+        yield engine.query("metrics/top_k", z=z, ks=sorted(set(spec.k)))
+    if counts.within_groups is not None:
+        yield counts.within_groups
+    elif counts.top_k is None and (
+        lacking := [*names_of(spec.metrics, Needs.GROUPS), *(name for name in names if name.startswith("accuracy_at"))]
+    ):
+        yield counts.confusion.select(pl.col("view").unique()).join(pl.DataFrame({"metric": lacking}), how="cross")
 
 
 def _averages(engine: Engine) -> list[pl.DataFrame]:

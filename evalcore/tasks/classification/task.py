@@ -14,10 +14,12 @@ from evalcore.aggregate.task import ByPeriod, History, NoRows, Survey, TablePart
 from evalcore.aggregate.views import Views
 from evalcore.late_labels import Labelled, attach_labels
 from evalcore.late_labels.sides import LateLabels
+from evalcore.metrics import names_of
 from evalcore.metrics.comparisons import compare_unpaired
 from evalcore.sources.columns import matching_names
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.aggregating.aggregation import ClassifierAggregation
+from evalcore.tasks.classification.aggregating.confusion import by_bucket
 from evalcore.tasks.classification.aggregating.resolution import NeedsResolution, Resolution
 from evalcore.tasks.classification.aggregating.stored_scores import binned_cells
 from evalcore.tasks.classification.availability import unavailable_metrics
@@ -53,14 +55,14 @@ class Classification:
             how = (spec.encoding, spec.sheet, reading.expressions, spec.labels and spec.labels.on)
             self.cache_key = digest(unnamed, how, sizes.short_series_rows)
 
-        scores = (source.estimate_rows() or 0) * max(len(model.scores) for model in plan.models)
-        keeps_rows = not spec.tolerance or 0 < scores / ESTIMATE_MARGIN <= sizes.exact_scores
-        self.aggregation = ClassifierAggregation(
-            reading, plan, Resolution(keeps_rows), spec.tolerance, bool(self.cache_key), sizes
-        )
+        rows, width = source.estimate_rows(), max(len(model.scores) for model in plan.models)
+        keeps_rows = not spec.tolerance or 0 < (rows or 0) * width / ESTIMATE_MARGIN <= sizes.exact_scores
+        may_be_small = bool(spec.label) and (rows or 0) * max(1, width) / ESTIMATE_MARGIN <= sizes.exact_scores
+        resolution = Resolution(keeps_rows, has_buckets=spec.is_always_resampled or may_be_small)
+        self.aggregation = ClassifierAggregation(reading, plan, resolution, spec.tolerance, bool(self.cache_key), sizes)
 
     def resume(self, resolution: str) -> None:
-        self._refine(replace(Resolution.from_json(resolution), keeps_rows=False))
+        self._refine(replace(Resolution.from_json(resolution), keeps_rows=False, has_buckets=False))
 
     def survey(self, views: Views, history: History) -> Survey:
         spec, cells = self._spec, views.cells
@@ -71,7 +73,7 @@ class Classification:
             raise NoRows
         arms = arms_of(spec, cells)
         self._cohorts = cohorts = find_cohorts(spec, self._plan, cells, arms, self._workspace)
-        self._require_rows_of_small(cohorts, cells)
+        self._require_rows_and_buckets(cohorts, cells)
         if any(file.is_text for file in self._source.files):
             stored = [name for name in spec.slice_columns if not matching_names(name, list(spec.derive))]
             refuse_lookalike_slices(views.slices.keys, stored)
@@ -87,9 +89,10 @@ class Classification:
         by_period = {}
         if spec.time:
             drift = Drift(spec, self._plan, cohorts, classes, cells, history)
-            keys = {"models", "baseline", "paired_tests", "by", "windows", "tolerance", "level", "operating_points"}
+            keys = {"models", "baseline", "paired_tests", "by", "windows", "tolerance", "level"}
+            settings = spec.model_dump_json(include=keys), spec.points.model_dump_json(), names_of(spec.metrics)
             by_period = {
-                "periods": ByPeriod(spec.model_dump_json(include=keys), self._labelled_periods(cells), self.compute),
+                "periods": ByPeriod(settings, self._labelled_periods(cells), self.compute),
                 "drift": drift.by_period(spec.model_dump_json(include={"by", "windows"})),
             }
             facts["psi_references"] = drift.references
@@ -122,12 +125,19 @@ class Classification:
                 workspace.scratch.put_frame(differences).lazy().with_columns(baseline=pl.lit(spec.baseline)),
             )
 
-    def _require_rows_of_small(self, cohorts: list[Cohort], cells: Cells) -> None:
+    def _require_rows_and_buckets(self, cohorts: list[Cohort], cells: Cells) -> None:
+        """The input may have turned out smaller than it seemed."""
+        needs = []
         for cohort in cohorts:
-            own = cells.where(cohort.has & IS_LABELLED) if cohort.is_small else None
-            if own and binned_cells(own.members(np.arange(own.frame.height))).any():
-                self._refine(Resolution(keeps_rows=True))
-                raise TooCoarse
+            own = cells.where(cohort.has & IS_LABELLED) if cohort.is_small or cohort.is_resampled else None
+            if own and cohort.is_small and binned_cells(own.members(np.arange(own.frame.height))).any():
+                needs.append(Resolution(keeps_rows=True))
+            states = (cells.states[number] for number in (own.frame["state"].unique() if own else ()))
+            if cohort.is_resampled and not all(by_bucket("confusion") in state.counts for state in states):
+                needs.append(Resolution(has_buckets=True))
+        if needs:
+            self._refine(*needs)
+            raise TooCoarse
 
     def _decide_classes(self, cells: Cells) -> Classes:
         predictions: defaultdict[str, set[str]] = defaultdict(set)
@@ -157,8 +167,14 @@ class Classification:
         periods: dict[int, list[object]] = {period: [] for period in sizes["period"]}
         for cohort in self._cohorts:
             models = zip(cohort.plan.models, cohort.ranges, strict=True)
-            reasons = [unavailable_metrics(*model, with_figures=False) for model in models]
-            settings = digest(cohort.names, reasons, cohort.is_small, period_curve_resolutions(cohort, self._classes))
+            reasons = [unavailable_metrics(self._spec.metrics, *model, with_figures=False) for model in models]
+            settings = digest(
+                cohort.names,
+                reasons,
+                cohort.is_small,
+                cohort.is_resampled,
+                period_curve_resolutions(cohort, self._classes),
+            )
             for period in sizes.filter(cohort.has)["period"]:
                 periods[period].append(settings)
         return dict(periods)

@@ -16,7 +16,7 @@ from evalcore.tasks.classification.aggregating.batches import BatchReader, RowBa
 from evalcore.tasks.classification.aggregating.histograms import merge_histograms
 from evalcore.tasks.classification.aggregating.resolution import Resolution
 from evalcore.tasks.classification.aggregating.states import StateMaker
-from evalcore.tasks.classification.aggregating.stored_scores import BINS_PER_CELL, ROWS, binned_cells
+from evalcore.tasks.classification.aggregating.stored_scores import BINS_PER_CELL, ROWS, binned_cells, keeps_buckets
 from evalcore.tasks.classification.reading.plan import Plan
 from evalcore.tasks.classification.reading.rows import LeftOut
 
@@ -48,7 +48,9 @@ class ClassifierAggregation:
     def states_of_rows(self, partitions: Sequence[Partition], scratch: Scratch) -> Iterator[State]:
         waiting: list[RowBatch] = []
         rows = 0
-        for batch in BatchReader(self.reading, self.plan, self.keeps_partitions_apart).batches(partitions):
+        for batch in BatchReader(
+            self.reading, self.plan, self.keeps_partitions_apart, self.at_least.has_buckets
+        ).batches(partitions):
             if waiting and self._needs_new_state(waiting[-1], batch, rows):
                 yield from self._states(waiting, scratch)
                 waiting, rows = [], 0
@@ -69,14 +71,15 @@ class ClassifierAggregation:
         is_small[members.roles["cell"][binned_cells(members)]] = False
         is_small = is_small.take(members.roles["cell"])
         small, large = (members.subset(np.flatnonzero(side)) for side in (is_small, ~is_small))
-        merged, parts = {}, []
+        merged, parts, has_buckets = {}, [], all(map(keeps_buckets, members.shuffled.values()))
         for shuffled, own_cells, roles in small.by_state:
-            sizes, rows = shuffled[ROWS].read(own_cells, shuffled[ROWS].columns)
+            names = shuffled[ROWS].columns.keys() - (set() if has_buckets else {"bucket", "spread"})
+            sizes, rows = shuffled[ROWS].read(own_cells, names)
             parts.append(rows | {"cell": np.repeat(roles["cell"], sizes)})
         if parts:
             rows = concatenate(parts)
             merged[ROWS] = Shuffled.store(rows.pop("cell"), cells.height, rows, scratch)
-        has_buckets, part_size = plan.baseline is not None, self.sizes.rows_per_state
+        part_size = self.sizes.rows_per_state
         for number, model in plan.scoring_models if large.by_state else ():
             merged |= merge_histograms(
                 number, model, large, cells.height, self.at_least, has_buckets, part_size, scratch

@@ -1,7 +1,7 @@
 """Partitions as batches of usable rows."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -12,16 +12,16 @@ import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, OutsideFault
+from evalcore.metrics.resampling import BUCKETS
 from evalcore.sources import Partition, Reading
 from evalcore.sources.source import bundle_tiny_files
-from evalcore.tasks.classification.aggregating.stored_scores import (
-    BUCKETS,
-)
 from evalcore.tasks.classification.reading.plan import Plan
 from evalcore.tasks.classification.reading.rows import LeftOut, Rows, usable_rows
 
 BATCHES_PER_BUNDLE = 16
+MAX_FILES_UNBUNDLED = 50
+"""Up to here, a run without a cache deals the rows as one with a cache does."""
 BUCKET_CYCLE = 1 << 20
 
 
@@ -37,20 +37,30 @@ class BatchReader:
     reading: Reading
     plan: Plan
     keeps_partitions_apart: bool
+    has_buckets: bool
 
     def batches(self, partitions: Sequence[Partition]) -> Iterator[RowBatch]:
-        if not self.keeps_partitions_apart and self.plan.baseline is None:
-            for number, (bundle, files) in enumerate(bundle_tiny_files(partitions)):
-                yield from (RowBatch(number, *rows) for rows in self._bundled_rows(bundle, files))
-            return
-        for number, partition in enumerate(partitions):
+        if self.plan.hashed_by not in (None, pl.__version__):  # its hashes might match none of the other workers'
+            raise OutsideFault(
+                f"A worker has Polars {pl.__version__}, not {self.plan.hashed_by}. Install the same on all."
+            )
+        if self.keeps_partitions_apart or (self.has_buckets and len(partitions) <= MAX_FILES_UNBUNDLED):
+            bundles: Iterable[tuple[Partition | None, list[Partition]]] = ((None, [own]) for own in partitions)
+        else:
+            bundles = bundle_tiny_files(partitions)
+        for number, (bundle, files) in enumerate(bundles):
             # A row's bucket follows from its file's name and its place there, so every run gives it the same one.
-            place = zlib.crc32(repr(partition.file).rpartition("/")[2].encode()) + (partition.rows or [0])[0]
-            for frame, left_out, skipped in self._rows(partition):
-                if self.plan.baseline is not None:
-                    frame = frame.hstack([pl.Series("bucket", _buckets(place, frame.height))])
-                yield RowBatch(number, frame, left_out, skipped)
+            place = zlib.crc32(repr(files[0].file).rpartition("/")[2].encode()) + (files[0].rows or [0])[0]
+            for frame, left_out, skipped in self._bundled_rows(bundle, files):
+                yield RowBatch(number, self._with_buckets(frame, place), left_out, skipped)
                 place += frame.height
+
+    def _with_buckets(self, frame: pl.DataFrame, place: int) -> pl.DataFrame:
+        if not (self.has_buckets and frame.height):
+            return frame
+        if "unit" not in frame:
+            return frame.hstack([pl.Series("bucket", _buckets(place, frame.height))])
+        return frame.drop("unit").hstack([pl.Series("bucket", bucket_of(frame["unit"].to_numpy()))])
 
     def _bundled_rows(self, bundle: Partition | None, files: Sequence[Partition]) -> Iterator[Rows]:
         together = []
@@ -61,6 +71,10 @@ class BatchReader:
 
     def _rows(self, partition: Partition) -> Iterator[Rows]:
         return usable_rows(self.reading.batches(partition, self.plan.columns), self.plan, partition.file)
+
+
+def bucket_of(hashes: Array) -> Array:
+    return (hashes >> np.uint64(40)).astype(np.uint8) & (BUCKETS - 1)
 
 
 def _buckets(first: int, count: int) -> Array:

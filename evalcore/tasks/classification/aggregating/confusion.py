@@ -1,6 +1,6 @@
 """Counting what each model predicts in each cell."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from evalcore.aggregate.arrays import Array, Columns, count_keys, sum_by
 from evalcore.aggregate.cells import number_values
 from evalcore.aggregate.slices import refuse_too_many
 from evalcore.aggregate.state import SUMS
-from evalcore.labels import MAX_CLASSES, label_text
+from evalcore.labels import MAX_CLASSES, class_position, label_text
 from evalcore.tasks.classification.aggregating.bins import cuts_reached
 from evalcore.tasks.classification.reading.classes import ABOVE, BELOW
 from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
@@ -59,17 +59,28 @@ def sum_tolerance(classes: int) -> float:
     return min(0.005 * (classes + 1), MAX_SUM_ERROR)
 
 
+def by_bucket(table: str) -> str:
+    """The name of the same table of counts with the further key `bucket`."""
+    return f"{table} by bucket"
+
+
 class CellCounter:
     """Makes a state's tables of counts. A Polars group-by would take ten times as long for each row."""
 
-    def __init__(self, cell_of_row: Array, cell_rows: Array, weights: Columns) -> None:
-        """`weights` are those of `SUMS` that the rows have."""
-        self._cell, self._cell_rows, self._weights = cell_of_row, cell_rows, weights
+    def __init__(
+        self, cell_of_row: Array, cell_rows: Array, weights: Columns, resampled: Columns | None = None
+    ) -> None:
+        """`weights` are those of `SUMS` that the rows have. `resampled` may have their `bucket` and their `spread`."""
+        self._cell, self._cell_rows, self._weights, self._resampled = cell_of_row, cell_rows, weights, resampled or {}
 
-    def tables(self, plan: Plan, rows: pl.DataFrame, scores: dict[int, Array]) -> dict[str, pl.DataFrame]:
-        """All that the plan's models need. `scores` has a matrix for each model that has any."""
+    def tables(
+        self, plan: Plan, rows: pl.DataFrame, scores: dict[int, Array], labels: pl.Series
+    ) -> dict[str, pl.DataFrame]:
+        """All that the plan's models need. `scores` has a matrix for each that has any. `labels` are the cells'."""
         predictions = [predict(model, plan, rows, scores.get(n, np.empty(0))) for n, model in enumerate(plan.models)]
         counts = self.of_predictions(predictions, plan.baseline)
+        if plan.top_ks and scores:
+            counts |= self.top_k(scores, labels, plan)
         if scores and (thresholds := plan.models[0].other_thresholds):
             counts["at_thresholds"] = self.at_thresholds(scores, sorted(set(thresholds)))
         if plan.scored_classes:
@@ -77,15 +88,38 @@ class CellCounter:
         return counts
 
     def of_predictions(self, predictions: Sequence[Predictions], baseline: int | None) -> dict[str, pl.DataFrame]:
-        counts = {"confusion": self.confusion(predictions)} if predictions else {}
+        counts = {"confusion": self.confusion(predictions, self._count_choices)} if predictions else {}
+        if predictions and self._resampled:
+            counts[by_bucket("confusion")] = self.confusion(
+                predictions, lambda own: self._count_by_bucket(predicted=own.choices)
+            )
         return counts if baseline is None else counts | {"pairs": self.pairs(predictions, baseline)}
 
-    def confusion(self, predictions: Sequence[Predictions]) -> pl.DataFrame:
+    def confusion(self, predictions: Sequence[Predictions], count: Callable[[Predictions], Columns]) -> pl.DataFrame:
         """By `model` and `predicted` label."""
         return pl.concat(
-            _table(self._count_choices(own), model).with_columns(predicted=pl.lit(own.labels).gather("predicted"))
+            _table(count(own), model).with_columns(predicted=pl.lit(own.labels).gather("predicted"))
             for model, own in enumerate(predictions)
         )
+
+    def top_k(self, scores: dict[int, Array], labels: pl.Series, plan: Plan) -> dict[str, pl.DataFrame]:
+        """By `model`, and how many k's have `missed` the true class. As in scikit-learn, a later class wins a tie."""
+        places = {label: class_position(label, plan.scored_classes) for label in labels.drop_nulls().unique()}
+        own_column = (
+            labels.replace_strict(places, default=None, return_dtype=pl.Int32).fill_null(0).to_numpy().take(self._cell)
+        )
+        missed = {}
+        for model, matrix in scores.items():
+            own = np.take_along_axis(matrix, own_column[None, :], axis=0)
+            is_later = np.arange(len(matrix))[:, None] > own_column
+            missed[model] = np.searchsorted(
+                plan.top_ks, ((matrix > own) | ((matrix == own) & is_later)).sum(axis=0), "right"
+            )
+        counters = {"top_k": self._count} | ({by_bucket("top_k"): self._count_by_bucket} if self._resampled else {})
+        return {
+            name: pl.concat(_table(count(missed=own), model) for model, own in missed.items())
+            for name, count in counters.items()
+        }
 
     def pairs(self, predictions: Sequence[Predictions], baseline: int) -> pl.DataFrame:
         """By `model`, its `predicted` label, and the `baseline`'s on the same row."""
@@ -128,6 +162,12 @@ class CellCounter:
 
     def _count(self, **keys: Array) -> Columns:
         return sum_by({"cell": self._cell, **keys}, self._weights)
+
+    def _count_by_bucket(self, **keys: Array) -> Columns:
+        """Its `weight`, or else its `count`, is the part that moves with the `bucket`."""
+        moving = self._resampled.get("spread", self._weights.get("weight", self._weights.get("count")))
+        amounts = {} if moving is None else {"weight": moving.astype(np.float64, copy=False)}
+        return sum_by({"cell": self._cell, **keys, "bucket": self._resampled["bucket"]}, amounts)
 
     def _count_choices(self, predictions: Predictions) -> Columns:
         if len(predictions.labels) > 2 or self._weights:

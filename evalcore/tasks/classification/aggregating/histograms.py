@@ -32,7 +32,6 @@ from evalcore.tasks.classification.aggregating.stored_scores import (
     StoredScores,
     store_columns,
     stored_prefix,
-    with_spread,
     with_squares,
     with_sums,
 )
@@ -74,9 +73,8 @@ def make_histograms(
             kept = take(kept, slice(0) if is_kept is None else np.flatnonzero(is_kept.take(keys["bin"])))
         exact.append(_with_ties_counted(kept, histogram if length(kept) == len(scores) else None))
         if "bucket" in rows:
-            buckets.append(
-                sum_by(keys | {"bin": bucket_bins.number(scores), "bucket": rows["bucket"]}, with_spread(weights))
-            )
+            amounts = weights | {name: rows[name] for name in ("spread",) if name in rows}
+            buckets.append(sum_by(keys | {"bin": bucket_bins.number(scores), "bucket": rows["bucket"]}, amounts))
     return stored_histograms(
         number, len(cell_rows), scratch, (bins.bits, histograms), exact, (bucket_bins.bits, buckets)
     )

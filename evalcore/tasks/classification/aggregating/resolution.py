@@ -16,6 +16,8 @@ COARSEST_BUCKET_BITS = 4
 class Resolution:
     keeps_rows: bool = False
     """Whether no score is binned, however large its cell."""
+    has_buckets: bool = False
+    """Whether the rows are also counted by bucket, for intervals from resampling."""
     bits: int = USUAL_BITS
     bucket_bits: int = COARSEST_BUCKET_BITS
     exact_bins: dict[int, list[list[int]]] = field(default_factory=dict)
@@ -42,6 +44,7 @@ class Resolution:
     def including(self, other: "Resolution") -> "Resolution":
         both = Resolution(
             self.keeps_rows or other.keeps_rows,
+            self.has_buckets or other.has_buckets,
             max(self.bits, other.bits),
             max(self.bucket_bits, other.bucket_bits),
             self.exact_bins,

@@ -20,6 +20,8 @@ from evalcore.tasks.classification.aggregating.histograms import make_histograms
 from evalcore.tasks.classification.aggregating.ranges import RANGES, score_ranges
 from evalcore.tasks.classification.aggregating.resolution import Resolution
 from evalcore.tasks.classification.aggregating.stored_scores import (
+    GROUP_KEY_BITS,
+    GROUPS,
     ROWS,
     scores_name,
     with_squares,
@@ -86,6 +88,10 @@ class StateMaker:
     def _states_of(self, population: int, rows: pl.DataFrame, partition: int, scratch: Scratch) -> Iterator[State]:
         plan, (_, models, measured, _) = self.plan.of(population), self.plan.populations[population]
         scores, sums = {number: _matrix(rows, model.scores) for number, model in plan.scoring_models}, _sums_of(rows)
+        resampled = {"bucket": rows["bucket"].to_numpy()} if "bucket" in rows else {}
+        if resampled and "count" in sums and "unit" not in plan.columns:
+            # Dealt one by one, n equal rows would leave the buckets as uneven as the square root of n of them in one.
+            resampled["spread"] = np.sqrt(sums.get("weight_squares", sums["count"]))
         for cells, cell_of_row in self._cells(population, rows, partition):
             notes = dict(NO_NOTES)
             if cells["slicing"][0] <= 1:
@@ -93,17 +99,18 @@ class StateMaker:
                 ranges = (score_ranges(*model, cells, cell_of_row, sums.get("count")) for model in own.items())
                 notes["ranges"] = pl.concat([notes["ranges"], *ranges])
                 notes |= {"periods": period_sizes(cells)} if "period" in rows else {}
-            counter = CellCounter(cell_of_row, cells["rows"].to_numpy(), with_squares(sums))
-            counts = counter.tables(plan, rows, scores)
+            counter = CellCounter(cell_of_row, cells["rows"].to_numpy(), with_squares(sums), resampled)
+            counts = counter.tables(plan, rows, scores, cells["label"])
             if not population and len(self.plan.populations) > 1:
                 is_faulty = {n: rows[model.faulty].to_numpy() for n, model in enumerate(self.plan.models) if model.seen}
                 counts["faulty"] = counter.by_model(is_faulty)
             columns = {"cell": cell_of_row, **sums} | {scores_name(number): matrix for number, matrix in scores.items()}
-            columns |= {"bucket": rows["bucket"].to_numpy()} if plan.baseline is not None else {}
-            shuffled = self._shuffled(plan, cells, columns, scratch) if scores else {}
+            shuffled = self._shuffled(plan, cells, columns | resampled, scratch) if scores else {}
             # Scores that are kept as they are cannot be added up, and one cell's could outgrow memory.
             kept = sum(one.columns["score"].shape[0] for one in shuffled.values() if "score" in one.columns)
             is_mergeable = bool(self.tolerance) and kept < self.sizes.rows_per_state // 20
+            if scores and "group" in rows:
+                shuffled[GROUPS], is_mergeable = _by_group(rows, columns, "unit" in plan.columns, scratch), False
             yield State(
                 scratch.put_frame(cells),
                 stored_frames(counts, scratch),
@@ -147,6 +154,14 @@ def with_note(states: Iterator[State], name: str, note: pl.DataFrame, scratch: S
     )
     yield replace(first, notes=first.notes | {name: scratch.put_frame(note)})
     yield from states
+
+
+def _by_group(rows: pl.DataFrame, columns: Columns, has_units: bool, scratch: Scratch) -> Shuffled:
+    """A group's rows may lie in any files, so they are kept until all have been read."""
+    groups = rows["group"].to_numpy()
+    further = {name: rows[name].to_numpy() for name in ("gain", *["bucket"] * has_units) if name in rows}
+    keys = (groups >> np.uint64(64 - GROUP_KEY_BITS)).astype(np.uint16)
+    return Shuffled.store(keys, 1 << GROUP_KEY_BITS, columns | further | {"group": groups}, scratch)
 
 
 def _rows_over(cells: pl.DataFrame, *keys: str) -> Array:

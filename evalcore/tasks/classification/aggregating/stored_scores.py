@@ -5,7 +5,8 @@
 | rows | the rows of small cells as they are, with every model's scores |
 | bins | for the other cells, each column's histogram |
 | exact | the scores within those of its bins that are too crowded for counts alone |
-| buckets | for paired tests, a coarse histogram of each of `BUCKETS` random parts of the rows |
+| buckets | for intervals from resampling, a coarse histogram of each bucket |
+| groups | with `group`, every labelled row, by the hash of its group |
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,8 +23,8 @@ from evalcore.tasks.classification.aggregating.bins import Bins
 from evalcore.tasks.classification.aggregating.resolution import NeedsResolution, Resolution
 from evalcore.tasks.classification.reading.plan import ModelPlan
 
-ROWS = "rows"
-BUCKETS = 32
+ROWS, GROUPS = "rows", "groups"
+GROUP_KEY_BITS = 10
 BINS_PER_CELL = 50_000
 """About as many as a large cell's histogram has."""
 Kind = Literal["bins", "buckets", "exact"]
@@ -74,11 +75,9 @@ class StoredScores:
         """Of all the cells: a `bin` and any of `SUMS`. Bins repeat, and without a `count` each stands for one row."""
         bins = Bins.of(self.model, bits)
         needs_spread = kind == "buckets" and self._has_spread()
-        for rows in self.rows(*["bucket"] * (kind == "buckets")):
+        for rows in self.rows(*["bucket", "spread"] * (kind == "buckets")):
             rows["bin"] = bins.number(rows.pop("score"))
-            if needs_spread:
-                rows = with_sums(rows)
-            yield with_squares(with_spread(rows) if kind == "buckets" else rows)
+            yield _with_spread(with_sums(rows)) if needs_spread else with_squares(rows)
         yield from self._joined(self._bins(bins, kind, needs_spread))
 
     def exact(self) -> Iterator[Columns]:
@@ -105,7 +104,7 @@ class StoredScores:
             yield rows | {"score": scores.reshape(-1)}
 
     def _has_spread(self) -> bool:
-        """If any state's buckets have one, as a database's do, all need one. A single row's is its weight."""
+        """If any state's rows have one, all need one."""
         return any("spread" in own.columns for shuffled in self.members.shuffled.values() for own in shuffled.values())
 
     def _bins(self, bins: Bins, kind: Kind, needs_spread: bool) -> Iterator[Columns]:
@@ -115,7 +114,7 @@ class StoredScores:
                     Resolution(bits=bins.bits) if kind == "bins" else Resolution(bucket_bits=bins.bits)
                 )
             rows["bin"] = bins.from_finer(Bins.of(self.model, bits), rows["bin"])
-            yield {"spread": rows.get("weight", rows["count"]), **rows} if needs_spread else rows
+            yield _with_spread(rows) if needs_spread else rows
 
     def _stored(self, kind: Kind) -> Iterator[tuple[int, Columns]]:
         prefix, count = stored_prefix(kind, self.number), len(self.columns)
@@ -145,7 +144,7 @@ def binned_cells(members: Members) -> Array:
     """For each, whether it has a histogram in place of its rows."""
     is_binned = np.zeros(len(members.cells), np.bool_)
     for shuffled, cells, roles in replace(members, roles={"place": np.arange(len(is_binned))}).by_state:
-        if shuffled.keys() - {ROWS}:
+        if shuffled.keys() - {ROWS, GROUPS}:
             is_binned[roles["place"]] = shuffled[ROWS].sizes().take(cells) == 0 if ROWS in shuffled else True
     return is_binned
 
@@ -159,9 +158,11 @@ def with_sums(rows: Columns) -> Columns:
     return rows if "count" in rows else with_squares(rows) | {"count": np.ones(length(rows), np.uint8)}
 
 
-def with_spread(rows: Columns) -> Columns:
-    """For rows with a `count`, the weight to put in their bucket, with the rest shared evenly among all buckets.
+def _with_spread(rows: Columns) -> Columns:
+    """`spread` is the part of a weight that moves with its bucket. For a single row, that is all of it."""
+    return {"spread": rows.get("weight", rows["count"]), **rows}
 
-    Dealt at random, n equal rows would leave the buckets as uneven as the square root of n of them in one does.
-    """
-    return rows | {"spread": np.sqrt(rows.get("weight_squares", rows["count"]))} if "count" in rows else rows
+
+def keeps_buckets(shuffled: dict[str, Shuffled]) -> bool:
+    kinds = {name.partition(" ")[0] for name in shuffled}
+    return (ROWS not in kinds or "bucket" in shuffled[ROWS].columns) and ("bins" not in kinds or "buckets" in kinds)

@@ -28,7 +28,7 @@ def database_states(aggregation: ClassifierAggregation, partition: Partition, sc
             try:
                 tallies = [Tallies(file, own.maker, scratch) for own in slicings]
             except QueryFailed as error:
-                raise NeedsRows(f"the tally failed: {error}") from None
+                raise NeedsRows(f"the tally failed: {str(error).rpartition(' Check the source')[0] or error}") from None
             for own, found in zip(slicings, tallies, strict=True):
                 yield from found.states()
                 yield from own.maker.states([RowBatch(0, pl.DataFrame(), found.left_out)], scratch)
@@ -43,7 +43,7 @@ def database_states(aggregation: ClassifierAggregation, partition: Partition, sc
 def _require_plain_scores(aggregation: ClassifierAggregation, partition: Partition) -> None:
     plan, table = aggregation.plan, partition.file.frame
     if partition.joined:
-        raise NeedsRows("`labels` are joined to them")
+        raise NeedsRows("`labels` are joined to the rows")
     if aggregation.at_least.keeps_rows:
         raise NeedsRows("the results are exact, as they are for a small input and with `tolerance = 0`")
     if expressions := aggregation.reading.expressions:
@@ -51,6 +51,8 @@ def _require_plain_scores(aggregation: ClassifierAggregation, partition: Partiti
         raise NeedsRows(f"the database might not give DuckDB's answer to: {'; '.join(texts)}")
     if plan.columns.keys() & {"repeats", "trials"}:
         raise NeedsRows("`count` or `trials` is given")
+    if plan.columns.keys() & {"unit", "group"} or plan.top_ks:
+        raise NeedsRows("`unit`, `group` or `k` is given")
     if sum(len(model.scores) for model in plan.models) > MAX_SCORE_COLUMNS:
         raise NeedsRows(f"there are more than {MAX_SCORE_COLUMNS} score columns")
     for model in plan.models:

@@ -9,16 +9,17 @@ import polars as pl
 
 from evalcore.aggregate.arrays import Array
 from evalcore.engine import read_sql
+from evalcore.metrics.resampling import BUCKETS
 from evalcore.sources import Kind
 from evalcore.sources.columns import find_column
 from evalcore.sources.databases.dialects import float_literal, text_literal
 from evalcore.sources.databases.table import DatabaseTable
 from evalcore.tasks.classification.aggregating.bins import ENDS_OF_PROBABILITY, Bins
 from evalcore.tasks.classification.aggregating.confusion import sum_tolerance, threshold_of
-from evalcore.tasks.classification.aggregating.stored_scores import BUCKETS
 from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
 from evalcore.tasks.classification.reading.scores import ROUNDING
 
+LARGEST = float_literal(sys.float_info.max)
 ONE_BIN = {"score": "0::double", "thresholds_reached": "0"}
 HASH_FACTORS = np.random.RandomState(0).randint(1 << 20, 1 << 31, 100, np.int64).tolist()
 
@@ -54,7 +55,13 @@ class Queries:
             ranges[f"score_{number}"] = low, high
         ends = {f"min_{name}": low for name, (low, _) in ranges.items()}
         ends |= {f"max_{name}": high for name, (_, high) in ranges.items()}
-        cell = ", ".join([*self.keys, *predictions, *(f"{name[:3]}({name}) as {name}" for name in ends)])
+        cell = ", ".join(
+            [
+                *self.keys,
+                *predictions,
+                *(f"{end}({end}_{name}) as {end}_{name}" for end in ("min", "max") for name in ranges),
+            ]
+        )
         scored, bits = (self._scored(*tallied), tallied[1].bits) if tallied else (ONE_BIN, 0)
         query = self._filled("tally", self._table, predictions | ends | scored, cell=cell, bins_per_doubling=1 << bits)
         columns = {"group_rows": "sum(row_count)::bigint"} | {f"group_{name}": f"sum({name})" for name in self._weights}
@@ -63,7 +70,7 @@ class Queries:
         return f"select *, {self._cell_name({key: key for key in self.keys})} as cell_name from ({groups}) as grouped"
 
     def tally(self, name: str, bins: Bins) -> str:
-        """Of one score column."""
+        """The tally of one score column."""
         query = self._filled("tally", self._usable_rows, self._scored(name, bins), bins_per_doubling=1 << bins.bits)
         return self._as_lists(query, ["bin"])
 
@@ -73,26 +80,27 @@ class Queries:
             self._filled("exact_scores", self._usable_rows, self._scored(name, bins), **settings), ["score"]
         )
 
-    def buckets(self, column: int, bits: int) -> str:
-        """Of each model's score column at this place."""
-        bins = {}
-        for number, model in self._plan.scoring_models:
-            scored = self._scored(model.scores[column], Bins.of(model, bits))
-            bins[number] = f"score_bin({scored['score']}, {1 << bits}) + {scored['thresholds_reached']}"
+    def buckets(self, bits: int) -> str:
+        """The coarse tallies of all score columns, which count from 0 through one model after another."""
+        scored = (self._scored(name, Bins.of(model, bits)) for model in self._plan.models for name in model.scores)
+        bins = {
+            f"bin_{n}": f"score_bin({own['score']}, {1 << bits}) + {own['thresholds_reached']}"
+            for n, own in enumerate(scored)
+        }
         query = self._filled(
             "buckets",
             self._usable_rows,
-            {f"bin_{number}": expression for number, expression in bins.items()},
-            bins=", ".join(f"bin_{number}" for number in bins),
-            weighted_sum_of_bins=" + ".join(f"bin_{n}::bigint * {HASH_FACTORS[place]}" for place, n in enumerate(bins)),
-            bin_of_model=f"case model {' '.join(f'when {number} then bin_{number}' for number in bins)} end",
-            models=" union all ".join(f"select {number} as model" for number in bins),
+            bins,
+            bins=", ".join(bins),
+            weighted_sum_of_bins=" + ".join(f"{name}::bigint * {HASH_FACTORS[n]}" for n, name in enumerate(bins)),
+            bin_of_column=f"case score_column {' '.join(f'when {n} then {name}' for n, name in enumerate(bins))} end",
+            score_columns=" union all ".join(f"select {n} as score_column" for n in range(len(bins))),
             buckets=BUCKETS,
         )
-        return self._as_lists(query, ["model", "bin", "bucket", "spread"])
+        return self._as_lists(query, ["score_column", "bin", "bucket", "spread"])
 
     def other_rows(self, cell_names: Sequence[str]) -> DatabaseTable:
-        """Those that are not usable as they are, and those of these cells."""
+        """The rows that are not usable as they are, and the rows of these cells."""
         named = (
             f" or {self._cell_name(self._keys)} in ({', '.join(map(text_literal, cell_names))})" if cell_names else ""
         )
@@ -111,9 +119,10 @@ class Queries:
         conditions = [f"{self._values['weight']} > 0"] if self._weights else ["true"]
         for fixed, column in self._plan.columns.items():
             if column.kind is Kind.NUMBER:
-                conditions.append(f"abs({self._values[fixed]}) <= {float_literal(sys.float_info.max)}")
+                conditions.append(f"abs({self._values[fixed]}) <= {LARGEST}")
             elif not fixed.startswith(("label", "slice")):
-                conditions.append(f"{self._values[fixed]} is not null")
+                value = self._values[fixed]
+                conditions.append(f"abs({value}) <= {LARGEST}" if self._is_float(fixed) else f"{value} is not null")
         return f"coalesce({' and '.join(conditions)}, false)"
 
     def _period(self) -> str:
@@ -149,11 +158,12 @@ class Queries:
 
     def _cell_name(self, keys: Mapping[str, str]) -> str:
         """A text that the rows of a slice and period share, if they have a label. Adding 0 turns -0 into 0."""
-        parts = [
-            f"({key}{' + 0' * self.types[name].is_float()})::text" for name, key in keys.items() if name != "label"
-        ]
+        parts = [f"({key}{' + 0' * self._is_float(name)})::text" for name, key in keys.items() if name != "label"]
         is_labelled = f"case when {keys['label']} is null then '' else 'labelled' end" if "label" in keys else "''"
         return f"concat_ws('|', {', '.join([*parts, is_labelled])})"
+
+    def _is_float(self, key: str) -> bool:
+        return self.types[key].is_float() and self._values[key] not in self._table.exact_texts.values()
 
     def _filled(self, name: str, table: DatabaseTable, columns: Mapping[str, str], **parts: object) -> str:
         weight = f"({self._values['weight']})::double" if self._weights else "1::double"

@@ -14,6 +14,7 @@ from evalcore.aggregate.scratch import Scratch, StoredFrame
 from evalcore.aggregate.shuffle import Shuffled, gather
 from evalcore.aggregate.state import SUMS, State
 from evalcore.errors import BadValue, EvalcoreError
+from evalcore.metrics.resampling import BUCKETS
 from evalcore.sources import Batch, DataFile, Kind
 from evalcore.sources.columns import conform
 from evalcore.sources.databases.table import DatabaseTable
@@ -22,13 +23,13 @@ from evalcore.tasks.classification.aggregating.bins import Bins, rounded_up
 from evalcore.tasks.classification.aggregating.confusion import (
     CellCounter,
     Predictions,
+    by_bucket,
     logged_predictions,
     scored_labels,
 )
 from evalcore.tasks.classification.aggregating.histograms import bins_to_keep, stored_histograms
 from evalcore.tasks.classification.aggregating.ranges import score_ranges
 from evalcore.tasks.classification.aggregating.states import NO_NOTES, StateMaker, stored_frames
-from evalcore.tasks.classification.aggregating.stored_scores import BUCKETS
 from evalcore.tasks.classification.aggregating.stored_scores import Kind as StoredKind
 from evalcore.tasks.classification.in_database.queries import Queries
 from evalcore.tasks.classification.reading.plan import ModelPlan
@@ -57,15 +58,17 @@ class Tallies:
         self._parts: defaultdict[tuple[StoredKind, int, int], list[Shuffled]] = defaultdict(list)
         """By kind, model and score column."""
         self._only_tally: list[StoredFrame] = []
+        self._chance = np.random.RandomState(0)
 
         groups = self._fetch_predictions()
         short = self._short_cells(groups)
         is_tallied = pl.col("usable") & ~pl.col("cell_name").is_in(short)
         self.other_rows = None if groups.select(is_tallied.all()).item() else self._queries.other_rows(short)
-        """Those that no tally holds, which are to be fetched as they are."""
+        """The rows that no tally holds, which are to be fetched as they are."""
         self._groups, self.left_out = self._checked(groups.filter(is_tallied))
-        if 2 * self._groups["count"].sum() + 2 * self.left_out.total() <= groups["count"].sum():
-            raise NeedsRows("most rows are in slices or periods that are short enough to be ranked exactly")
+        rows_tallied = self._groups["count"].sum() + self.left_out.total()
+        if rows_tallied <= groups["count"].sum() / 2:
+            raise NeedsRows("most rows are invalid, or in slices or periods that are short enough to be ranked exactly")
         self._cells, self._cell_of_group = self._find_cells(self._groups)
         raw_keys = (pl.col(f"raw_{name}").alias(name) for name in self._queries.keys)
         self._cell_of_keys = self._groups.select(*raw_keys, cell=self._cell_of_group).unique()
@@ -73,9 +76,8 @@ class Tallies:
         for number, model in self._plan.scoring_models:
             for column in range(len(model.scores)):
                 self._fetch_tally(number, model, column)
-        if self._plan.baseline is not None and self._plan.scoring_models:
-            for column in range(len(self._plan.scoring_models[0][1].scores)):
-                self._fetch_buckets(column)
+        if maker.at_least.has_buckets and self._plan.scoring_models:
+            self._fetch_buckets()
 
     def states(self) -> Iterator[State]:
         for some in even_slices(self._sizes + 1, self._maker.sizes.rows_per_state):
@@ -94,11 +96,15 @@ class Tallies:
                     self._scratch.put_frame(batch.filter("usable").select(*self._queries.keys, LISTS))
                 )
         if not parts:
-            raise NeedsRows("there are none")
+            raise NeedsRows("there are no rows")
         if sum(map(len, parts)) > MAX_GROUPS:
-            raise NeedsRows(f"they have more than {MAX_GROUPS:,} combinations of slice, period, label and prediction")
+            raise NeedsRows(
+                f"the rows have more than {MAX_GROUPS:,} combinations of slice, period, label and prediction"
+            )
         groups = pl.concat(parts).rename({"group_rows": "count"}).rename(lambda name: name.removeprefix("group_"))
-        return groups.with_columns(pl.col("count", "^choice_.*$").cast(pl.Int64))
+        return groups.with_columns(pl.col("count", "^choice_.*$").cast(pl.Int64)).sort(
+            ~pl.selectors.float() | pl.selectors.by_name(self._queries.keys)
+        )
 
     def _checked(self, groups: pl.DataFrame) -> tuple[pl.DataFrame, LeftOut]:
         """The groups whose keys pass the checks that rows must, and the rows that were left out."""
@@ -115,16 +121,16 @@ class Tallies:
                 if not period_starts(checked[end], plan.period, plan.timezone).equals(checked["period"]):
                     raise NeedsRows("the database puts some times in other periods than evalcore does")
         except (BadValue, EvalcoreError):
-            raise NeedsRows("some have an invalid value") from None
+            raise NeedsRows("some rows have an invalid value") from None
         return checked, left_out
 
     def _find_cells(self, groups: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
         if groups.is_empty():
-            raise NeedsRows("none is usable")
+            raise NeedsRows("no row is usable")
         return find_cells(groups, 0, self._slicing, self._slice_columns, self._plan.column_names)
 
     def _short_cells(self, groups: pl.DataFrame) -> list[str]:
-        """The names of those whose results are to be exact."""
+        """The names of the cells whose results are to be exact."""
         usable, _ = self._checked(groups.filter("usable"))
         cells, cell_of_group = self._find_cells(usable)
         if not self._plan.scoring_models:
@@ -187,16 +193,19 @@ class Tallies:
         if found != expected:
             raise NeedsRows("too many different scores lie too close together for bins to tell them apart")
 
-    def _fetch_buckets(self, column: int) -> None:
+    def _fetch_buckets(self) -> None:
         # The database deals all cells alike, and their sum needs them dealt independently.
         shuffles = np.random.RandomState(0).random((self._cells.height, BUCKETS)).argsort().astype(np.uint8)
+        columns = [
+            (number, column) for number, model in self._plan.scoring_models for column in range(len(model.scores))
+        ]
         found = 0
-        for rows in self._fetch(self._queries.buckets(column, self._maker.at_least.bucket_bits)):
-            rows["bucket"], models = shuffles[rows["cell"], rows["bucket"]], rows.pop("model")
+        for rows in self._fetch(self._queries.buckets(self._maker.at_least.bucket_bits)):
+            rows["bucket"], column_of_row = shuffles[rows["cell"], rows["bucket"]], rows.pop("score_column")
             found += int(rows["count"].sum())
-            for number, _ in self._plan.scoring_models:
-                self._keep(("buckets", number, column), take(rows, np.flatnonzero(models == number)))
-        _require_unchanged(found == self._cells["rows"].sum() * len(self._plan.scoring_models))
+            for place, own in enumerate(columns):
+                self._keep(("buckets", *own), take(rows, np.flatnonzero(column_of_row == place)))
+        _require_unchanged(found == self._cells["rows"].sum() * len(columns))
 
     def _state(self, some: slice) -> State:
         plan, resolution, cells = self._plan, self._maker.at_least, self._cells[some]
@@ -242,6 +251,14 @@ class Tallies:
             for number, model in enumerate(plan.models)
         ]
         counts = counter.of_predictions(predictions, plan.baseline)
+        if self._maker.at_least.has_buckets:
+            # How far the buckets would be from even, had each group's rows been dealt among them one by one.
+            squares = groups["weight_squares" if plan.is_weighted else "count"].to_numpy()
+            spread = self._chance.standard_normal((BUCKETS, groups.height)) * np.sqrt(squares / BUCKETS)
+            resampled = {"bucket": np.repeat(np.arange(BUCKETS), groups.height), "spread": spread.ravel()}
+            dealt = CellCounter(np.tile(cell_of_group, BUCKETS), cells["rows"].to_numpy(), {}, resampled)
+            tiled = [own._replace(choices=np.tile(own.choices, BUCKETS)) for own in predictions]
+            counts[by_bucket("confusion")] = dealt.of_predictions(tiled, None)[by_bucket("confusion")]
         if plan.scored_classes:
             are_unnormalized = {n: groups[f"is_unnormalized_{n}"].to_numpy() for n, _ in plan.scoring_models}
             counts["unnormalized"] = counter.by_model(are_unnormalized)

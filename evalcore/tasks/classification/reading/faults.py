@@ -16,6 +16,8 @@ INVALID = {
     "prediction": "missing predictions",
     "period": "missing times",
     "arm": "no model's name",
+    "unit": "missing units (a row that is a unit by itself needs an id of its own)",
+    "group": "missing groups",
     "repeats": f"counts that are no whole numbers from 0 to {MAX_COUNT:.0e}",
     "trials": f"trials that are no whole numbers from 0 to {MAX_COUNT:.0e}",
     "positives": "positives that are no whole numbers from 0 to the row's trials",
@@ -37,7 +39,7 @@ def faults_of(frame: pl.DataFrame, name: str, kind: Kind) -> pl.Series | None:
     elif kind is Kind.VECTOR:
         score = pl.element().struct.field("score") if has_labels(values) else pl.element()
         valid = values.list.eval(score.is_finite().fill_null(False)).list.all()
-    elif name.startswith(("prediction", "period", "arm")):
+    elif name.startswith(("prediction", "period", "arm", "unit", "group")):
         return blanks_of(values)
     else:
         return None
@@ -53,6 +55,8 @@ def blanks_of(values: pl.Series) -> pl.Series | None:
     blank = values.is_null() if values.has_nulls() else None
     if values.dtype.is_float():
         blank = values.is_nan().fill_null(True)
+    elif values.dtype == pl.String:
+        blank = (values.str.strip_chars() == "").fill_null(True)
     elif has_categories(values):
         texts = categories_of(values)
         if (is_empty := texts.str.strip_chars() == "").any():

@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import polars as pl
+
 from evalcore.errors import EvalcoreError
 from evalcore.labels import label_texts, spellings_of
 from evalcore.sources import Column, Kind, Reading, Source
@@ -77,6 +79,12 @@ class Plan:
     baseline: int | None
     """The number of the model that the others are tested against, row by row."""
     populations: tuple[Population, ...]
+    top_ks: tuple[int, ...]
+    """The rising k's of a multiclass task's top-k accuracy."""
+    has_grades: bool
+    """Whether a label that is a number says how relevant its row is to its group, so that any above 0 is positive."""
+    hashed_by: str | None
+    """The version of Polars, if ids are hashed."""
 
     def of(self, population: int) -> "Plan":
         """With the models of one population, which count from 0 there."""
@@ -115,7 +123,7 @@ class Plan:
 
 
 def open_source(spec: ClassificationSpec, timeframe: Timeframe, rows_per_batch: int) -> Source:
-    roles = [spec.label, spec.weight, spec.count, spec.trials, spec.time, spec.model_column]
+    roles = [spec.label, spec.weight, spec.count, spec.trials, spec.time, spec.model_column, spec.unit, spec.group]
     expected = [*filter(None, roles), *spec.slice_columns, *(spec.labels.on if spec.labels else ())]
     expected += [name for model in spec.models.values() for name in model.columns]
     expressions = parse_expressions(spec.where, spec.derive, spec.timezone, spec.as_of)
@@ -137,7 +145,16 @@ def allow_absent_columns(spec: ClassificationSpec, source: Source, of_labels: Co
     of_models = {True: list[str](), False: list[str]()}
     for model in spec.models.values():
         of_models[model.optional] += model.columns
-    roles = [None if spec.labels else spec.label, spec.weight, spec.count, spec.trials, spec.time, spec.model_column]
+    roles = [
+        None if spec.labels else spec.label,
+        spec.weight,
+        spec.count,
+        spec.trials,
+        spec.time,
+        spec.model_column,
+        spec.unit,
+        spec.group,
+    ]
     required = [*filter(None, roles), *of_models[False], *(spec.labels.on if spec.labels else ())]
     needed = {name for part in expressions.conditions for name in part.columns}
     needed = needed.union(of_labels, *map(expressions.columns_behind, required))
@@ -158,8 +175,8 @@ def make_plan(spec: ClassificationSpec, source: Source, *, has_late_weights: boo
         columns |= {fixed: Column(name, Kind.NUMBER)} if name else {}
     if spec.model_column:
         columns["arm"] = Column(spec.model_column, Kind.KEY)
-    if spec.time:
-        columns["period"] = Column(spec.time, Kind.RAW)
+    for fixed, name in (("period", spec.time), ("unit", spec.unit), ("group", spec.group)):
+        columns |= {fixed: Column(name, Kind.RAW)} if name else {}
     slice_names = {name: f"slice_{number}" for number, name in enumerate(spec.slice_columns)}
     columns |= {fixed: Column(name, Kind.KEY) for name, fixed in slice_names.items()}
 
@@ -202,6 +219,9 @@ def make_plan(spec: ClassificationSpec, source: Source, *, has_late_weights: boo
         date_order=source.date_order(spec.time) if spec.time else None,
         baseline=baseline if spec.is_paired else None,
         populations=populations_of([model.optional for model in spec.models.values()], baseline),
+        top_ks=() if spec.group else tuple(sorted(set(spec.k))),
+        has_grades=bool(spec.group) and not (spec.positive or spec.classes),
+        hashed_by=pl.__version__ if spec.unit or spec.group else None,
         has_late_weights=has_late_weights,
         skips_invalid=spec.on_invalid == "skip",
     )

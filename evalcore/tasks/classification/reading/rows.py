@@ -15,6 +15,7 @@ from evalcore.sources import Batch, DataFile
 from evalcore.sources.times import period_starts
 from evalcore.tasks.classification.reading.counts import with_counts
 from evalcore.tasks.classification.reading.faults import INVALID, blanks_of, faults_of
+from evalcore.tasks.classification.reading.ids import id_hashes, with_gains
 from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
 from evalcore.tasks.classification.reading.scores import with_plain_scores
 
@@ -123,6 +124,11 @@ class _Sieve:
             self._leave_out(self._frame["weight"] == 0, "zero_weight")
         for model in plan.models if self._frame.height else ():
             self._make_scores_plain(model)
+        for name in plan.columns.keys() & {"unit", "group"} if self._frame.height else ():
+            hashes = id_hashes(self._frame[name].alias(plan.columns[name].name), plan.timezone, self._file)
+            self._frame = self._frame.with_columns(pl.Series(name, hashes))
+        if plan.has_grades and self._frame.height:
+            self._frame = with_gains(self._frame)
         spent = {ROW, "repeats", "trials", "positives"}.intersection(self._frame.columns)
         return Rows(self._frame.drop(spent) if spent else self._frame, self._left_out, skipped)
 

@@ -78,7 +78,10 @@ def sort_externally(series: SeriesSet, exact_bins: Array | None, workspace: Work
     from_the_top = [
         np.append(weights[side].sum(axis=0)[::-1].cumsum()[::-1], 0) for side in (is_positive, ~is_positive)
     ]
-    places = [RangeOfSeries(tp, fp, *(side[0] for side in from_the_top)) for tp, fp in np.transpose(from_the_top)[1:]]
+    places = [
+        RangeOfSeries(tp, fp, from_the_top[0][0], from_the_top[1][0], scores)
+        for tp, fp in np.transpose(from_the_top)[1:]
+    ]
 
     bare = replace(series, members=series.members.subset(np.zeros(0, np.intp)))
     runs = [run._replace(sample=run.sample[:0]) for run in runs]

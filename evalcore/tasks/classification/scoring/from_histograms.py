@@ -13,10 +13,10 @@ import polars as pl
 from evalcore.aggregate.arrays import Array, Columns, is_first, length, run_starts, sum_all_by
 from evalcore.engine import shared_engine
 from evalcore.tasks.classification.aggregating.bins import FINEST_BITS, USUAL_BITS, Bins
-from evalcore.tasks.classification.scoring.losses import log_loss_errors, losses_of_bins
+from evalcore.tasks.classification.scoring.losses import log_loss_errors
 from evalcore.tasks.classification.scoring.series import SeriesSet
 from evalcore.tasks.classification.scoring.summaries import Parts, Summariser, as_bins, joined, register_ranked, without
-from evalcore.tasks.classification.scoring.tally import SIDES, with_fewer_bins, with_running_totals
+from evalcore.tasks.classification.scoring.tally import SIDES, with_running_totals
 from evalcore.tasks.classification.scoring.windows import sliding_windows
 
 COARSEST_BITS = 4
@@ -149,8 +149,7 @@ def _attempt(
             summariser.publish(tally)
         views = tally["series"].take(run_starts(tally["series"])) // series.scoring.stride
         own_strides = strides.take(np.searchsorted(series.views["view"], views)) if is_rough else None
-        losses = losses_of_bins(tally) if series.scoring.are_probabilities else None
-        summariser.add(with_fewer_bins(tally, series.longest_whole_curve, own_strides), losses, series.curve_resolution)
+        summariser.add_bins(tally, series, strides=own_strides)
     tables = joined([summariser.parts()])
     failed = too_wide(series, tables)
     return without(tables, failed["series"].to_numpy()), failed

@@ -8,11 +8,10 @@ from evalcore.aggregate.arrays import Array, Columns, concatenate, length, sum_a
 from evalcore.tasks.classification.aggregating.bins import USUAL_BITS, Bins
 from evalcore.tasks.classification.aggregating.resolution import NeedsResolution, Resolution
 from evalcore.tasks.classification.aggregating.stored_scores import with_sums
-from evalcore.tasks.classification.scoring.losses import losses_of_bins
 from evalcore.tasks.classification.scoring.ranking import Ranking
 from evalcore.tasks.classification.scoring.series import SeriesSet
 from evalcore.tasks.classification.scoring.summaries import Summariser
-from evalcore.tasks.classification.scoring.tally import RangeOfSeries, with_fewer_bins
+from evalcore.tasks.classification.scoring.tally import RangeOfSeries
 
 SHORT_SERIES_BITS = 6
 """Of the `tallies` that are published for a short series."""
@@ -81,15 +80,12 @@ def summarise_ranking(
         numbers = bins.number(tally["score_min"])
         return tally | {"score_max": np.where(np.isin(numbers, exact_bins), tally["score_max"], bins.highest(numbers))}
 
-    if not ranking.has_counts:
-        steps, losses = ranking.steps(longest_whole), ranking.losses() if scoring.are_probabilities else None
+    if ranking.has_counts:
+        summariser.add_bins(with_highest_scores(ranking.distinct_scores()), series, within=within)
     else:
-        tally = with_highest_scores(ranking.distinct_scores())
-        steps, losses = (
-            with_fewer_bins(tally, longest_whole),
-            losses_of_bins(tally) if scoring.are_probabilities else None,
-        )
-    summariser.add(steps, losses, series.curve_resolution, within)
+        steps = ranking.steps(longest_whole, ranking.depths(within).budgets(scoring.operating_points))
+        losses = ranking.losses() if scoring.are_probabilities else None
+        summariser.add(steps, losses, ranking.deciles(within), series.curve_resolution, within)
     if not series.has_tallies:
         return
     rows = int(series.views["rows"].max())

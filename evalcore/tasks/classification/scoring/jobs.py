@@ -80,7 +80,7 @@ def score_series(sets: Sequence[SeriesSet], workspace: Workspace) -> list[Scored
     for series, is_sorted, costs in work:
         for part in series.split(costs, limit):
             cost = int(costs[np.searchsorted(series.views["view"], part.views["view"])].sum()) * part.series_per_view
-            if not jobs or filled + cost > limit or not _can_share_queries(jobs[-1].sets[0][0], part):
+            if not jobs or filled + cost > limit or not jobs[-1].sets[0][0].can_share_queries(part):
                 jobs.append(Job([], workspace.scratch))
                 filled = 0
             jobs[-1].sets.append((part.for_a_worker(), is_sorted))
@@ -92,10 +92,6 @@ def score_series(sets: Sequence[SeriesSet], workspace: Workspace) -> list[Scored
     if needs := [scored.needs for scored in found if scored.needs]:
         raise NeedsResolution(reduce(Resolution.including, needs))
     return found
-
-
-def _can_share_queries(one: SeriesSet, other: SeriesSet) -> bool:
-    return (one.scoring.number, one.is_micro) == (other.scoring.number, other.is_micro)
 
 
 def _by_method(series: SeriesSet) -> Iterator[tuple[SeriesSet, bool, Array]]:

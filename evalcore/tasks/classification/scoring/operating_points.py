@@ -5,18 +5,16 @@ import polars as pl
 
 from evalcore.aggregate.arrays import Array
 from evalcore.engine import shared_engine
-from evalcore.spec.classification import OperatingPoints
+from evalcore.spec.operating_points import OperatingPoints
 
 
 def requests_of(asked: OperatingPoints) -> pl.DataFrame:
     """A row for each point that is searched for along a curve."""
-    switched = {"f1": asked.f1, "youden": asked.youden, "cost": asked.costs}
-    listed = {"fpr": asked.fpr, "precision": asked.precision, "partial_auc": asked.partial_auc}
-    requests: list[tuple[str, float | None]] = [(point, None) for point, is_on in switched.items() if is_on]
-    requests += [(point, target) for point, targets in listed.items() for target in dict.fromkeys(targets)]
     costs = (asked.costs.fp, asked.costs.fn) if asked.costs else (None, None)
     schema = {"request": pl.Int32, "point": pl.String} | dict.fromkeys(["target", "fp_cost", "fn_cost"], pl.Float64)
-    return pl.DataFrame([(number, *request, *costs) for number, request in enumerate(requests)], schema, orient="row")
+    return pl.DataFrame(
+        [(number, *request, *costs) for number, request in enumerate(asked.requests)], schema, orient="row"
+    )
 
 
 def points_at_thresholds(counts: pl.DataFrame, asked: OperatingPoints, positive: int | None) -> pl.DataFrame:

@@ -6,8 +6,10 @@ import numpy as np
 
 from evalcore.aggregate.arrays import Array, Columns
 from evalcore.tasks.classification.aggregating.bins import Bins
+from evalcore.tasks.classification.scoring.depths import Depths, decile_starts
 from evalcore.tasks.classification.scoring.losses import losses_of_rows
 from evalcore.tasks.classification.scoring.ordering import flip_negatives, in_rank_order
+from evalcore.tasks.classification.scoring.tally import SIDES, RangeOfSeries, weight_of
 
 SEARCH_COST = 32
 """A binary search takes about as long as looking at this many rows."""
@@ -31,7 +33,7 @@ class Ranking:
         """A tally with a bin for each."""
         return self._tally(np.flatnonzero(self._is_new_score))
 
-    def steps(self, longest_whole: int) -> Columns:
+    def steps(self, longest_whole: int, apart: Array) -> Columns:
         """What `with_fewer_bins` would make of `distinct_scores`, in far less time."""
         distinct = np.flatnonzero(self._is_new_score)
         series_edges = np.searchsorted(distinct, self._edges)
@@ -40,6 +42,7 @@ class Ranking:
         # A score that has a positive is a bin of its own, so one begins there and one at the next score.
         following = self._is_new_score.cumsum(dtype=np.int32).take(self._positives)
         begins[following - 1] = begins[following] = begins[series_edges] = True
+        begins[np.searchsorted(distinct, apart, "right") - 1] = True
         edges = distinct.take(np.flatnonzero(begins))
         return self._tally(edges, are_ties=True) | {"is_short": self._by_bin(is_short, edges)}
 
@@ -57,6 +60,32 @@ class Ranking:
 
     def losses(self) -> Columns:
         return losses_of_rows(self._series, self._edges, self._scores, self._positives, self._rows.get("weight"))
+
+    def depths(self, within: RangeOfSeries | None) -> Depths:
+        """Of rows that have no counts."""
+        return Depths(self._rows.get("weight"), self._edges, np.diff(self._edges), within)
+
+    def deciles(self, within: RangeOfSeries | None) -> Columns:
+        """What `deciles_of_bins` would make of `distinct_scores`, in far less time."""
+        cuts, _ = self.depths(within).deciles()
+        if not self._is_new_score.take(cuts).all():  # equal scores stay together
+            distinct = np.flatnonzero(self._is_new_score)
+            cuts = distinct.take(np.searchsorted(distinct, cuts, "right") - 1)
+        starts, decile = decile_starts(self._edges, cuts)
+        tally, scores = self._tally(np.append(starts, len(self._scores))), self._scores.clip(0, 1)
+        positive, negative = (weight_of(tally, side).astype(np.float64) for side in SIDES)
+        weighted = scores * self._rows["weight"] if "weight" in self._rows else scores
+        return {
+            "series": tally["series"],
+            "decile": decile,
+            "score_low": tally["score_min"],
+            "score_high": tally["score_max"],
+            "count": np.add(tally["positives"], tally["negatives"], dtype=np.float64),
+            "weight": positive + negative,
+            "positive_weight": positive,
+            "score_sum": np.add.reduceat(weighted, starts, dtype=np.float64),
+            "error": np.zeros(len(starts)),
+        }
 
     def placements(self) -> Array:
         """For each row, in the order of its `row`, the share of the other class that it is ranked rightly against."""

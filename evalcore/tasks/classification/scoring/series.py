@@ -9,7 +9,7 @@ import numpy as np
 from evalcore.aggregate.arrays import Array, Columns, even_slices, positions, take, union_of_ranges
 from evalcore.aggregate.state import Members
 from evalcore.sizes import Sizes
-from evalcore.spec.classification import OperatingPoints
+from evalcore.spec.operating_points import OperatingPoints
 from evalcore.tasks.classification.aggregating.stored_scores import StoredScores
 from evalcore.tasks.classification.reading.plan import ModelPlan
 
@@ -32,6 +32,8 @@ class Scoring:
     operating_points: OperatingPoints
     with_tallies: bool
     sizes: Sizes
+    are_replicates: bool = False
+    """Those serve only for intervals."""
 
     @property
     def stride(self) -> int:
@@ -97,6 +99,9 @@ class SeriesSet:
     @property
     def longest_whole_curve(self) -> int:
         return 10 * self.curve_resolution
+
+    def can_share_queries(self, other: "SeriesSet") -> bool:
+        return (self.scoring.number, self.is_micro) == (other.scoring.number, other.is_micro)
 
     def subset(self, views: Array | slice, columns: range | None = None) -> Self:
         return replace(self, views=take(self.views, views), columns=columns or self.columns)

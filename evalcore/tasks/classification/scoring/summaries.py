@@ -11,9 +11,18 @@ from evalcore.aggregate.arrays import Array, Columns, concatenate, length, run_l
 from evalcore.engine import Engine, shared_engine
 from evalcore.metrics import CLASSIFICATION_METRICS
 from evalcore.tables import BIN_COLUMNS
+from evalcore.tasks.classification.scoring.depths import Depths, deciles_of_bins
+from evalcore.tasks.classification.scoring.losses import losses_of_bins
 from evalcore.tasks.classification.scoring.operating_points import requests_of
 from evalcore.tasks.classification.scoring.series import SeriesSet
-from evalcore.tasks.classification.scoring.tally import SIDES, RangeOfSeries, thinned, weight_of, with_running_totals
+from evalcore.tasks.classification.scoring.tally import (
+    SIDES,
+    RangeOfSeries,
+    thinned,
+    weight_of,
+    with_fewer_bins,
+    with_running_totals,
+)
 
 Parts = dict[str, list[pl.DataFrame]]
 """Tables whose rows each have a `series`."""
@@ -42,13 +51,32 @@ class Summariser:
         self._waiting: list[Columns] = []
         self._arrays: defaultdict[str, list[Columns]] = defaultdict(list)
 
+    def add_bins(
+        self, tally: Columns, series: SeriesSet, *, within: RangeOfSeries | None = None, strides: Array | None = None
+    ) -> None:
+        """A tally of some of these series, none of whose bins have been joined yet."""
+        asked, longest_whole = (
+            series.scoring.operating_points,
+            0 if within or series.scoring.are_replicates else series.longest_whole_curve,
+        )
+        apart = Depths.of_tally(tally, within).budgets(asked) if asked.flag_rate or asked.top else np.zeros(0, np.intp)
+        losses = losses_of_bins(tally) if series.scoring.are_probabilities else None
+        steps = with_fewer_bins(tally, longest_whole, apart, strides)
+        self.add(steps, losses, deciles_of_bins(tally, within), series.curve_resolution, within)
+
     def add(
-        self, tally: Columns, losses: Columns | None, curve_resolution: int, within: RangeOfSeries | None = None
+        self,
+        tally: Columns,
+        losses: Columns | None,
+        deciles: Columns,
+        curve_resolution: int,
+        within: RangeOfSeries | None,
     ) -> None:
         """`tally` says of each bin whether its series `is_short` enough for its curves to keep every point."""
         running = with_running_totals(tally, within)
         self._waiting.append(as_bins(running))
-        self._arrays["curves"].append(thinned(running, curve_resolution))
+        self._arrays["curves"] += [] if self._series.scoring.are_replicates else [thinned(running, curve_resolution)]
+        self._arrays["deciles"].append(deciles)
         self._arrays["losses"] += [losses] if losses else []
         if sum(map(length, self._waiting)) >= self._series.scoring.sizes.bins_per_query:
             self._query()
@@ -85,7 +113,9 @@ class Summariser:
                         "classification/partial_area", request=request["request"], target=request["target"]
                     )
                 else:
-                    found = engine.query("classification/best_point", **request)
+                    found = engine.query(
+                        "classification/best_point", **request, interpolates=series.scoring.are_replicates
+                    )
                 self._parts["points"].append(found)
 
 
@@ -131,26 +161,40 @@ def joined(some_parts: Iterable[Parts]) -> dict[str, pl.DataFrame]:
 
 
 def finish(series: SeriesSet, parts: Iterable[Parts]) -> dict[str, pl.DataFrame]:
-    """The tables `series`, `curves`, `calibration`, `operating_points` and `tallies`, as far as there are any."""
+    """The tables `series`, `curves`, `calibration`, `deciles`, `operating_points` and `tallies`, if there are any."""
     found, scoring = joined(parts), series.scoring
     if not (ranking := found.pop("ranking", pl.DataFrame())).height:
         return {}
     if not series.has_one_vs_one:
         ranking = ranking.with_columns(roc_auc_ovo="roc_auc", roc_auc_ovo_bound="roc_auc_bound")
     with shared_engine() as engine:
-        engine.register(ranking=ranking, kept_bins=found["curves"])
-        found["curves"] = engine.query("classification/curves").sort("series", "threshold", descending=[False, True])
-        z = NormalDist().inv_cdf((1 + scoring.level) / 2)
-        summary = engine.query("classification/auc_intervals", z=z, level=scoring.level)
+        engine.register(ranking=(summary := ranking), decile_sums=found.pop("deciles"))
         if scoring.are_probabilities:
             engine.register(losses=found.pop("losses"))
-            summary = summary.join(engine.query("metrics/probabilities"), "series")
-            found["calibration"] = engine.query("classification/calibration").sort("series", "score_low")
+        if not scoring.are_replicates:
+            z = NormalDist().inv_cdf((1 + scoring.level) / 2)
+            summary = engine.query("classification/auc_intervals", z=z, level=scoring.level)
+            if scoring.positive is not None:
+                summary = summary.with_columns(roc_auc_ovo_low="roc_auc_low", roc_auc_ovo_high="roc_auc_high")
+            found |= _curves(engine, found["curves"], are_probabilities=scoring.are_probabilities)
+        for formulas in ("probabilities", "deciles") if scoring.are_probabilities else ():
+            summary = summary.join(engine.query(f"metrics/{formulas}"), "series")
         if "points" in found:
             points = pl.concat([NO_POINTS, found.pop("points")], how="diagonal")
             engine.register(best_points=points, requests=requests_of(scoring.operating_points))
             found["operating_points"] = engine.query("classification/operating_points")
     return found | {"series": summary}
+
+
+def _curves(engine: Engine, kept_bins: pl.DataFrame, *, are_probabilities: bool) -> dict[str, pl.DataFrame]:
+    engine.register(kept_bins=kept_bins)
+    found = {
+        "curves": engine.query("classification/curves").sort("series", "threshold", descending=[False, True]),
+        "deciles": engine.query("classification/deciles", are_probabilities=are_probabilities).sort("series", "decile"),
+    }
+    if are_probabilities:
+        found["calibration"] = engine.query("classification/calibration").sort("series", "score_low")
+    return found
 
 
 def without(tables: dict[str, pl.DataFrame], numbers: Array) -> Parts:

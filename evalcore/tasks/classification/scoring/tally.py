@@ -23,6 +23,7 @@ class RangeOfSeries(NamedTuple):
     fp_above: float
     all_positive: float
     all_negative: float
+    all_rows: int
 
 
 def weight_of(tally: Columns, side: str) -> Array:
@@ -63,8 +64,8 @@ def running_total(amounts: Array, series: Array, edges: Array) -> Array:
     return np.asarray(np.subtract(totals, before, dtype=np.float64))
 
 
-def with_fewer_bins(tally: Columns, longest_whole: int, strides: Array | None = None) -> Columns:
-    """Join each run of bins that have no positives, which changes no ranking metric.
+def with_fewer_bins(tally: Columns, longest_whole: int, apart: Array, strides: Array | None = None) -> Columns:
+    """Join each run of bins that have no positives, which changes no ranking metric. Those at `apart` stay as they are.
 
     With `strides`, one for each series, also join the bins within each such stride along its ROC curve. The AUC's
     error bound is then about a fifth of the stride. A series of up to `longest_whole` bins keeps them all.
@@ -83,6 +84,7 @@ def with_fewer_bins(tally: Columns, longest_whole: int, strides: Array | None = 
     if is_short.any():
         begins |= np.repeat(is_short, sizes)
     begins[edges[:-1]] = True
+    begins[np.append(apart, apart + 1).clip(max=len(begins) - 1)] = True
     starts = np.flatnonzero(begins)
     ends = np.append(starts[1:], len(begins))
     joined = {

@@ -1,0 +1,1 @@
+"""Metrics within groups, such as the items that one request ranked."""

@@ -1,0 +1,156 @@
+"""Every metric and operating point of one cohort, with its interval and its difference from the baseline."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.arrays import even_slices
+from evalcore.aggregate.runner import ThreadRunner, worker_count
+from evalcore.aggregate.task import Workspace
+from evalcore.aggregate.views import Views
+from evalcore.metrics import POSITIVE, SIGNED
+from evalcore.metrics.comparisons import compare
+from evalcore.metrics.resampling import BUCKETS
+from evalcore.spec import ClassificationSpec
+from evalcore.spec.operating_points import point_name
+from evalcore.tasks.classification.cohorts import Cohort
+from evalcore.tasks.classification.groups.metrics import group_metrics
+from evalcore.tasks.classification.intervals import Resampling
+from evalcore.tasks.classification.reading.classes import Classes
+from evalcore.tasks.classification.tables import NO_SERIES, ModelCounts, metrics_of
+
+NO_UNNORMALIZED = pl.DataFrame(schema={"model": pl.Int32, "view": pl.Int32, "count": pl.Int64})
+
+
+class Ranked(NamedTuple):
+    """What the scores gave, by model. Rows have a `view` and a `class`."""
+
+    series: Mapping[int, pl.DataFrame]
+    points: Mapping[int, pl.DataFrame]
+    replicates: Mapping[tuple[str, int], list[pl.DataFrame]]
+    """Parts of the same two tables, by their names and the model."""
+
+
+class Numbers:
+    """Replicates go through the same queries as their views, as further views that are numbered after them."""
+
+    def __init__(
+        self,
+        spec: ClassificationSpec,
+        cohort: Cohort,
+        classes: Classes,
+        views: Views,
+        resampling: Resampling,
+        workspace: Workspace,
+    ) -> None:
+        self._spec, self._cohort, self._classes, self._views = spec, cohort, classes, views
+        self._resampling, self._workspace = resampling, workspace
+        self._point_names = [point_name(*request) for request in spec.points.requests]
+        self._limits = {metric.name: metric.limits for metric in spec.metrics} | dict.fromkeys(
+            self._point_names, (0, 1)
+        )
+        self._limits |= {"least_cost": POSITIVE, "best_youden": SIGNED}
+        self._metric = pl.Enum(list(self._limits))
+
+    def tables(
+        self,
+        confusion: pl.DataFrame,
+        ranked: Ranked,
+        unavailable: Sequence[dict[str, str]],
+        closed_tests: pl.DataFrame | None,
+    ) -> Iterator[tuple[str, pl.LazyFrame]]:
+        """Parts of `metrics` and `comparisons`, and the intervals of the `operating_points`."""
+        spec, plan, views, resampling = self._spec, self._cohort.plan, self._views, self._resampling
+        actual = views.cells.frame.select(self._classes.number(pl.col("label"))).to_series().to_numpy()
+        predicted = self._classes.number(pl.col("predicted"))
+        confusion = self._with_replicates(confusion, [resampling.replicate_counts("confusion", confusion, predicted)])
+        unnormalized = views.counts("unnormalized") if plan.scored_classes else NO_UNNORMALIZED
+        top_k = within_groups = None
+        if plan.top_ks and plan.scoring_models:
+            top_k = views.counts("top_k", actual=actual)
+            top_k = self._with_replicates(top_k, [resampling.replicate_counts("top_k", top_k)])
+        if spec.group and plan.scoring_models:
+            is_positive = actual == self._classes.positive
+            found, *replicates = group_metrics(spec, plan, views, is_positive, resampling, self._workspace)
+            within_groups = self._with_replicates(found, replicates)
+        series, points = (
+            {
+                number: self._with_replicates(rows, ranked.replicates.get((name, number), []))
+                for number, rows in own.items()
+            }
+            for name, own in (("series", ranked.series), ("operating_points", ranked.points))
+        )
+
+        def of_views(some: range) -> list[tuple[str, pl.LazyFrame]]:
+            is_own = pl.col("view").is_between(some.start, some.stop, "left")
+            is_wanted = is_own | ((pl.col("view") - len(views)) // BUCKETS).is_between(some.start, some.stop, "left")
+            numbers = []
+            for number, model in enumerate(plan.models):
+                own_top_k, own_groups = (
+                    own.filter(is_wanted, model=number).drop("model") if own is not None and model.scores else None
+                    for own in (top_k, within_groups)
+                )
+                counts = ModelCounts(
+                    confusion.filter(is_wanted, model=number),
+                    series.get(number, NO_SERIES).filter(is_wanted),
+                    unnormalized.filter(is_wanted, model=number),
+                    own_top_k,
+                    own_groups,
+                    unavailable[number],
+                )
+                metrics = metrics_of(counts, self._classes, spec)
+                if number in points:
+                    metrics = pl.concat(
+                        [metrics, self._as_metrics(points[number].filter(is_wanted), metrics)], how="diagonal"
+                    )
+                numbers.append(metrics.cast({"metric": self._metric}).with_columns(model=number))
+            tests = closed_tests if closed_tests is None else closed_tests.filter(is_own).cast({"metric": self._metric})
+            return [
+                (table, self._workspace.scratch.put_frame(rows).lazy())
+                for table, rows in self._judged(pl.concat(numbers, how="diagonal"), tests)
+            ]
+
+        for tables in ThreadRunner(worker_count(spec)).map(of_views, self._steps()):
+            yield from tables
+
+    def _judged(self, numbers: pl.DataFrame, closed_tests: pl.DataFrame | None) -> Iterator[tuple[str, pl.DataFrame]]:
+        cohort, resampling, is_replicate = self._cohort, self._resampling, pl.col("view") >= len(self._views)
+        replicates = numbers.filter(is_replicate).with_columns(pl.col("view") - len(self._views))
+        numbers = numbers.filter(~is_replicate).sort("model", "view", "metric", "class", "average", nulls_last=True)
+        measured = resampling.with_intervals(
+            numbers.filter(pl.col("model").is_in(cohort.measured)), replicates, self._limits
+        )
+        if "request" in measured:
+            points = measured.drop_nulls("request")
+            yield (
+                "operating_points",
+                points.select("model", "view", "class", "request", "ci_low", "ci_high", "ci_reason"),
+            )
+            measured = measured.filter(pl.col("request").is_null()).drop("request")
+        yield "metrics", measured
+        if cohort.baseline is not None:
+            tests = resampling.tests(replicates, cohort.baseline, closed_tests) if self._spec.paired_tests else None
+            differences = compare(numbers, cohort.baseline, tests, self._spec.level).filter(
+                pl.col("model").is_in(cohort.compared)
+            )
+            yield "comparisons", differences if tests is None else resampling.with_reasons(differences, "difference")
+
+    def _steps(self) -> list[range]:
+        """Ranges of views that are few enough for one query."""
+        sizes = np.ones(len(self._views), np.int64)
+        sizes[self._resampling.views] += BUCKETS
+        limit = self._workspace.sizes.series_per_query // (len(self._classes.names) * len(self._cohort.plan.models))
+        return [range(some.start, some.stop) for some in even_slices(sizes, limit)]
+
+    def _with_replicates(self, rows: pl.DataFrame, replicates: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        shifted = (own.with_columns(pl.col("view") + len(self._views)) for own in replicates)
+        return pl.concat([rows, *shifted], how="diagonal_relaxed")
+
+    def _as_metrics(self, points: pl.DataFrame, metrics: pl.DataFrame) -> pl.DataFrame:
+        names = pl.lit(pl.Series(self._point_names)).gather("request")
+        supports = metrics.filter(metric="recall").select("view", "class", "support")
+        return points.select("view", "class", "request", "value", "error_bound", metric=names).join(
+            supports, ["view", "class"]
+        )

@@ -1,2 +1,0 @@
--- A row is a series, with its AUC.
-select series, roc_auc from ranking_metrics('ranked')
