@@ -71,11 +71,9 @@ def on_postgres(folder: Path) -> None:
                 f"{title}: {sum(sizes) / 1e6:.2f} MB on the wire, {sum(sizes) / COLUMN_BYTES[title]:.2%} of the columns"
             )
             job = {"source": {"database": url, "table": "log"}, **keys}
-            report(
-                f"PostgreSQL, {title}",
-                contenders(job, "evalcore", "postgres_fetch", "postgres_window"),
-                1 if "by" in keys else 3,
-            )
+            report(f"PostgreSQL, {title}", contenders(job, "evalcore", "postgres_fetch"), 1 if "by" in keys else 3)
+            if "by" not in keys:
+                report(f"PostgreSQL, {title}", contenders(job, "evalcore", "postgres_window"), 1)
 
 
 def on_duckdb(folder: Path) -> None:

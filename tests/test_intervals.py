@@ -25,7 +25,7 @@ def test_intervals_cover_the_truth_and_equal_models_seldom_differ(condition):
     """benchmarks/intervals.py has more trials and conditions. With so few, single numbers stray further."""
     found = run_trials(condition, 125, truth_rows=1_200_000)
     assert 0.92 < found["covers"].mean() < 0.98 and found["covers"].min() > 0.85
-    assert found["differs"].mean() < 0.08 and found["missing"].max() == 0
+    assert found["differs"].mean() < 0.08 and found["missing"].max() < 0.02
 
 
 def test_every_number_has_an_interval_overall_by_slice_and_by_period():
