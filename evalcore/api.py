@@ -1,6 +1,6 @@
 """The Python calls."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evalcore.pipeline import run_evaluation
@@ -8,7 +8,9 @@ from evalcore.results.result import Result
 from evalcore.spec import ClassificationSpec, DetectionSpec, parse_spec
 
 
-def evaluate(source: Any, *, label: str | None = None, models: Mapping[str, Any] | None = None, **keys: Any) -> Result:
+def evaluate(
+    source: Any, *, label: str | Sequence[str] | None = None, models: Mapping[str, Any] | None = None, **keys: Any
+) -> Result:
     """Evaluate classifiers on a file, folder, glob, URL or frame, or a list of them.
 
     Every key of a spec file is a keyword here; `docs/spec.md` lists them. With `output`, the tables and

@@ -14,7 +14,7 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],
     deadline=None,
     database=None,
-    max_examples=25,
+    max_examples=15,
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -113,7 +113,7 @@ def test_the_spreadsheet_command_in_the_manual(tmp_path, cli):
 
 def test_every_key_and_table_is_documented():
     spec, tables = ((ROOT / "docs" / name).read_text() for name in ("spec.md", "tables.md"))
-    assert [key for key in ClassificationSpec.model_fields if f"`{key}`" not in spec] == ["task"]
+    assert [key for key in ClassificationSpec.model_fields if f"`{key}`" not in spec] == []
     assert not [table for table in SCHEMAS if f"| `{table}` |" not in tables]
 
 

@@ -51,6 +51,17 @@ def three_classes(random, size):
     return pl.DataFrame({"y": y, **columns})
 
 
+def three_labels(random, size):
+    """A row's labels go together, and so do a model's errors on them."""
+
+    def noise():
+        return 0.7 * random.standard_normal(size) + 0.7 * random.standard_normal((3, size))
+
+    y = noise() > 0.5
+    columns = {"y": y} | {name: 1 / (1 + np.exp(1.6 - 2.2 * y - 1.5 * noise())) for name in "ab"}
+    return pl.DataFrame({f"{name}_{label}": own[label] for name, own in columns.items() for label in range(3)})
+
+
 class Condition(NamedTuple):
     rows: object
     size: int
@@ -80,6 +91,11 @@ CONDITIONS = {
     "150 rows, 3 classes": Condition(
         three_classes, 150, {"models": {name: f"{name}_{{class}}" for name in "ab"}, "k": 2}
     ),
+    "multilabel": Condition(
+        three_labels,
+        500,
+        {"task": "multilabel", "label": "y_{class}", "models": {name: f"{name}_{{class}}" for name in "ab"}},
+    ),
     "groups": Condition(
         lambda random, size: binary_rows(random, size, per_user=10),
         3_000,
@@ -98,7 +114,7 @@ def numbers_of(result):
 def run_trials(name, trials, truth_rows=4_000_000):
     """For each number, the shares of trials in which its interval `covers` or is `missing`, and its test `differs`."""
     rows, size, keys = CONDITIONS[name]
-    random, keys = np.random.default_rng(0), keys | {"label": "y"}
+    random, keys = np.random.default_rng(0), {"label": "y"} | keys
     alone = keys | {"models": {"a": keys["models"]["a"]}, "unit": None}
     truth = numbers_of(evaluate(rows(random, truth_rows), **alone)).select(*KEYS, truth="value")
     found = []

@@ -42,7 +42,8 @@ common = _all_of(
 )
 
 classification = _all_of(
-    _option("--label", "COLUMN", "The true class."),
+    _option("--label", "COLUMN", "The true class; in a multilabel task, also columns of 0 and 1 (a,b,c)."),
+    _option("--task", "multilabel", "A row may have any number of the classes."),
     _option("--score", "COLUMN", "A binary model's score for the positive class. May repeat.", multiple=True),
     _option(
         "--scores",
@@ -98,6 +99,8 @@ def spec_keys(given: dict[str, Any]) -> dict[str, Any]:
         if name not in keys.get("models", {}):
             raise click.UsageError(f"--optional {name} fits no model of --score, --scores or --prediction.")
         keys["models"][name]["optional"] = True
+    if keys.get("task") == "multilabel" and len(columns := comma_separated(keys.get("label", ""))) > 1:
+        keys["label"] = columns
     if "ignore" in keys:
         keys["ignore"] = [label for text in keys["ignore"] for label in comma_separated(text)]
     if "by" in keys:

@@ -14,6 +14,7 @@ from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 HEADLINES = {
     "binary": ["roc_auc", "average_precision", "log_loss", "adaptive_ece", "accuracy", "precision", "recall", "f1"],
     "multiclass": ["roc_auc", "roc_auc_ovo", "average_precision", "log_loss", "accuracy", "f1"],
+    "multilabel": ["roc_auc", "average_precision", "log_loss", "accuracy", "precision", "recall", "f1"],
     "detection": ["ap", "ap_50", "ap_75", "ar_100", "precision", "recall", "f1"],
 }
 ASKED_FOR = "^(group_auc|kappa_quadratic|(ndcg|accuracy)_at_.*)$"
@@ -88,6 +89,8 @@ def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
         notes.append(f"PSI is that of each model's latest period, up to {describe_period(latest)}.")
     elif task == "multiclass":
         notes.append("Log loss and accuracy are of all classes together. The others are macro averages.")
+    elif task == "multilabel":
+        notes.append("Accuracy is the share of rows with every class right. The others are macro averages.")
     elif task == "detection":
         notes.append("Metrics that each class has are macro averages.")
     if bound := metrics.filter(metric="roc_auc").select(pl.col("error_bound").max()).item():

@@ -87,6 +87,8 @@ class ClassificationSpec(Spec):
         for key in ("score", "scores", "prediction", "scale", "optional"):
             if key in keys:
                 raise ValueError(f'`{key}` belongs to a model, as in models={{"v1": {{"{key}": ...}}}}.')
+        if isinstance(keys.get("label"), list | tuple) and keys.get("task") != "multilabel":
+            raise ValueError('`label` is one column. For several, set task = "multilabel".')
         return keys
 
     @model_validator(mode="after")
@@ -214,6 +216,10 @@ class ClassificationSpec(Spec):
         models = self.models.values()
         has_threshold = any(model.scores and self.threshold_of(model) is not None for model in models)
         return bool(self.positive or self.trials) or has_threshold or any(model.score for model in models)
+
+    @property
+    def is_multilabel(self) -> bool:
+        return False
 
     @property
     def metrics(self) -> list[Metric]:

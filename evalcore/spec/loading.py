@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -14,6 +14,7 @@ from evalcore.errors import EvalcoreError
 from evalcore.spec.classification import ClassificationSpec
 from evalcore.spec.common import Spec
 from evalcore.spec.detection import DetectionSpec
+from evalcore.spec.multilabel import MultilabelSpec
 
 AnySpec = TypeVar("AnySpec", bound=Spec)
 UNION_BRANCH = re.compile(r"\[|^constrained-|^int$")
@@ -22,6 +23,8 @@ UNION_BRANCH = re.compile(r"\[|^constrained-|^int$")
 
 def parse_spec(kind: type[AnySpec], keys: Mapping[str, Any], file: Path | None = None) -> AnySpec:
     """Validate `keys`. Their paths are relative to `file`, when they came from one."""
+    if kind is ClassificationSpec and keys.get("task") == "multilabel":
+        kind = cast("type[AnySpec]", MultilabelSpec)
     given = {key: value for key, value in keys.items() if value is not None or key not in kind.model_fields}
     try:
         return kind.model_validate(given, context={"folder": file.absolute().parent} if file else None)

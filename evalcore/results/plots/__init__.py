@@ -92,7 +92,7 @@ def _figures(overview: Overview) -> Iterator[tuple[str, Callable[[], Figure | No
             yield f"{file_name(str(model))}/f1_confidence", of_classes
     for model in models:
         folder, is_model = file_name(model), pl.col("model") == model
-        for suffix, normalized in (("", False), ("_normalized", True)):
+        for suffix, normalized in (("", False), ("_normalized", True)) if task != "multilabel" else ():
             matrix = partial(draw_matrix, confusion.filter(is_model), classes, task, normalized=normalized)
             yield f"{folder}/confusion_matrix{suffix}", matrix
         for chart in charts if task != "binary" else ():

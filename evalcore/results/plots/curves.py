@@ -83,6 +83,7 @@ BOX_PRECISION_RECALL = replace(
 CHARTS = {
     "binary": [ROC, PRECISION_RECALL, CALIBRATION],
     "multiclass": [ROC, PRECISION_RECALL, CALIBRATION],
+    "multilabel": [ROC, PRECISION_RECALL, CALIBRATION],
     "detection": [BOX_PRECISION_RECALL],
 }
 

@@ -39,7 +39,7 @@ def unavailable_metrics(
     reasons = because(f"the scores are not probabilities: {cause}", Needs.PROBABILITIES)
     if model.predicts_by_threshold and model.threshold is None:
         reasons |= because(f"needs a threshold, since {cause}", Needs.COUNTS, Needs.MATRIX)
-    if len(model.scores) > 1 and model.scale is None:
+    if len(model.scores) > 1 and model.scale is None and not model.is_multilabel:
         # A softmax changes the order within a column, so the two readings give different curves.
         reasons |= because(f'needs the model\'s `scale`, "logits" or "raw", since {cause}', Needs.RANKING)
     return reasons

@@ -15,6 +15,7 @@ from evalcore.aggregate.task import Workspace
 from evalcore.aggregate.views import WHOLE_INPUT, Views
 from evalcore.errors import EvalcoreError
 from evalcore.spec import ClassificationSpec
+from evalcore.tasks.classification.aggregating.confusion import WHOLE_SET
 from evalcore.tasks.classification.availability import are_probabilities, unavailable_metrics
 from evalcore.tasks.classification.cohorts import Cohort
 from evalcore.tasks.classification.intervals import Resampling
@@ -56,6 +57,8 @@ class Computation:
         self._spec, self._cohort, self._classes, self._views, self._workspace = spec, cohort, classes, views, workspace
         self._plan = cohort.plan
         self._actual = views.cells.frame.select(classes.number(pl.col("label"))).to_series().to_numpy()
+        # A multilabel task's confusion counts say themselves what is true.
+        self._counted_as = self._actual if classes.sets is None else np.zeros_like(self._actual)
         self._unavailable = [
             unavailable_metrics(spec.metrics, model, scores, with_figures=views.is_all_time)
             for model, scores in zip(cohort.plan.models, cohort.ranges, strict=True)
@@ -72,7 +75,7 @@ class Computation:
             for table, rows in scored.tables:
                 parts[table, scored.model].append(rows.lazy())
         series = {number: pl.concat(parts["series", number]).collect() for number in self._ranked}
-        resampling = Resampling(self._spec, self._cohort, self._classes.scored, self._views, self._actual)
+        resampling = Resampling(self._spec, self._cohort, self._classes.scored, self._views, self._counted_as)
         resampled = [own.subset(np.flatnonzero(np.isin(own.views["view"], resampling.views))) for own in sets]
         replicates: defaultdict[tuple[str, int], list[pl.DataFrame]] = defaultdict(list)
         for table, number, frame in score_replicates(resampled, series, self._workspace):
@@ -95,7 +98,7 @@ class Computation:
 
         for number in measured:
             if "accuracy" not in self._unavailable[number]:
-                yield "confusion", self._named(self._stored(self._confusion.filter(model=number)), number)
+                yield "confusion", self._confusion_table(number)
         for number in (number for number in measured if number in self._ranked):
             for table in ("curves", "calibration", "deciles", "tallies"):
                 yield from ((table, self._named(self._numbered(rows), number)) for rows in parts[table, number])
@@ -112,14 +115,29 @@ class Computation:
 
     @cached_property
     def _confusion(self) -> pl.DataFrame:
-        counts = self._views.counts("confusion", actual=self._actual)
-        counts = counts.with_columns(self._classes.number(pl.col("predicted")))
-        keys = ["model", "view", "actual", "predicted"]
+        counts = self._views.counts("confusion", actual=self._counted_as).with_columns(self._classes.as_confusion)
+        keys = [name for name in ("model", "view", "class", "actual", "predicted") if name in counts]
         return counts.group_by(keys).agg(pl.col(SUMS).sum()).sort(keys)
 
     @cached_property
     def _class_sizes(self) -> pl.DataFrame:
-        return self._confusion.filter(model=0).group_by("view", "actual").agg(pl.sum("count", "weight"))
+        counts = self._confusion.filter(model=0)
+        if self._classes.sets is not None:
+            counts = counts.filter(actual=1).with_columns(actual="class")
+        return counts.group_by("view", "actual").agg(pl.sum("count", "weight"))
+
+    def _confusion_table(self, model: int) -> pl.LazyFrame:
+        """A multilabel task has a matrix for each class, of that class and "not" it."""
+        counts = self._confusion.filter(model=model)
+        if self._classes.sets is None:
+            return self._named(self._stored(counts), model)
+        name = self._classes.name(pl.col("class"))
+        sides = (
+            pl.when(pl.col(side) == 1).then(name).otherwise("not " + name).alias(side)
+            for side in ("actual", "predicted")
+        )
+        rows = self._stored(counts.filter(pl.col("class") != WHOLE_SET).with_columns(sides))
+        return rows.with_columns(model=pl.lit(self._cohort.names[model]))
 
     def _refuse_extreme_weights(self) -> None:
         if not self._class_sizes["weight"].is_between(1 / MAX_CLASS_WEIGHT, MAX_CLASS_WEIGHT).all():
@@ -136,7 +154,7 @@ class Computation:
         minority = np.ones(len(views), np.int64)
         np.maximum.at(minority, view, np.minimum(counts, views.rows[view] - counts))
         columns = {"view": np.arange(len(views)), "slice": views.slice, "end": views.end, "rows": views.rows}
-        if self._classes.positive is None and self._ranked:
+        if self._classes.positive is None and self._classes.sets is None and self._ranked:
             columns["balance"] = np.zeros((len(self._classes.names), len(views)))
             columns["balance"][actual, view] = 1 / weights / (np.bincount(view)[view] - 1).clip(1)
         return columns | {"minority": minority}
@@ -158,6 +176,7 @@ class Computation:
             number,
             model,
             self._classes.positive,
+            self._classes.sets,
             are_probabilities(model, self._cohort.ranges[number]),
             self._cohort.is_small,
             spec.tolerance,
@@ -169,7 +188,10 @@ class Computation:
 
     def _series_sets(self, scoring: Scoring) -> Iterator[SeriesSet]:
         views = self._views
-        roles = {"actual": self._actual.astype(np.int16), "rows": views.cells.frame["rows"].to_numpy()}
+        roles = {
+            "actual": self._actual.astype(np.int16 if self._classes.sets is None else np.int32),
+            "rows": views.cells.frame["rows"].to_numpy(),
+        }
         for kind, resolution in self._kinds:
             members, first, last = views.members(kind, **roles)
             series = SeriesSet(
@@ -182,7 +204,7 @@ class Computation:
                 is_overall=views.is_all_time and int(kind[0]) == WHOLE_INPUT,
                 curve_resolution=resolution,
             )
-            if series.has_one_vs_one:
+            if self._classes.positive is None:
                 yield replace(series.without_one_vs_one(), is_micro=True)
             yield series
 
@@ -196,15 +218,19 @@ class Computation:
                 found = paired_standard_errors(own.without_one_vs_one(), others, self._workspace)
                 names = ["roc_auc"] if self._classes.positive is None else ["roc_auc", "roc_auc_ovo"]
                 tests += [self._numbered(rows).with_columns(metric=pl.lit(name)) for rows in found for name in names]
-        pairs = self._views.counts("pairs", actual=self._actual)
-        pairs = pairs.with_columns(self._classes.number(pl.col(name)) for name in ("predicted", "baseline"))
-        tests.append(accuracy_tests(pairs, self._plan.is_weighted))
-        return pl.concat(tests, how="diagonal_relaxed")
+        if self._classes.sets is None:
+            pairs = self._views.counts("pairs", actual=self._actual)
+            pairs = pairs.with_columns(self._classes.number(pl.col(name)) for name in ("predicted", "baseline"))
+            tests.append(accuracy_tests(pairs, self._plan.is_weighted))
+        return pl.concat(tests, how="diagonal_relaxed") if tests else None
 
     def _fixed_thresholds(self, model: int) -> list[pl.LazyFrame]:
         if not self._spec.operating_points.thresholds:
             return []
         counts = self._views.counts("at_thresholds", actual=self._actual).filter(model=model)
+        if (sets := self._classes.sets) is not None:
+            has_class = pl.Series(sets[counts["actual"].to_numpy(), counts["column"].to_numpy()])
+            counts = counts.with_columns(actual=pl.when(has_class).then("column").otherwise(-1))
         return [points_at_thresholds(counts, self._spec.points, self._classes.positive).lazy()]
 
     def _macro_curves(self, class_curves: pl.LazyFrame) -> Iterator[pl.DataFrame]:

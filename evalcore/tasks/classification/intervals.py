@@ -3,7 +3,7 @@
 Where rows are independent, the closed forms come first: DeLong's, Wilson's and McNemar's.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -54,12 +54,11 @@ class Resampling:
         """Those that are resampled."""
         return np.flatnonzero(self._reason_of_view < 0)
 
-    def replicate_counts(self, name: str, totals: pl.DataFrame, numbered: pl.Expr | None = None) -> pl.DataFrame:
+    def replicate_counts(self, name: str, totals: pl.DataFrame, numbered: Sequence[pl.Expr] = ()) -> pl.DataFrame:
         """A table of counts for each replicate. `numbered` makes its keys what they are in the `totals`."""
         if not len(self.views):
             return totals.clear()
-        moving = self._counts_by_bucket(name)
-        return self.replicate_sums(totals, moving if numbered is None else moving.with_columns(numbered))
+        return self.replicate_sums(totals, self._counts_by_bucket(name).with_columns(numbered))
 
     def replicate_sums(self, totals: pl.DataFrame, moving: pl.DataFrame) -> pl.DataFrame:
         """`moving` has the part of each `weight` of the `totals` that moves with each `bucket`."""

@@ -64,9 +64,12 @@ class Numbers:
         """Parts of `metrics` and `comparisons`, and the intervals of the `operating_points`."""
         spec, plan, views, resampling = self._spec, self._cohort.plan, self._views, self._resampling
         actual = views.cells.frame.select(self._classes.number(pl.col("label"))).to_series().to_numpy()
-        predicted = self._classes.number(pl.col("predicted"))
-        confusion = self._with_replicates(confusion, [resampling.replicate_counts("confusion", confusion, predicted)])
-        unnormalized = views.counts("unnormalized") if plan.scored_classes else NO_UNNORMALIZED
+        confusion = self._with_replicates(
+            confusion, [resampling.replicate_counts("confusion", confusion, self._classes.as_confusion)]
+        )
+        unnormalized = (
+            views.counts("unnormalized") if plan.scored_classes and not spec.is_multilabel else NO_UNNORMALIZED
+        )
         top_k = within_groups = None
         if plan.top_ks and plan.scoring_models:
             top_k = views.counts("top_k", actual=actual)

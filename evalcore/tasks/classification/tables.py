@@ -9,6 +9,7 @@ import polars as pl
 from evalcore.engine import Engine, shared_engine
 from evalcore.metrics import CLASSIFICATION_METRICS, METRICS, Needs, names_of
 from evalcore.spec import ClassificationSpec
+from evalcore.tasks.classification.aggregating.confusion import WHOLE_SET
 from evalcore.tasks.classification.reading.classes import Classes
 
 SCORE_METRICS = names_of(CLASSIFICATION_METRICS, Needs.RANKING, Needs.PROBABILITIES)
@@ -45,17 +46,24 @@ def metrics_of(counts: ModelCounts, classes: Classes, spec: ClassificationSpec) 
     with shared_engine() as engine:
         names = pl.DataFrame({"name": classes.names}).with_row_index("class").cast({"class": pl.Int32})
         engine.register(confusion=counts.confusion, classes=names)
-        engine.register(class_counts=engine.query("classification/class_counts"))
+        if spec.is_multilabel:
+            engine.register(class_counts=engine.query("classification/label_counts"))
+            matrix_metrics = engine.query("metrics/label_sets", z=z, whole_set=WHOLE_SET)
+        else:
+            engine.register(class_counts=engine.query("classification/class_counts"))
+            matrix_metrics = engine.query("metrics/matrix", z=z)
         engine.register(counts=engine.query("classification/judged_classes", positive=classes.positive))
         engine.register(
             rates=engine.query("metrics/counts", z=z),
-            score_metric_names=SCORE_METRIC_NAMES,
+            score_metric_names=SCORE_METRIC_NAMES.filter(pl.col("metric").is_in(names_of(spec.metrics))),
             score_metrics=_one_row_a_metric(series),
-            matrix_metrics=engine.query("metrics/matrix", z=z),
+            matrix_metrics=matrix_metrics,
         )
         engine.register(class_metrics=(by_class := engine.query("classification/class_metrics")))
         engine.register(series=series, unnormalized=counts.unnormalized, unavailable=reasons)
-        averages = _averages(engine) if is_multiclass else [pl.DataFrame(schema={"average": pl.String})]
+        averages = [pl.DataFrame(schema={"average": pl.String})]
+        if is_multiclass:
+            averages = [engine.query("metrics/averages")] if spec.is_multilabel else _averages(engine)
         further = _further_metrics(engine, counts, spec, z)
         engine.register(numbers=pl.concat([by_class, *averages, *further], how="diagonal_relaxed"))
         return engine.query("classification/metrics", is_multiclass=is_multiclass)

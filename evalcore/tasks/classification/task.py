@@ -96,7 +96,7 @@ class Classification:
                 "drift": drift.by_period(spec.model_dump_json(include={"by", "windows"})),
             }
             facts["psi_references"] = drift.references
-        kind = "multiclass" if positive is None else "binary"
+        kind = "binary" if positive is not None else "multilabel" if spec.is_multilabel else "multiclass"
         return Survey(kind, arms or spec.model_names, rows_used, classes.names, positive, by_period, facts)
 
     def compute(self, views: Views, workspace: Workspace, with_tallies: bool) -> TableParts:

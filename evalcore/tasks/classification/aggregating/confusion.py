@@ -13,10 +13,13 @@ from evalcore.aggregate.state import SUMS
 from evalcore.labels import MAX_CLASSES, class_position, label_text
 from evalcore.tasks.classification.aggregating.bins import cuts_reached
 from evalcore.tasks.classification.reading.classes import ABOVE, BELOW
+from evalcore.tasks.classification.reading.label_sets import members_of
 from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
 
 DEFAULT_THRESHOLD = 0.5
 MAX_SUM_ERROR = 0.05
+WHOLE_SET = 1 << 15
+"""In place of a class, and after all: a row's whole set of classes."""
 
 
 class Predictions(NamedTuple):
@@ -77,13 +80,16 @@ class CellCounter:
         self, plan: Plan, rows: pl.DataFrame, scores: dict[int, Array], labels: pl.Series
     ) -> dict[str, pl.DataFrame]:
         """All that the plan's models need. `scores` has a matrix for each that has any. `labels` are the cells'."""
-        predictions = [predict(model, plan, rows, scores.get(n, np.empty(0))) for n, model in enumerate(plan.models)]
-        counts = self.of_predictions(predictions, plan.baseline)
+        if plan.label_columns:
+            counts = self.of_label_sets(scores, labels, plan)
+        else:
+            predictions = [predict(own, plan, rows, scores.get(n, np.empty(0))) for n, own in enumerate(plan.models)]
+            counts = self.of_predictions(predictions, plan.baseline)
         if plan.top_ks and scores:
             counts |= self.top_k(scores, labels, plan)
         if scores and (thresholds := plan.models[0].other_thresholds):
             counts["at_thresholds"] = self.at_thresholds(scores, sorted(set(thresholds)))
-        if plan.scored_classes:
+        if plan.scored_classes and not plan.label_columns:
             counts["unnormalized"] = self.unnormalized(scores)
         return counts
 
@@ -115,11 +121,39 @@ class CellCounter:
             missed[model] = np.searchsorted(
                 plan.top_ks, ((matrix > own) | ((matrix == own) & is_later)).sum(axis=0), "right"
             )
-        counters = {"top_k": self._count} | ({by_bucket("top_k"): self._count_by_bucket} if self._resampled else {})
-        return {
-            name: pl.concat(_table(count(missed=own), model) for model, own in missed.items())
-            for name, count in counters.items()
-        }
+        return self._whole_and_by_bucket("top_k", [(model, {"missed": own}) for model, own in missed.items()])
+
+    def of_label_sets(self, scores: dict[int, Array], labels: pl.Series, plan: Plan) -> dict[str, pl.DataFrame]:
+        """By `model` and `class`, whether it `is_actual` and is `predicted`. `WHOLE_SET` is, if all are right."""
+        truth, keys = members_of(labels, len(plan.scored_classes)).T.take(self._cell, axis=1), []
+        for model, matrix in scores.items():
+            with np.errstate(over="ignore"):
+                flagged = matrix >= threshold_of(plan.models[model])
+            pairs = [
+                *enumerate(zip(truth, flagged, strict=True)),
+                (WHOLE_SET, (np.ones(1, np.bool_), (truth == flagged).all(axis=0))),
+            ]
+            keys += [
+                (
+                    model,
+                    {
+                        "class": np.array([number]),
+                        "is_actual": actual.view(np.uint8),
+                        "predicted": predicted.view(np.uint8),
+                    },
+                )
+                for number, (actual, predicted) in pairs
+            ]
+        return self._whole_and_by_bucket("confusion", keys)
+
+    def _whole_and_by_bucket(self, table: str, keys: Sequence[tuple[int, Columns]]) -> dict[str, pl.DataFrame]:
+        """A table of counts by each model's keys and, if the rows have buckets, the same by bucket."""
+        counters = {table: self._count} | ({by_bucket(table): self._count_by_bucket} if self._resampled else {})
+        return (
+            {name: pl.concat(_table(count(**own), model) for model, own in keys) for name, count in counters.items()}
+            if keys
+            else {}
+        )
 
     def pairs(self, predictions: Sequence[Predictions], baseline: int) -> pl.DataFrame:
         """By `model`, its `predicted` label, and the `baseline`'s on the same row."""

@@ -51,8 +51,8 @@ def _require_plain_scores(aggregation: ClassifierAggregation, partition: Partiti
         raise NeedsRows(f"the database might not give DuckDB's answer to: {'; '.join(texts)}")
     if plan.columns.keys() & {"repeats", "trials"}:
         raise NeedsRows("`count` or `trials` is given")
-    if plan.columns.keys() & {"unit", "group"} or plan.top_ks:
-        raise NeedsRows("`unit`, `group` or `k` is given")
+    if plan.columns.keys() & {"unit", "group"} or plan.top_ks or plan.label_columns:
+        raise NeedsRows("`unit`, `group` or `k` is given, or the task is multilabel")
     if sum(len(model.scores) for model in plan.models) > MAX_SCORE_COLUMNS:
         raise NeedsRows(f"there are more than {MAX_SCORE_COLUMNS} score columns")
     for model in plan.models:

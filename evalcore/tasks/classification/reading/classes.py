@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from evalcore.aggregate.arrays import Array
 from evalcore.errors import EvalcoreError, listing
 from evalcore.labels import in_natural_order, label_texts, refuse_lookalikes
 from evalcore.sources import Source
@@ -17,6 +18,7 @@ from evalcore.tasks.classification.reading.label_checks import (
     refuse_words_for_missing,
     usual_pair,
 )
+from evalcore.tasks.classification.reading.label_sets import members_of
 from evalcore.tasks.classification.reading.plan import Plan
 from evalcore.tasks.classification.reading.score_checks import refuse_stray_columns
 
@@ -31,6 +33,8 @@ class Classes:
     """None for a multiclass task."""
     numbers: Mapping[str, int]
     """The class of every spelling that a tally holds."""
+    sets: Array | None = None
+    """In a multilabel task, `numbers` stand for sets of classes, and this says which classes each has."""
 
     @property
     def scored(self) -> int:
@@ -39,6 +43,13 @@ class Classes:
 
     def number(self, labels: pl.Expr) -> pl.Expr:
         return labels.replace_strict(dict(self.numbers), return_dtype=pl.Int32)
+
+    @property
+    def as_confusion(self) -> list[pl.Expr]:
+        """Makes numbers of the confusion counts' `actual` and `predicted`: classes, or else 1 for yes and 0 for no."""
+        if self.sets is None:
+            return [self.number(pl.col("predicted"))]
+        return [pl.col("is_actual").alias("actual")]
 
     def name(self, numbers: pl.Expr) -> pl.Expr:
         return pl.lit(pl.Series(self.names, dtype=pl.String)).gather(numbers)
@@ -56,6 +67,11 @@ def decide_classes(
     [positive] = label_texts([spec.positive]) if spec.positive else [""]
     if not (spec.label and labels):  # there are only scores
         return Classes(declared, None, {}) if plan.scored_classes else Classes([positive or "1"], 0, {})
+    if spec.is_multilabel:
+        sets = pl.Series(sorted(labels))
+        return Classes(
+            declared, None, {text: number for number, text in enumerate(sets)}, members_of(sets, len(declared))
+        )
     spellings = {*labels, *declared, *(value for values in predictions.values() for value in values), positive} - {""}
     canonical = {spelling: spelling for spelling in spellings} | _boolean_synonyms(spellings, labels)
     if not spec.classes:  # the classes came from a header, whose letter case is not to be relied on

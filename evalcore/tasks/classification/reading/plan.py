@@ -1,6 +1,6 @@
 """A spec, resolved against its source: which column plays which role."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from evalcore.sources.pruning import WantedPeriods
 from evalcore.sources.times import DateOrder, TimeColumn
 from evalcore.spec import ClassificationSpec
 from evalcore.spec.classification import Scale
+from evalcore.spec.multilabel import MultilabelSpec
 from evalcore.tasks.classification.reading.populations import Population, populations_of
 from evalcore.tasks.classification.reading.score_columns import (
     classes_with_scores,
@@ -39,6 +40,7 @@ class ModelPlan(NamedTuple):
     """The fixed names of the scores as the source has them. A binary task may have two, of which `scores` keeps one."""
     seen: str | None = None
     """If it is optional, the fixed name of the column that says which rows it scored."""
+    is_multilabel: bool = False
 
     @property
     def faulty(self) -> str:
@@ -52,7 +54,7 @@ class ModelPlan(NamedTuple):
 
     @property
     def predicts_by_threshold(self) -> bool:
-        return len(self.scores) == 1 and self.prediction is None
+        return (len(self.scores) == 1 or self.is_multilabel) and self.prediction is None
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ class Plan:
     """The rising k's of a multiclass task's top-k accuracy."""
     has_grades: bool
     """Whether a label that is a number says how relevant its row is to its group, so that any above 0 is positive."""
+    label_columns: tuple[str, ...]
+    """In a multilabel task, the fixed names of the columns that make the label."""
     hashed_by: str | None
     """The version of Polars, if ids are hashed."""
 
@@ -110,7 +114,12 @@ class Plan:
     @property
     def column_names(self) -> dict[str, str]:
         """The user's name for each fixed one."""
-        return {fixed: column.name for fixed, column in self.columns.items()}
+        names = {fixed: column.name for fixed, column in self.columns.items()}
+        return {"label": ", ".join(names[fixed] for fixed in self.label_columns), **names}
+
+    @property
+    def has_labels(self) -> bool:
+        return "label" in self.columns or bool(self.label_columns)
 
     @property
     def is_weighted(self) -> bool:
@@ -125,6 +134,8 @@ class Plan:
 def open_source(spec: ClassificationSpec, timeframe: Timeframe, rows_per_batch: int) -> Source:
     roles = [spec.label, spec.weight, spec.count, spec.trials, spec.time, spec.model_column, spec.unit, spec.group]
     expected = [*filter(None, roles), *spec.slice_columns, *(spec.labels.on if spec.labels else ())]
+    if isinstance(spec, MultilabelSpec) and spec.label_columns:
+        expected[:1] = spec.label_columns
     expected += [name for model in spec.models.values() for name in model.columns]
     expressions = parse_expressions(spec.where, spec.derive, spec.timezone, spec.as_of)
     source = Source(spec.source, Reading(expected, spec.encoding, spec.sheet, expressions, rows_per_batch))
@@ -181,6 +192,8 @@ def make_plan(spec: ClassificationSpec, source: Source, *, has_late_weights: boo
     columns |= {fixed: Column(name, Kind.KEY) for name, fixed in slice_names.items()}
 
     classes = classes_with_scores(spec, source)
+    of_labels = _label_columns(spec, classes) if isinstance(spec, MultilabelSpec) else {}
+    columns = {name: column for name, column in columns.items() if name != "label" or not of_labels} | of_labels
     kept = positive_position(spec, classes) if classes and spec.is_binary else None
     models = []
     for number, (name, model) in enumerate(spec.models.items()):
@@ -198,7 +211,9 @@ def make_plan(spec: ClassificationSpec, source: Source, *, has_late_weights: boo
         scores = (logged[kept],) if model.scores and kept is not None else logged
         thresholds = spec.threshold_of(model), tuple(spec.operating_points.thresholds)
         seen = f"seen_{number}" if model.optional else None
-        models.append(ModelPlan(name, scores, vector, prediction, *thresholds, model.scale, logged, seen))
+        models.append(
+            ModelPlan(name, scores, vector, prediction, *thresholds, model.scale, logged, seen, spec.is_multilabel)
+        )
 
     positive = label_texts([spec.positive])[0] if spec.positive else None
     ignored = tuple(sorted({spelling for label in label_texts(spec.ignore) for spelling in spellings_of(label)}))
@@ -221,7 +236,18 @@ def make_plan(spec: ClassificationSpec, source: Source, *, has_late_weights: boo
         populations=populations_of([model.optional for model in spec.models.values()], baseline),
         top_ks=() if spec.group else tuple(sorted(set(spec.k))),
         has_grades=bool(spec.group) and not (spec.positive or spec.classes),
+        label_columns=tuple(of_labels),
         hashed_by=pl.__version__ if spec.unit or spec.group else None,
         has_late_weights=has_late_weights,
         skips_invalid=spec.on_invalid == "skip",
     )
+
+
+def _label_columns(spec: MultilabelSpec, classes: Sequence[str]) -> dict[str, Column]:
+    assert spec.label
+    names = spec.label_columns or [
+        spec.label.replace(CLASS_PLACEHOLDER, name) for name in classes if CLASS_PLACEHOLDER in spec.label
+    ]
+    return {f"label_{n}": Column(name, Kind.NUMBER) for n, name in enumerate(names)} or {
+        "label_0": Column(spec.label, Kind.RAW)
+    }

@@ -16,6 +16,7 @@ from evalcore.sources.times import period_starts
 from evalcore.tasks.classification.reading.counts import with_counts
 from evalcore.tasks.classification.reading.faults import INVALID, blanks_of, faults_of
 from evalcore.tasks.classification.reading.ids import id_hashes, with_gains
+from evalcore.tasks.classification.reading.label_sets import with_label_sets
 from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
 from evalcore.tasks.classification.reading.scores import with_plain_scores
 
@@ -69,16 +70,18 @@ class _Sieve:
     def __init__(self, batch: Batch, plan: Plan, file: DataFile) -> None:
         self._plan, self._file, self._locate = plan, file, batch.locate
         self._frame, self._left_out = batch.frame, LeftOut({(None, "filtered"): batch.filtered})
-        self._kinds = {name: column.kind for name, column in plan.columns.items() if name != "label"}
+        self._kinds = {name: column.kind for name, column in plan.columns.items() if not name.startswith("label")}
+        if plan.label_columns:
+            self._frame = _with_label_sets(batch, plan, file)
         if "period" in plan.columns and batch.frame.height:
-            self._frame = with_periods(batch.frame, plan, file, batch.locate)
+            self._frame = with_periods(self._frame, plan, file, batch.locate)
         if plan.columns.keys() & {"repeats", "trials"}:
             self._frame = with_counts(self._frame.with_row_index(ROW))
             self._kinds |= {"positives": plan.columns["trials"].kind} if "trials" in plan.columns else {}
         for model in plan.models:
             if model.seen:
                 self._frame = self._frame.with_columns(self._is_seen_by(model).alias(model.seen))
-        if "label" in plan.columns:
+        if plan.has_labels:
             self._set_unlabelled_aside()
         else:
             self._frame = self._frame.with_columns(label=pl.repeat(None, self._frame.height, dtype=pl.Boolean))
@@ -152,7 +155,7 @@ class _Sieve:
 
     def _are_due(self) -> pl.Series:
         """Which rows the spec is about. The others have been counted as having no label."""
-        return self._frame["label"].is_not_null() | ("label" not in self._plan.columns)
+        return self._frame["label"].is_not_null() | (not self._plan.has_labels)
 
     def _validity(self, model: ModelPlan, faults: dict[str, pl.Series]) -> list[pl.Expr]:
         return (
@@ -201,3 +204,13 @@ def with_periods(frame: pl.DataFrame, plan: Plan, file: DataFile, locate: Callab
     except BadValue as bad:
         place = file if bad.row is None else f"{file}, {locate(bad.row)}"
         raise EvalcoreError(f"In {place}, the column {plan.columns['period'].name!r} {bad.problem}.") from None
+
+
+def _with_label_sets(batch: Batch, plan: Plan, file: DataFile) -> pl.DataFrame:
+    if batch.frame.is_empty():
+        return batch.frame.with_columns(label=pl.repeat(None, 0, dtype=pl.Boolean))
+    try:
+        return with_label_sets(batch.frame, plan.label_columns, plan.logged_classes)
+    except BadValue as bad:
+        place = file if bad.row is None else f"{file}, {batch.locate(bad.row)}"
+        raise EvalcoreError(f"In {place}, the label {plan.column_names['label']!r} {bad.problem}.") from None

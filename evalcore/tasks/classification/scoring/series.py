@@ -25,6 +25,8 @@ class Scoring:
     model: ModelPlan
     positive: int | None
     """None for a multiclass task."""
+    label_sets: Array | None
+    """In a multilabel task, a cell's `actual` is a set of classes, and this says which classes each has."""
     are_probabilities: bool
     is_small_input: bool
     tolerance: float
@@ -149,5 +151,6 @@ class SeriesSet:
         rows = dict(rows)
         view, column = rows.pop("view", np.zeros(1, np.int32)), rows.pop("column", np.zeros(1, np.int16))
         own_class = column + stored.columns.start if self.scoring.positive is None else self.scoring.positive
-        rows["positive"] = rows.pop("actual") == own_class
+        actual, sets = rows.pop("actual"), self.scoring.label_sets
+        rows["positive"] = actual == own_class if sets is None else sets[actual, own_class]
         return view if self.series_per_view == 1 else view * self.series_per_view + column, rows
