@@ -1,14 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-test bench
+.PHONY: demo test test-long lint wheel-test bench
 
 demo: .venv/.installed
 	$(BIN)/evalcore demo
 
 test: lint
 	$(BIN)/python -m compileall -q evalcore flows
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not long"
+
+test-long: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadgroup -m long
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -36,6 +36,28 @@ def duckdb_window(files: str) -> float:
     return duckdb.sql(query).fetchall()[0][0]
 
 
+def polarbearings_auc(files: str) -> float:
+    import polarbearings
+    import polars as pl
+
+    groups = pl.scan_parquet(files).group_by("user").agg(auc=polarbearings.roc_auc("y", "a"), n=pl.len())
+    return groups.drop_nulls().select((pl.col("auc") * pl.col("n")).sum() / pl.sum("n")).collect().item()
+
+
+def catboost_auc(files: str) -> float:
+    import polars as pl
+    from catboost.utils import eval_metric
+
+    rows = pl.scan_parquet(files).sort("user").with_columns(n=pl.len().over("user"), p=pl.sum("y").over("user"))
+    y, scores, user, n = (
+        rows.filter(pl.col("p").is_between(0, "n", "none")).select("y", "a", "user", "n").cast(pl.Float32).collect()
+    )
+    metric = "QueryAUC:type=Classic;use_weights=true"
+    return eval_metric(
+        y.to_numpy(), scores.to_numpy(), metric, group_id=user.cast(pl.Int64).to_numpy(), group_weight=n.to_numpy()
+    )[0]
+
+
 def polars_ndcg(files: str) -> float:
     import polars as pl
 
@@ -75,8 +97,8 @@ def ours(folder: str, **keys: object) -> list[str]:
     )
 
 
-def report(title: str, commands: dict[str, list[str]], tolerance: float = 1e-5) -> None:
-    (_, own), *peers = race(commands).items()
+def report(title: str, commands: dict[str, list[str]], tolerance: float = 1e-5, rounds: int = 3) -> None:
+    (_, own), *peers = race(commands, rounds).items()
     for name, peer in peers:
         check_agreement(own.answer, {"a//": peer.answer["a//"]}, tolerance)
         figures = (
@@ -95,6 +117,7 @@ def main() -> None:
 
     print("\n| job | seconds | GB | peer | seconds | times as fast |\n|---|---|---|---|---|---|")
     report("`group_auc`", {"": ours(users, group="user"), **peers(users, "polars_rank", "duckdb_window")})
+    report("the same †", {"": ours(users, group="user"), **peers(users, "polarbearings_auc", "catboost_auc")}, rounds=1)
     report("NDCG at 10", {"": ours(users, group="user", k=K), **peers(users, "polars_ndcg", "duckdb_ndcg")})
     report("100M rows with a `unit`", {"": ours(many, unit="user"), "evalcore without it": ours(many)})
     report("1M rows with a `unit`", {"": ours(few, unit="user"), **peers(few, "rapidstats_bootstrap")}, 1e-3)

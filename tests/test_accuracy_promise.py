@@ -221,6 +221,7 @@ def test_the_external_sort_is_exact(shape, weighted):
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.long
 def test_the_external_sort_agrees_with_the_sort_in_memory_in_every_view(weight):
     frame = multiclass_sample(3_000)[0].with_columns(
         day=pl.int_range(3_000).mod(3).cast(pl.Date), absent=pl.col("y") == 2

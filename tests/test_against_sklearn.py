@@ -9,6 +9,7 @@ from support import assert_same_results, binary, value
 
 import evalcore
 
+pytestmark = pytest.mark.usefixtures("no_resampling")
 seeds = st.integers(0, 2**32 - 1)
 
 

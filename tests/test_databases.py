@@ -80,7 +80,7 @@ def test_an_invalid_score_is_refused_as_in_a_file(stored):
         evaluate(stored(untidy_log()), sizes=LARGE, label="y", models={"m": "a"})
 
 
-@pytest.mark.parametrize("decimals", [2, 9])
+@pytest.mark.parametrize("decimals", [2, pytest.param(9, marks=pytest.mark.long)])
 def test_a_paired_test_in_the_database_agrees_with_delong(stored, decimals):
     group = pl.when(pl.col("id") >= 50).then(pl.col("id") % 8)  # and one slice is short
     log = click_log(rows=30_000).with_columns(pl.col("a", "b").round(decimals), g=group)

@@ -40,6 +40,7 @@ def test_the_cookbook_and_the_nightly_example(tmp_path):
     assert run_evaluation(load_spec(example("nightly", tmp_path) / "nightly.toml")).gates.height == 7
 
 
+@pytest.mark.long
 def test_digits(tmp_path):
     folder = example("digits", tmp_path)
     subprocess.run([sys.executable, folder / "train.py"], check=True)
@@ -77,6 +78,7 @@ def test_the_click_job_night_after_night(tmp_path):
     assert value(last, "roc_auc", model="treatment") == approx(auc(log.filter(arm="treatment"), "p_served"))
 
 
+@pytest.mark.long
 def test_the_fraud_job_night_after_night(tmp_path):
     runpy.run_path(str((folder := example("fraud", tmp_path)) / "make_data.py"))
     *_, sound, drifted, backfill = nights(

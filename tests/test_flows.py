@@ -225,6 +225,7 @@ def test_serve_starts_a_server_fires_twice_and_stops_it_when_the_terminal_closes
     assert (runs[0], runs[earlier]) == ((1, 0), (1, 1))
 
 
+@pytest.mark.long
 def test_after_a_downtime_serve_makes_one_run(prefect_server, tmp_path):
     add_file(tmp_path, 0)
     spec = write_spec(tmp_path, 'schedule = "0 3 1 1 *"')
@@ -345,6 +346,7 @@ def test_shadow_models_late_labels_and_drift_are_evaluated_on_the_workers(prefec
     assert_same_results(stored("s3://lake/shadow", tables), local, tables)
 
 
+@pytest.mark.long
 def test_a_detector_is_evaluated_on_the_workers(prefect_server, cli, tmp_path):
     files = write_coco(tmp_path, *random_scene(6, images=200))
     keys = 'task = "detection"\nsource = "results.json"\ntruth = "truth.json"\nby = ["camera"]\noutput = "out"'
@@ -376,6 +378,7 @@ cluster.SECONDS_BETWEEN_CHECKS = cluster.SECONDS_WITHOUT_WORKERS = 0.1
 """
 
 
+@pytest.mark.long
 def test_a_run_gives_up_on_a_cluster_without_workers_or_scheduler(prefect_server, tmp_path):
     with dask_scheduler() as (address, scheduler):
         spec = cluster_spec(tmp_path, address)
@@ -399,6 +402,7 @@ jobs.aggregate_chunk = lambda job: os._exit(1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a path that differs between processes")
+@pytest.mark.long
 def test_a_worker_that_cannot_do_the_work_is_named(prefect_server, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
     (tmp_path / "elsewhere").mkdir()
@@ -411,6 +415,7 @@ def test_a_worker_that_cannot_do_the_work_is_named(prefect_server, cli, tmp_path
         assert_refused(run_patched(A_DEADLY_TASK, spec), 3, "died")
 
 
+@pytest.mark.long
 def test_a_worker_that_cannot_reach_prefect_is_explained(prefect_server, cli, tmp_path):
     dead_end = {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
     with dask_scheduler() as (address, _), dask_worker(address, **dead_end):

@@ -39,7 +39,8 @@ def expected(rows, groups=("g",)):
             found[f"ndcg_at_{k}"].append(sk.ndcg_score([grades], [scores], k=k) if len(y) > 1 else 1)
             found[f"precision_at_{k}"].append(hits / k)
             found[f"recall_at_{k}"].append(hits / y.sum())
-    means = {name: np.mean(own) if own else None for name, own in found.items()}
+    has_a_ranking = any(group.height > 1 and group["y"].sum() > 0 for group in rows.partition_by(groups))
+    means = {name: np.mean(own) if has_a_ranking else None for name, own in found.items()}
     return means | {"group_auc": np.average(aucs, weights=sizes) if aucs else None}
 
 
@@ -105,3 +106,9 @@ def test_groups_that_span_files_are_ranked_whole_in_steps_and_from_the_cache(tmp
 def test_keys_that_do_not_fit_are_refused(keys, message):
     with pytest.raises(evalcore.EvalcoreError, match=message):
         evalcore.evaluate(click_log(rows=40), label="y", models={"m": "a"}, **keys)
+
+
+def test_the_support_is_the_groups_that_have_something_to_rank():
+    rows = pl.DataFrame({"g": [1, 1, 2, 2, 3], "id": range(5), "y": [1, 0, 0, 0, 1], "s": [0.1, 0.2, 0.3, 0.4, 0.5]})
+    assert row(evalcore.evaluate(rows, label="y", models={"m": "s"}, group="g"), "mrr")["support"] == 1
+    assert value(evalcore.evaluate(rows, label="y", models={"m": "s"}, group="id"), "mrr") is None

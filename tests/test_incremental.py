@@ -79,6 +79,7 @@ STEPS = st.tuples(st.sampled_from(["write", "write", "narrow", "delete"]), st.in
 
 @settings(max_examples=6)
 @given(st.lists(STEPS, min_size=3, max_size=5), st.sampled_from([0, 1_000, 10**6]), st.sampled_from([2, 16]))
+@pytest.mark.long
 def test_incremental_equals_from_scratch(steps, exact_scores, states_per_merge):
     sizes = Sizes(exact_scores, short_series_rows=exact_scores // 4, states_per_merge=states_per_merge)
     sizes = replace(sizes, cells_per_merge=5) if states_per_merge == 2 else sizes

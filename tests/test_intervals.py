@@ -147,3 +147,35 @@ def test_a_gate_judges_an_operating_point(tmp_path, no_pictures):
     nightly = gate | {"against": "last_passed", "min": -0.01}
     assert verdict(nightly, log, output=tmp_path)["passed"]
     assert verdict(nightly, log.with_columns(a="b"), output=tmp_path)["value"] == pytest.approx(theirs - recall)
+
+
+def test_a_lone_positive_or_a_far_tail_gets_no_interval():
+    lone = evalcore.evaluate(click_log().with_columns(y=pl.col("id") == 5), **TWO)
+    assert row(lone, "roc_auc", "comparisons")["p_value"] is None and row(lone, "ks", model="a")["ci_low"] is None
+    points = evalcore.evaluate(click_log(), operating_points={"fpr": [1e-4, 0.1]}, **TWO).operating_points.filter(
+        model="a"
+    )
+    assert [reason and reason[:7] for reason in points["ci_reason"]] == ["too few", None]
+
+
+def test_a_calibrated_models_interval_of_its_calibration_error_reaches_zero():
+    random = np.random.default_rng(0)
+    rows = pl.DataFrame(
+        {"p": (p := random.random(40_000)), "y": random.random(len(p)) < p, "trial": np.arange(len(p)) % 40}
+    )
+    found = evalcore.evaluate(rows, label="y", models={"m": "p"}, by="trial").metrics
+    assert (found.filter(pl.col("metric").is_in(["ece", "adaptive_ece"]))["ci_low"] == 0).mean() > 0.8
+
+
+def test_files_of_one_name_are_dealt_apart(tmp_path):
+    write_days(log := click_log(days=45, rows=900), tmp_path)
+    assert (
+        0.5
+        < width(evalcore.evaluate(tmp_path, **TWO), "log_loss") / width(evalcore.evaluate(log, **TWO), "log_loss")
+        < 2
+    )
+
+
+def test_a_budget_that_ties_leave_unused_passes_no_gate_on_precision():
+    log = click_log().with_columns(a=pl.when(pl.col("id") == pl.col("id").filter("y").first()).then(0.9).otherwise(0.5))
+    assert "budget unused" in verdict({"metric": "precision", "at": {"top": 500}, "min": 0.9}, log)["reason"]

@@ -95,6 +95,7 @@ EITHER = pytest.mark.parametrize("kind", [Delta, Iceberg])
 
 
 @EITHER
+@pytest.mark.long
 def test_every_shape_of_scores_gives_the_same_tables(tmp_path, kind):
     shapes = {f"s{number}": CASES[shape]()[0] for number, shape in enumerate(ALL_SHAPES)}
     rows = pl.DataFrame({"y": shapes["s0"]["y"], **{name: own["s"] for name, own in shapes.items()}})

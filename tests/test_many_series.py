@@ -75,6 +75,7 @@ def test_a_thinned_exact_curve_has_exact_points_and_ends(log):
     assert curve.select("tp", "fp").rows() == [((s[y] >= t).sum(), (s[~y] >= t).sum()) for t in curve["threshold"]]
 
 
+@pytest.mark.long
 def test_tallies_made_on_demand_equal_the_published_ones(no_pictures, tmp_path, log):
     keys = {"weight": "w", "sizes": SIZES, **MULTICLASS}
     published = evaluate(log, output=tmp_path, **keys)

@@ -23,7 +23,7 @@ import evalcore
 from evalcore.paths import RemotePath
 from evalcore.tables import FORMAT_VERSION, SCHEMAS
 
-pytestmark = pytest.mark.usefixtures("no_pictures")
+pytestmark = pytest.mark.usefixtures("no_pictures", "no_resampling")
 SMALL = pl.DataFrame({"y": [0, 1, 0, 1], "s": [0.1, 0.8, 0.5, 0.3]})
 
 
@@ -80,6 +80,7 @@ def test_views_saved_in_a_database_file_show_each_later_run(tmp_path):
         assert ask(saved, *question).equals(ask(session, *question))
 
 
+@pytest.mark.long
 def test_saved_views_show_only_whole_runs_while_more_are_published(tmp_path):
     SMALL.write_parquet(tmp_path / "log.parquet")
     size = publish(tmp_path / "out").metrics.height

@@ -27,9 +27,10 @@ def test_a_weak_slice_is_found_and_a_tiny_unlucky_one_is_not(tmp_path):
 
 
 @pytest.mark.parametrize("model", ["score", "prediction"])
+@pytest.mark.long
 def test_slices_that_do_not_differ_are_rarely_listed(model):
     """Each of many models is an independent trial on the same slices."""
-    random, trials = np.random.default_rng(1), 100
+    random, trials = np.random.default_rng(1), 200
     frame = slices_alike(random, 4_000, 25)
     scores = {f"m{trial}": random.standard_normal(4_000) + 1.2 * frame["y"].to_numpy() for trial in range(trials)}
     frame = frame.with_columns(**{name: s if model == "score" else s > 0.6 for name, s in scores.items()})

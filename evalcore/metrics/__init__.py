@@ -12,6 +12,8 @@ from typing import Literal
 
 ALL_AVERAGES = ("macro", "weighted", "micro")
 POSITIVE, SIGNED = (0, math.inf), (-1, 1)
+NOISE_OF_TEN_BINS = 2.5
+"""Even a calibrated model has 0.8 of a standard error in each bin, and those add up to 0.8 √10 of the whole's."""
 
 
 class Needs(Enum):
@@ -44,6 +46,8 @@ class Metric:
     """How a ranking metric's values and bounds for ranges of scores make those of the whole series."""
     limits: tuple[float, float] = (0, 1)
     """Its interval stays between these."""
+    bias: float = 0.0
+    """By how many standard errors a sample's value may lie too high on average."""
 
 
 PRECISION = Metric("precision", "Precision", Needs.COUNTS)
@@ -71,8 +75,14 @@ CLASSIFICATION_METRICS = (
     Metric("log_loss", "Log loss", Needs.PROBABILITIES, higher_is_better=False, limits=POSITIVE),
     Metric("normalized_entropy", "Normalized entropy", Needs.PROBABILITIES, higher_is_better=False, limits=POSITIVE),
     Metric("brier", "Brier score", Needs.PROBABILITIES, higher_is_better=False, limits=(0, 2)),
-    Metric("ece", "Expected calibration error", Needs.PROBABILITIES, higher_is_better=False),
-    Metric("adaptive_ece", "Calibration error over deciles", Needs.PROBABILITIES, higher_is_better=False),
+    Metric("ece", "Expected calibration error", Needs.PROBABILITIES, higher_is_better=False, bias=NOISE_OF_TEN_BINS),
+    Metric(
+        "adaptive_ece",
+        "Calibration error over deciles",
+        Needs.PROBABILITIES,
+        higher_is_better=False,
+        bias=NOISE_OF_TEN_BINS,
+    ),
     Metric("calibration_ratio", "Calibration ratio", Needs.PROBABILITIES, limits=POSITIVE),
     Metric("base_rate", "Base rate", Needs.LABELS),
     Metric("group_auc", "AUC within groups", Needs.GROUPS, averages=()),

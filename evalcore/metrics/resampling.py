@@ -18,7 +18,10 @@ from evalcore.engine import shared_engine
 BUCKETS = 32
 SHIFT = 0.5
 """A bucket's weight goes up or down by this share."""
-SIGNS = reduce(np.kron, [np.array([[1.0, 1.0], [1.0, -1.0]])] * 5) * (np.arange(BUCKETS) > 0)[:, None]
+SIGNS = (
+    reduce(np.kron, [np.array([[1.0, 1.0], [1.0, -1.0]])] * (BUCKETS.bit_length() - 1))
+    * (np.arange(BUCKETS) > 0)[:, None]
+)
 """By replicate and bucket: Hadamard's matrix, so that any two buckets agree in half. Replicate 0 changes nothing."""
 MIN_DEGREES_OF_FREEDOM = 3
 NO_VARIATION = "it is the same in every part of the sample, which says nothing of how it varies"
@@ -42,7 +45,8 @@ def standard_errors(replicates: pl.DataFrame, keys: Sequence[str]) -> pl.DataFra
     squares = np.square((values - values[:, :1]) @ SIGNS / (SHIFT * BUCKETS))
     variances = squares.sum(axis=1)
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        # Satterthwaite's: an error that rests on a few buckets is itself uncertain.
+        # An error that rests on a few buckets is itself uncertain. After Satterthwaite, its degrees of freedom are
+        # 2 over the variance's own relative variance, which shows in how unevenly the buckets share in it.
         unevenness = np.square(squares / variances[:, None]).sum(axis=1) - 1 / BUCKETS
         degrees = np.nan_to_num(2 / unevenness.clip(1e-9), nan=BUCKETS).clip(max=BUCKETS - 1).astype(np.int32)
     errors = np.sqrt(variances * BUCKETS / (BUCKETS - 1))

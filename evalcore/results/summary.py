@@ -48,7 +48,7 @@ def summarise(tables: Tables) -> Summary:
     is_measured = pl.col("value").is_not_null() & ((pl.col("metric") != "coverage") | (pl.col("value") < 1))
     measured = set(metrics.filter(is_measured)["metric"])
     asked = metrics.filter(pl.col("metric").str.contains(ASKED_FOR))["metric"].unique(maintain_order=True)
-    names = [name for name in (*asked, *HEADLINES[run["task"]], "coverage", "psi") if name in measured] or HEADLINES[
+    names = [name for name in (*HEADLINES[run["task"]], *asked, "coverage", "psi") if name in measured] or HEADLINES[
         run["task"]
     ]
     metrics = metrics.filter(pl.col("metric").is_in([*names, *HEADLINES[run["task"]]]))

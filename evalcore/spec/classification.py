@@ -167,6 +167,15 @@ class ClassificationSpec(Spec):
                     f"a gate is on {gate.metric!r}, which this spec does not measure. Metrics within groups need "
                     "`group`, those at a k need it in `k`, and 'kappa_quadratic' needs the order of the `classes`."
                 )
+            if (
+                gate.against == "baseline"
+                and not gate.compared_as
+                and any(own.optional for own in self.models.values())
+            ):
+                raise ValueError(
+                    f"with an optional model, {gate.metric!r} at {gate.point} cannot be compared on shared rows. "
+                    "Judge the point's own measure."
+                )
             if gate.at and not self.is_binary and not gate.class_:
                 raise ValueError("a gate `at` an operating point needs its `class`, since each has its own threshold.")
             if not metric.averages and (gate.class_ or gate.average):

@@ -100,7 +100,7 @@ class Gate(Section):
         parts += [
             " and ".join(limits),
             self.by and f"in each {self.slice_by}",
-            self.significant and "within its interval",
+            self.significant and "unless chance explains it",
         ]
         return " ".join(filter(None, parts))
 

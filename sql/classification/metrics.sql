@@ -3,7 +3,7 @@ with explained as (
     select
         numbers.* replace (coalesce(unavailable.reason, numbers.reason) as reason),
         unavailable.reason is null and value is not null as is_defined
-    from (from numbers union all by name select *, 0 as error_bound from matrix_metrics) as numbers
+    from (from numbers union all by name select *, 0 as error_bound, null::bigint as support from matrix_metrics) as numbers
     left join unavailable using (metric)
 )
 
@@ -14,6 +14,6 @@ select
     metric,
     if(is_defined, columns('^(value|error_bound|ci_low|ci_high)$'), null),
     reason,
-    if($is_multiclass and explained.class >= 0, class_rows, all_rows)::bigint as support
+    coalesce(support, if($is_multiclass and explained.class >= 0, class_rows, all_rows))::bigint as support
 from explained
 join (select distinct view, all_rows from class_counts) using (view)

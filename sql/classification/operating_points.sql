@@ -38,10 +38,16 @@ valued as (
         *,
         -- As in scikit-learn, a partial area is scaled so that chance gives 0.5 and perfection 1 (McClish).
         2 * target - target * target as full_range,
-        coalesce(0.5 + (area - target * target / 2) / full_range, if(point = 'cost', -merit, merit)) as value
+        coalesce(0.5 + (area - target * target / 2) / full_range, if(point = 'cost', -merit, merit)) as value,
+        -- About how many rows lie in the tail that sets the threshold. Resampling says little of fewer than ten.
+        case
+            when point in ('fpr', 'partial_auc') then target * negative_rows
+            when point = 'precision' then (1 - target) * tp / all_positive * positive_rows
+            when point = 'recall' then least(target, 1 - target) * positive_rows
+        end as tail_rows
     from merged
     join requests using (request)
-    join (select series, all_positive, all_negative from ranking) using (series)
+    join (select series, all_positive, all_negative, positive_rows, negative_rows from ranking) using (series)
 )
 
 select
@@ -49,7 +55,7 @@ select
     request,
     point,
     target,
-    value,
+    if($are_replicates and tail_rows < 10, null, value) as value,
     if(value is null, null, coalesce(area_error / full_range, greatest(reach - merit, 0))) as error_bound,
     threshold,
     tp,

@@ -17,6 +17,7 @@ select
         filter (group_negatives > 0) as group_auc,
     sum(group_rows) filter (is_first and group_negatives > 0) as rows_with_both_classes,
     sum(reciprocal_rank) filter (is_first) as mrr,
-    count(*) filter (is_first) as groups_with_a_positive
+    count(*) filter (is_first) as groups_with_a_positive,
+    count(*) filter (is_first and group_rows > 1) as ranked_groups
 from terms
 group by part

@@ -18,6 +18,10 @@ scaled as (
 
 select
     position,
-    greatest(lowest + coalesce((above + below) / (1 + factor / odds), odds / factor) - error_bound, lowest) as ci_low,
+    greatest(
+        if(bias > 0, value - reach - bias * standard_error, lowest + coalesce((above + below) / (1 + factor / odds), odds / factor))
+            - error_bound,
+        lowest
+    ) as ci_low,
     least(lowest + coalesce((above + below) / (1 + 1 / factor / odds), odds * factor) + error_bound, highest) as ci_high
 from scaled

@@ -222,6 +222,7 @@ def test_the_command(tmp_path, cli):
     assert "Traceback" not in refused.stderr
 
 
+@pytest.mark.xdist_group("prefect")
 def test_the_example_runs_through_the_flow(tmp_path, cli, prefect_server):
     folder = shutil.copytree(
         ROOT / "examples/detection", tmp_path / "example", ignore=shutil.ignore_patterns("data", "results")

@@ -99,10 +99,14 @@ def _at_point(gate: Gate, metrics: pl.LazyFrame, points: pl.LazyFrame) -> pl.Laz
     keys, figures = ["model", "period", "periods", "slice_by", "slice", "class"], ["error_bound", "ci_low", "ci_high"]
     points = points.filter(point=point, target=target)
     if not gate.compared_as:  # the counts at the threshold are exact
-        value = pl.col("tpr" if gate.metric == "recall" else "precision")
-        points = points.with_columns(value=value, error_bound=0.0, ci_low=None, ci_high=None).cast(
-            dict.fromkeys(figures, pl.Float64)
-        )
+        flagged = pl.col("tp") + pl.col("fp")
+        rows = flagged + pl.col("fn") + pl.col("tn")
+        budget = {"flag_rate": target * rows, "top": rows.clip(upper_bound=target)}.get(point, pl.lit(0))
+        too_few = pl.when(flagged == 0).then(pl.lit("no row is flagged")).when(flagged < budget / 2)
+        reason = pl.coalesce("reason", too_few.then(pl.lit("equal scores leave most of the budget unused")))
+        value = pl.when(reason.is_null()).then("tpr" if gate.metric == "recall" else "precision")
+        points = points.with_columns(value=value, reason=reason, error_bound=0.0, ci_low=None, ci_high=None)
+        points = points.cast(dict.fromkeys(figures, pl.Float64))
     figures += ["value", "reason"]
     return metrics.drop(figures).join(points.select(*keys, *figures), keys, nulls_equal=True, maintain_order="left")
 

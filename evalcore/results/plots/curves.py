@@ -58,11 +58,11 @@ PRECISION_RECALL = Chart(
 )
 CALIBRATION = Chart(
     name="calibration",
-    title="Calibration by decile",
+    title="Calibration",
     table="deciles",
     x=pl.col("mean_score"),
     y=pl.col("positive_rate"),
-    x_label="Mean score",
+    x_label="Mean score of a decile",
     y_label="Share of positives",
     metric="adaptive_ece",
     metric_label="ECE",

@@ -12,9 +12,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from evalcore.aggregate.slices import describe_slice
 from evalcore.layout import file_name
-from evalcore.metrics import METRICS
+from evalcore.metrics import METRICS, metric_named
 from evalcore.results.overview import Overview
 from evalcore.results.summary import (
+    ASKED_FOR,
     HEADLINES,
     describe_period,
     headline_metrics,
@@ -56,7 +57,7 @@ def _environment() -> Environment:
         "short": _formatter(".6g"),
     }
     environment.filters["chance"] = lambda p: "–" if p is None else "< 0.0001" if p < 1e-4 else f"{p:.4f}"
-    environment.globals |= {"describe_slice": describe_slice, "metrics": METRICS}
+    environment.globals |= {"describe_slice": describe_slice, "metric_named": metric_named}
     return environment
 
 
@@ -66,7 +67,7 @@ def _formatter(style: str) -> Callable[[float | None], str]:
 
 def _contents(overview: Overview, plots: Path) -> dict[str, Any]:
     run, tables = overview.run, overview.tables
-    task, main = run["task"], pl.col("metric").is_in(HEADLINES[run["task"]])
+    task, main = run["task"], pl.col("metric").is_in(HEADLINES[run["task"]]) | pl.col("metric").str.contains(ASKED_FOR)
     summary = summarise(tables)
     models = [row[0] for row in summary.rows]
     overall = overview.overall("metrics")

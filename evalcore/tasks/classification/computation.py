@@ -74,27 +74,17 @@ class Computation:
         for scored in score_series(sets, self._workspace):
             for table, rows in scored.tables:
                 parts[table, scored.model].append(rows.lazy())
-        series = {number: pl.concat(parts["series", number]).collect() for number in self._ranked}
         resampling = Resampling(self._spec, self._cohort, self._classes.scored, self._views, self._counted_as)
-        resampled = [own.subset(np.flatnonzero(np.isin(own.views["view"], resampling.views))) for own in sets]
-        replicates: defaultdict[tuple[str, int], list[pl.DataFrame]] = defaultdict(list)
-        for table, number, frame in score_replicates(resampled, series, self._workspace):
-            replicates[table, number].append(self._numbered(frame))
-        points = {
-            number: self._numbered(pl.concat(found).collect())
-            for number in self._ranked
-            if (found := parts["operating_points", number])
-        }
+        ranked = self._with_replicates(sets, parts, resampling)
         numbers = Numbers(self._spec, self._cohort, self._classes, self._views, resampling, self._workspace)
-        ranked = Ranked({number: self._numbered(rows) for number, rows in series.items()}, points, replicates)
         point_intervals = []
-        for table, lazy in numbers.tables(
+        for table, found in numbers.tables(
             self._confusion, ranked, self._unavailable, self._closed_tests(sets, scorings)
         ):
             if table == "operating_points":
-                point_intervals.append(lazy.collect())
+                point_intervals.append(found)
             else:
-                yield table, self._named(lazy).with_columns(baseline=pl.lit(self._spec.baseline))
+                yield table, self._named(found).with_columns(baseline=pl.lit(self._spec.baseline))
 
         for number in measured:
             if "accuracy" not in self._unavailable[number]:
@@ -102,16 +92,33 @@ class Computation:
         for number in (number for number in measured if number in self._ranked):
             for table in ("curves", "calibration", "deciles", "tallies"):
                 yield from ((table, self._named(self._numbered(rows), number)) for rows in parts[table, number])
-            own = self._fixed_thresholds(number)
-            if number in points:
-                ends = pl.concat(point_intervals).filter(model=number).drop("model")
-                own.append(points[number].join(ends, ["view", "class", "request"], "left").lazy())
-            if own:
-                ordered = pl.concat(own, how="diagonal").sort("view", "class", "request").collect()
+            points = self._fixed_thresholds(number)
+            if number in ranked.points:
+                intervals = pl.concat(point_intervals).filter(model=number).drop("model")
+                points.append(ranked.points[number].lazy().join(intervals, ["view", "class", "request"], "left"))
+            if points:
+                ordered = pl.concat(points, how="diagonal").sort("view", "class", "request").collect()
                 yield "operating_points", self._named(self._stored(ordered), number)
             if self._classes.positive is None:
                 curves = self._numbered(pl.concat(parts["curves", number])).filter(pl.col("class") != MICRO)
                 yield from (("curves", self._named(self._stored(rows), number)) for rows in self._macro_curves(curves))
+
+    def _with_replicates(
+        self, sets: list[SeriesSet], parts: dict[tuple[str, int], list[pl.LazyFrame]], resampling: Resampling
+    ) -> Ranked:
+        """The series' metrics and operating points, and the same for the replicates of the resampled views."""
+        series = {number: pl.concat(parts["series", number]).collect() for number in self._ranked}
+        points = {
+            number: pl.concat(found).collect()
+            for number in self._ranked
+            if (found := parts["operating_points", number])
+        }
+        resampled = [own.subset(np.flatnonzero(np.isin(own.views["view"], resampling.views))) for own in sets]
+        replicates: defaultdict[tuple[str, int], list[pl.DataFrame]] = defaultdict(list)
+        for table, number, rows in score_replicates(resampled, series, self._workspace):
+            replicates[table, number].append(self._numbered(rows))
+        series, points = ({number: self._numbered(rows) for number, rows in own.items()} for own in (series, points))
+        return Ranked(series, points, replicates)
 
     @cached_property
     def _confusion(self) -> pl.DataFrame:

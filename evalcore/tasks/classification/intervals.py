@@ -23,6 +23,10 @@ MAX_CLASSES_BY_PERIOD = 20
 MAX_WINDOW = 31
 MIN_FILLED_BUCKETS = 20
 """About 30 units fill as many."""
+MIN_BUCKETS_A_CLASS = 5
+"""A class within one bucket changes its weight as a whole, which shows nothing of how its rows vary."""
+MAX_THIN_CLASSES = 0.1
+"""The share of such classes that an average may have."""
 
 
 class Resampling:
@@ -72,6 +76,25 @@ class Resampling:
             view=pl.col("view") * BUCKETS + replicate, weight=replicated(totals["weight"].to_numpy(), matrix).ravel()
         )
 
+    def without_thin_classes(self, replicates: pl.DataFrame) -> pl.DataFrame:
+        """Numbers lose their replicates' values where a class, or all the other rows, lie in too few buckets."""
+        if replicates.is_empty():
+            return replicates
+        counts = self._counts_by_bucket("confusion")
+        sides = ["view", "class"] if self._spec.is_multilabel else ["view"]
+        filled = counts.group_by(*sides, "actual").agg(own=pl.n_unique("bucket"))
+        filled = filled.with_columns(others=pl.sum("own").over(sides) - pl.col("own"))
+        if self._spec.is_multilabel:
+            filled = filled.filter(actual=1).with_columns(actual="class")
+        is_thin = (pl.col("own") < MIN_BUCKETS_A_CLASS) | pl.col("others").is_between(1, MIN_BUCKETS_A_CLASS - 1)
+        by_class = filled.select("view", pl.col("actual").alias("class"), is_thin=is_thin)
+        of_all = by_class.group_by("view").agg(pl.mean("is_thin") > MAX_THIN_CLASSES)
+        thin = pl.concat([by_class, of_all], how="diagonal").filter("is_thin").rename({"view": "original"})
+        marked = replicates.with_columns(original=pl.col("view") // BUCKETS).join(
+            thin, ["original", "class"], "left", nulls_equal=True
+        )
+        return marked.with_columns(value=pl.when(pl.col("is_thin").is_null()).then("value")).drop("original", "is_thin")
+
     def with_intervals(
         self, numbers: pl.DataFrame, replicates: pl.DataFrame, limits: Mapping[str, tuple[float, float]]
     ) -> pl.DataFrame:
@@ -85,8 +108,10 @@ class Resampling:
             lowest, highest = (
                 pl.col("metric").cast(pl.String).replace_strict(own, return_dtype=pl.Float64) for own in ends
             )
+            biases = {metric.name: metric.bias for metric in self._spec.metrics}
+            bias = pl.col("metric").cast(pl.String).replace_strict(biases, default=0.0, return_dtype=pl.Float64)
             z = NormalDist().inv_cdf((1 + self._spec.level) / 2)
-            found = intervals(numbers.with_columns(lowest=lowest, highest=highest), z)
+            found = intervals(numbers.with_columns(lowest=lowest, highest=highest, bias=bias), z)
             numbers = numbers.with_columns(pl.col(end.name).fill_null(end) for end in found)
         return self.with_reasons(numbers, "value")
 

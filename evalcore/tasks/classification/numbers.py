@@ -121,6 +121,7 @@ class Numbers:
     def _judged(self, numbers: pl.DataFrame, closed_tests: pl.DataFrame | None) -> Iterator[tuple[str, pl.DataFrame]]:
         cohort, resampling, is_replicate = self._cohort, self._resampling, pl.col("view") >= len(self._views)
         replicates = numbers.filter(is_replicate).with_columns(pl.col("view") - len(self._views))
+        replicates = resampling.without_thin_classes(replicates)
         numbers = numbers.filter(~is_replicate).sort("model", "view", "metric", "class", "average", nulls_last=True)
         measured = resampling.with_intervals(
             numbers.filter(pl.col("model").is_in(cohort.measured)), replicates, self._limits

@@ -49,8 +49,14 @@ class BatchReader:
         else:
             bundles = bundle_tiny_files(partitions)
         for number, (bundle, files) in enumerate(bundles):
-            # A row's bucket follows from its file's name and its place there, so every run gives it the same one.
-            place = zlib.crc32(repr(files[0].file).rpartition("/")[2].encode()) + (files[0].rows or [0])[0]
+            # A row's bucket follows from its file and its place there, so every run gives it the same one.
+            file = files[0].file
+            place = zlib.crc32(
+                repr(
+                    (repr(file).split("/")[-2:] if file.frame is None else (), file.folder_columns, file.size)
+                ).encode()
+            )
+            place += (files[0].rows or [0])[0]
             for frame, left_out, skipped in self._bundled_rows(bundle, files):
                 yield RowBatch(number, self._with_buckets(frame, place), left_out, skipped)
                 place += frame.height
@@ -74,7 +80,8 @@ class BatchReader:
 
 
 def bucket_of(hashes: Array) -> Array:
-    return (hashes >> np.uint64(40)).astype(np.uint8) & (BUCKETS - 1)
+    """Its sixth byte decides, since the highest bits choose the job that ranks a group."""
+    return np.ascontiguousarray(hashes, "<u8").view(np.uint8)[5::8] & (BUCKETS - 1)
 
 
 def _buckets(first: int, count: int) -> Array:

@@ -25,7 +25,7 @@ DENOMINATORS = ("rows_with_both_classes", "groups_with_a_positive")
 
 
 class StoredRows(NamedTuple):
-    """Those of one state."""
+    """The rows that one state keeps for their groups."""
 
     rows: Shuffled
     segment: Array
@@ -48,7 +48,8 @@ def group_metrics(
     """Rows by `model`, `view` and `metric`, and then those of any replicates."""
     cells, sizes, models = views.cells.frame, workspace.sizes, [number for number, _ in plan.scoring_models]
     slicing, jobs, keys = cells["slicing"].to_numpy(), [], []
-    families = [(slicing <= 1, views.cell_slices * 0 + WHOLE_INPUT)]
+    # The cells of any one slicing hold every row once, so the first also serves for the whole input.
+    families = [(slicing <= 1, np.full_like(views.cell_slices, WHOLE_INPUT))]
     families += [(slicing == number, views.cell_slices) for number in range(1, len(spec.by) + 1)]
     for is_member, slices in families:
         found, segments = np.unique(slices * NUMBERS_PER_KEY + views.cell_numbers, return_inverse=True)
@@ -96,12 +97,19 @@ def _means(views: pl.DataFrame, sums: pl.DataFrame, names: list[str]) -> pl.Data
     rows = rows.with_columns(sum=pl.when(is_auc).then(pl.lit(DENOMINATORS[0])).otherwise(pl.lit(DENOMINATORS[1])))
     rows = rows.join(sums.select("view", "model", "sum", whole="weight"), ["view", "model", "sum"], "left")
     rows = rows.join(sums.select("view", "model", metric="sum", part="weight"), ["view", "model", "metric"], "left")
-    is_defined = (pl.col("whole") > 0).fill_null(False)
-    lacking = pl.when(is_auc).then(pl.lit("no group has both classes")).otherwise(pl.lit("no group has a positive"))
+    ranked = sums.filter(sum="ranked_groups").select("view", "model", support=pl.col("weight").round().cast(pl.Int64))
+    rows = rows.join(ranked, ["view", "model"], "left").with_columns(pl.col("support").fill_null(0))
+    is_defined = ((pl.col("whole") > 0) & (pl.col("support") > 0)).fill_null(False)
+    lacking = (
+        pl.when(is_auc)
+        .then(pl.lit("no group has both classes"))
+        .otherwise(pl.lit("no group has a positive and another row"))
+    )
     return rows.select(
         "model",
         "view",
         "metric",
+        "support",
         value=pl.when(is_defined).then((pl.col("part").fill_null(0) / pl.col("whole")).clip(0, 1)),
         error_bound=0.0,
         reason=pl.when(~is_defined).then(lacking),

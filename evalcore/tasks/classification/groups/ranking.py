@@ -25,6 +25,8 @@ def hits_of(group: Array, rows: Columns, ks: Sequence[int]) -> Columns:
     """A row for each score that a positive has in its `group`, as sql/metrics/groups.sql takes them.
 
     Groups count from 0. `rows` have a `score`, are `positive` or not, and may have a `gain`.
+    The result counts the `positives` with that score and their `gain`, the `positives_above` it in the group, and the
+    group's own rows and positives. For each k, it has the DCG of the group's best order.
     """
     _, edges, rows = in_rank_order(group, rows)
     begins = np.append(is_first(rows["score"]), True)

@@ -130,7 +130,7 @@ class _Sieve:
         for name in plan.columns.keys() & {"unit", "group"} if self._frame.height else ():
             hashes = id_hashes(self._frame[name].alias(plan.columns[name].name), plan.timezone, self._file)
             self._frame = self._frame.with_columns(pl.Series(name, hashes))
-        if plan.has_grades and self._frame.height:
+        if plan.has_grades and self._frame.height and self._frame["label"].dtype != pl.Boolean:
             self._frame = with_gains(self._frame)
         spent = {ROW, "repeats", "trials", "positives"}.intersection(self._frame.columns)
         return Rows(self._frame.drop(spent) if spent else self._frame, self._left_out, skipped)

@@ -41,7 +41,7 @@ TABLES = ("series", "operating_points")
 
 class ReplicateJob(NamedTuple):
     sets: list[SeriesSet]
-    """Of one model."""
+    """All of the same model."""
     aucs: pl.DataFrame
     """Each `series`' own `roc_auc` and `standard_error`."""
 
@@ -60,10 +60,11 @@ def score_replicates(
                 filled = cost
             jobs[-1].sets.append(replace(part.for_a_worker(), scoring=replace(own.scoring, are_replicates=True)))
     found = list(workspace.runner.map(replicate_series, jobs))
-    if needs := [own for own in found if isinstance(own, Resolution)]:
+    if needs := [outcome for outcome in found if isinstance(outcome, Resolution)]:
         raise NeedsResolution(reduce(Resolution.including, needs))
     for job, tables in zip(jobs, found, strict=True):
-        yield from ((name, job.sets[0].scoring.number, rows) for name, rows in tables)  # type: ignore[union-attr]
+        assert not isinstance(tables, Resolution)
+        yield from ((name, job.sets[0].scoring.number, rows) for name, rows in tables)
 
 
 def _costs(series: SeriesSet, bits: int) -> Array:
@@ -71,10 +72,11 @@ def _costs(series: SeriesSet, bits: int) -> Array:
 
 
 def replicate_series(job: ReplicateJob) -> list[tuple[str, pl.DataFrame]] | Resolution:
-    """On the coarsest bins that do each series justice. It may have none."""
+    """Each series takes the coarsest bins that do it justice. If even the finest do not, it gets no replicates."""
     first, todo, found = job.sets[0], job.sets, []
-    stride, number = first.scoring.stride, pl.col("series")
-    original = number // stride // BUCKETS * stride + number % stride
+    stride = first.scoring.stride
+    view, column = pl.col("series") // stride, pl.col("series") % stride
+    original, replicate = view // BUCKETS * stride + column, view % BUCKETS
     for bits in BUCKET_BITS:
         summariser = Summariser(first)
         try:
@@ -83,7 +85,7 @@ def replicate_series(job: ReplicateJob) -> list[tuple[str, pl.DataFrame]] | Reso
         except NeedsResolution as needs:
             return Resolution().including(*needs.args)
         tables = finish(first, [summariser.parts()])
-        unchanged = tables["series"].filter(number // stride % BUCKETS == 0).select(series=original, coarse="roc_auc")
+        unchanged = tables["series"].filter(replicate == 0).select(series=original, coarse="roc_auc")
         allowed = pl.max_horizontal(MAX_AUC_SHIFT, pl.col("standard_error") / 10)
         shifted = unchanged.join(job.aucs, "series").filter((pl.col("coarse") - pl.col("roc_auc")).abs() > allowed)[
             "series"

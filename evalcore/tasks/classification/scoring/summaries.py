@@ -182,7 +182,9 @@ def finish(series: SeriesSet, parts: Iterable[Parts]) -> dict[str, pl.DataFrame]
         if "points" in found:
             points = pl.concat([NO_POINTS, found.pop("points")], how="diagonal")
             engine.register(best_points=points, requests=requests_of(scoring.operating_points))
-            found["operating_points"] = engine.query("classification/operating_points")
+            found["operating_points"] = engine.query(
+                "classification/operating_points", are_replicates=scoring.are_replicates
+            )
     return found | {"series": summary}
 
 
