@@ -94,7 +94,7 @@ def assert_same_results(one, other, tables=("metrics", "confusion"), ignoring=()
             .collect()
             for result in (one, other)
         )
-        if "ci_low" in left and not with_resampled:
+        if "ci_reason" in left and not with_resampled:
             left, right = (_without_resampled(rows) for rows in (left, right))
         order = [name for name, dtype in left.schema.items() if not dtype.is_float()]
         order += [name for name in ("target", "threshold", "score_low") if name in left]

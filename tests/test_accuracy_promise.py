@@ -158,6 +158,7 @@ def test_order_split_and_threads_change_nothing(tmp_path, shape):
 
 
 @pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.long
 def test_merging_states_on_disk_equals_one_state_in_memory(weight):
     """The second run has many states of two float types, which it merges as a tree. The first merges nothing."""
     frame = multiclass_sample(12_000)[0].with_columns(pl.col("^p_.$").cast(pl.Float32).cast(pl.Float64))

@@ -55,6 +55,7 @@ def nights(folder, spec, days):
     return [run_evaluation(load_spec(folder / spec, day)) for day in days]
 
 
+@pytest.mark.long
 def test_the_click_job_night_after_night(tmp_path):
     runpy.run_path(str((folder := example("clicks", tmp_path)) / "make_data.py"))
     log = pl.read_parquet(

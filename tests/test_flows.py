@@ -192,6 +192,7 @@ def published_runs(folder):
     return sorted(folder.glob("out/*/runs/*"))
 
 
+@pytest.mark.long
 def test_serve_starts_a_server_fires_twice_and_stops_it_when_the_terminal_closes(tmp_path):
     add_file(tmp_path, 0)
     spec = write_spec(tmp_path, 'schedule = "0 3 1 1 *"\ngates = [{ metric = "roc_auc", min = 0.99 }]')
@@ -249,6 +250,7 @@ def test_a_cron_line_of_six_fields_is_refused(tmp_path):
         serve_specs([write_spec(tmp_path, 'schedule = "0 0 3 * * *"')])
 
 
+@pytest.mark.long
 def test_a_process_worker_runs_a_deployment(prefect_server, cli, tmp_path):
     add_file(tmp_path, 0)
     spec = write_spec(tmp_path)
@@ -311,6 +313,7 @@ def test_a_dask_cluster_gives_the_local_results_although_a_worker_dies(prefect_s
     assert_same_results(stored(tmp_path / "out", tables), evalcore.evaluate(tmp_path / "log", **keys), tables)
 
 
+@pytest.mark.long
 def test_exact_results_are_sorted_on_workers_that_share_only_a_bucket(prefect_server, s3, cli, tmp_path):
     add_file(tmp_path, 1, rows=2_200_000)
     with dask_scheduler() as (address, _), dask_worker(address):
@@ -344,6 +347,18 @@ def test_shadow_models_late_labels_and_drift_are_evaluated_on_the_workers(prefec
     local = run_evaluation(load_spec(spec, "2026-01-04").model_copy(update={"output": None}))
     tables = ["metrics", "comparisons", "left_out"]
     assert_same_results(stored("s3://lake/shadow", tables), local, tables)
+
+
+@pytest.mark.long
+def test_groups_are_ranked_on_the_workers(prefect_server, s3, cli, tmp_path):
+    add_file(tmp_path, 1, rows=50_000)
+    keys = 'group = "request"\nk = 3\nderive.request = "(t * 5000)::int"\n'
+    with dask_scheduler() as (address, _), dask_worker(address):
+        spec = cluster_spec(tmp_path, address, SPEC.replace('"out"', '"s3://lake/groups"') + keys)
+        assert cli("run", spec).returncode == 0
+    assert run_counts(prefect_server, spec, "rank-groups")
+    local = run_evaluation(load_spec(spec).model_copy(update={"output": None}))
+    assert_same_results(stored("s3://lake/groups", ["metrics"]), local, ["metrics"])
 
 
 @pytest.mark.long

@@ -128,6 +128,7 @@ def test_a_night_reads_and_computes_only_what_has_changed(tmp_path):
 @pytest.mark.parametrize(
     "change", [{"windows": 2}, {"level": 0.9}, {"positive": False}, {"models": {"n": "s", "old": "t"}}]
 )
+@pytest.mark.long
 def test_periods_are_computed_anew_when_the_spec_changes(log, change):
     rerun(log, **NIGHTLY)
     assert rerun(log, **NIGHTLY | change) == (0, 3)

@@ -79,6 +79,7 @@ def test_too_few_units_give_no_interval_and_no_test():
         evalcore.evaluate(USERS.with_columns(pl.when(pl.col("user") > 0).then("user")), unit="user", **TWO)
 
 
+@pytest.mark.long
 def test_slices_that_differ_only_by_their_users_luck_are_seldom_named():
     random, named = np.random.default_rng(1), {None: 0, "user": 0}
     rows = binary_rows(random, 40_000, per_user=40).with_columns(group=pl.col("user") % 5)

@@ -98,6 +98,7 @@ def test_an_input_in_the_order_of_its_slices_is_read_once(tmp_path, log):
 
 
 @pytest.mark.parametrize("cells_per_merge", [500, 10**6])
+@pytest.mark.long
 def test_small_states_on_disk_change_nothing(log, cells_per_merge):
     parts = [log[:5_000].cast({pl.Float64: pl.Float32}), log[5_000:]]
     small = {"rows_per_batch": 1_500, "rows_per_state": 1_500, "scores_per_step": 2_500, "series_per_round": 700}

@@ -41,7 +41,7 @@ def test_an_optional_model_has_its_own_rows_and_leaves_the_others_theirs(sizes):
     shared = evaluate(log.drop_nulls("b"), models={"b": "b", "a": "a"}, baseline="a", **keys)
     assert_same_results(of_models(result, "a"), alone, TABLES)
     assert_same_results(of_models(result, "b", without="coverage"), of_models(shared, "b", without="coverage"), TABLES)
-    tested = ["ci_low", "ci_high", "p_value"] if sizes else []  # the jackknife's buckets go by the rows' places
+    tested = ["ci_low", "ci_high", "p_value"] if sizes else []  # the buckets go by the rows' places
     assert_same_results(result, shared, ["comparisons"], ignoring=tested)
     assert row(result, "roc_auc", "comparisons")["p_value"] is not None
     assert (result.run["rows_used"], result.run["models"]) == (log.height, ["b", "a"])
@@ -239,9 +239,9 @@ def test_counted_rows_equal_the_rows_written_out(sizes, keys):
     keys = KEYS | {"models": {"a": "a", "b": "b"}, "baseline": "a", "on_invalid": "skip", "sizes": sizes} | keys
     counted, plain = evaluate(log, count="n", **keys), evaluate(written_out(log), **keys)
     assert_same_results(counted, plain, (*TABLES, "left_out"))
-    is_jackknife = sizes and not sizes.exact_scores
+    is_resampled = sizes and not sizes.exact_scores
     assert_same_results(
-        counted, plain, ["comparisons"], ignoring=["ci_low", "ci_high", "p_value"] if is_jackknife else []
+        counted, plain, ["comparisons"], ignoring=["ci_low", "ci_high", "p_value"] if is_resampled else []
     )
     assert counted.run["rows_read"] == log["n"].sum()
 
@@ -255,16 +255,16 @@ def test_counted_rows_of_many_classes():
     )
 
 
-def test_the_jackknife_takes_counted_rows_as_independent():
+def test_resampling_takes_counted_rows_as_independent():
     log = click_log(rows=4000).with_columns(n=np.random.default_rng(1).integers(1, 200, 4000), part=pl.col("id") % 8)
     keys = {"label": "y", "models": {"a": "a", "b": "b"}, "baseline": "a", "count": "n", "by": "part"}
-    jackknife, delong = (
+    resampled, delong = (
         result.comparisons.filter(metric="roc_auc").select(
             pl.col("ci_high") - pl.col("difference") - pl.col("error_bound")
         )
         for result in (evaluate(log, sizes=BINNED, **keys), evaluate(log, **keys))
     )
-    assert (jackknife / delong).mean().item() == approx(1.04, abs=0.12)  # Student's t on 31 degrees is 4% wider
+    assert (resampled / delong).mean().item() == approx(1.04, abs=0.12)  # Student's t on 31 degrees is 4% wider
 
 
 def test_trials_equal_their_positives_and_negatives_written_out():
@@ -298,6 +298,7 @@ def test_numbers_that_count_no_rows_are_refused_or_skipped(column, bad):
 
 
 @pytest.mark.parametrize("is_long", [False, True])
+@pytest.mark.long
 def test_incremental_equals_from_scratch_as_models_come_and_go(tmp_path, is_long):
     log = click_log(days=5).with_columns(n=pl.col("id") % 3 + 1)
     keys = KEYS | {"count": "n", "tolerance": 0.01, "operating_points": None}
