@@ -1,7 +1,7 @@
 """The error that users see, and the phrases its messages share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
@@ -34,6 +34,10 @@ class BadValue(Exception):
 
     def __init__(self, row: int | None, problem: str) -> None:
         self.row, self.problem = row, problem
+
+    def place(self, file: object, locate: Callable[[int], str]) -> str:
+        """The file, and the row as `locate` describes it, if there is one."""
+        return f"{file}" if self.row is None else f"{file}, {locate(self.row)}"
 
 
 class AlreadyRunning(Exception):

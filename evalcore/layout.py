@@ -25,6 +25,15 @@ def file_name(text: str) -> str:
     return f"{readable}.{hashlib.sha256(text.encode()).hexdigest()[:8]}".lstrip(".")
 
 
+def published_runs(output: AnyPath) -> set[AnyPath]:
+    """Their folders, for all the evaluations."""
+    return _published(output, "*/runs/*")
+
+
+def _published(folder: AnyPath, pattern: str) -> set[AnyPath]:
+    return {file.parent for file in folder.glob(f"{pattern}/{RUN_FILE}") if RUN_ID.fullmatch(file.parent.name)}
+
+
 @dataclass(frozen=True)
 class Layout:
     """The folder of one evaluation."""
@@ -51,8 +60,7 @@ class Layout:
     @cached_property
     def run_folders(self) -> list[AnyPath]:
         """The runs that were published when this was first asked, oldest first."""
-        folders = (file.parent for file in self.runs.glob(f"*/{RUN_FILE}"))
-        return sorted((run for run in folders if RUN_ID.fullmatch(run.name)), key=str)
+        return sorted(_published(self.runs, "*"), key=str)
 
     @cached_property
     def regular_runs(self) -> list[AnyPath]:

@@ -179,7 +179,7 @@ class _Copier:
         try:
             return convert(batch.frame[key])
         except BadValue as bad:
-            place = self._partition.file if bad.row is None else f"{self._partition.file}, {batch.locate(bad.row)}"
+            place = bad.place(self._partition.file, batch.locate)
             problem = bad.problem.replace("`derive`", "`labels.derive`").replace("`where`", "`labels.where`")
             raise EvalcoreError(f"In {place}, the column {name!r} {problem}.") from None
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from statistics import NormalDist
 from typing import Literal
 
 ALL_AVERAGES = ("macro", "weighted", "micro")
@@ -125,6 +126,11 @@ def metric_named(name: str) -> Metric | None:
 def classification_metrics(ks: Sequence[int]) -> list[Metric]:
     at_k = (metric_named(f"{family}_at_{k}") for family in METRICS_AT_K for k in ks)
     return [*CLASSIFICATION_METRICS, *filter(None, at_k)]
+
+
+def z_score(level: float) -> float:
+    """How many standard errors a normal interval of this level reaches to each side."""
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def names_of(metrics: Sequence[Metric], *needs: Needs) -> list[str]:

@@ -1,10 +1,9 @@
 """Each model's metrics minus the baseline's."""
 
-from statistics import NormalDist
-
 import polars as pl
 
 from evalcore.engine import shared_engine
+from evalcore.metrics import z_score
 
 KEYS = ["view", "class", "average", "metric"]
 DIFFERENCE = ["difference", "error_bound", "support"]
@@ -22,7 +21,7 @@ def compare(metrics: pl.DataFrame, baseline: int, tests: pl.DataFrame | None = N
     with shared_engine() as engine:
         tested = rows.join(tests, ["model", *KEYS], nulls_equal=True)
         engine.register(differences=tested.drop(KEYS))
-        intervals = engine.query("metrics/comparisons", z=NormalDist().inv_cdf((1 + level) / 2))
+        intervals = engine.query("metrics/comparisons", z=z_score(level))
     errors = tested.select("position", "standard_error", "degrees_of_freedom").join(intervals, "position")
     return rows.join(errors, "position", "left", maintain_order="left").drop("position")
 
@@ -35,7 +34,7 @@ def compare_unpaired(metrics: pl.DataFrame, baseline: str, level: float | None) 
         return differences
     with shared_engine() as engine:
         engine.register(differences=rows.select(pl.col(pl.Float64)).with_row_index("position"))
-        return differences.hstack(engine.query("metrics/unpaired", z=NormalDist().inv_cdf((1 + level) / 2)))
+        return differences.hstack(engine.query("metrics/unpaired", z=z_score(level)))
 
 
 def _differences(metrics: pl.DataFrame, baseline: int | str) -> pl.DataFrame:

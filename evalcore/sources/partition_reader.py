@@ -166,7 +166,5 @@ class PartitionReader:
         try:
             yield
         except BadValue as bad:
-            place = repr(self.partition.file)
-            if bad.row is not None:
-                place += f", {locate(bad.row)}"
+            place = bad.place(self.partition.file, locate)
             raise EvalcoreError(f"In {place}, the column {column!r} {bad.problem}.") from None

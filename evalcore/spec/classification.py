@@ -231,11 +231,22 @@ class ClassificationSpec(Spec):
         return False
 
     @property
+    def role_columns(self) -> list[str]:
+        """The columns that keys name for one purpose, other than the label, the slices and the models'."""
+        names = [self.weight, self.count, self.trials, self.time, self.model_column, self.unit, self.group]
+        return [name for name in names if name]
+
+    @property
+    def ks(self) -> list[int]:
+        """Rising, and each once."""
+        return sorted(set(self.k))
+
+    @property
     def metrics(self) -> list[Metric]:
         """Those that these keys ask for."""
         lacks = {"kappa_quadratic"} if self.is_binary or not self.classes else set()
         lacks |= {f"accuracy_at_{k}" for k in self.k if self.group}
-        known = classification_metrics(sorted(set(self.k)))
+        known = classification_metrics(self.ks)
         return [own for own in known if own.name not in lacks and (self.group or own.needs is not Needs.GROUPS)]
 
     @property

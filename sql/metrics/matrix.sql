@@ -15,8 +15,8 @@ sums as (
         view,
         sum(tp) as hit,
         sum(fn) as miss,
-        sum(tp_squares) as hit_squares,
-        sum(fn_squares) as miss_squares,
+        safe_divide(hit, hit + miss) as accuracy,
+        effective_size(hit, miss, sum(tp_squares), sum(fn_squares)) as size,
         avg(safe_divide(tp, tp + fn)) as balanced_accuracy,
         classes_left_out(list(name order by class) filter (rows = 0)) as absent,
         sum((tp * tn - fp * fn) / all_weight / all_weight) as covariance,
@@ -25,11 +25,6 @@ sums as (
         sum(actual * not_predicted) as chance_disagreement
     from shares
     group by view
-),
-
-sized as (
-    select view, safe_divide(hit, hit + miss) as accuracy, effective_size(hit, miss, hit_squares, miss_squares) as size
-    from sums
 )
 
 select
@@ -39,7 +34,7 @@ select
     wilson_limit(accuracy, size, -$z) as ci_low,
     wilson_limit(accuracy, size, $z) as ci_high,
     null as reason
-from sized
+from sums
 union all
 select view, 'balanced_accuracy', balanced_accuracy, null, null, absent from sums
 union all

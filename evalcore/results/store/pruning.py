@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from evalcore.errors import EvalcoreError
-from evalcore.layout import LOCK_FILE, RESULT_FOLDERS, RUN_FILE, RUN_ID, Layout
+from evalcore.layout import LOCK_FILE, RESULT_FOLDERS, RUN_ID, Layout, published_runs
 from evalcore.paths import AnyPath, files_below, remove_files
 from evalcore.results.references import runs_with_references
 from evalcore.results.store.periods import folders_in_use
@@ -48,8 +48,7 @@ def _evaluations(output: AnyPath) -> list[AnyPath]:
     """Those that have a run, or have begun one."""
     roots = {lock.parent for lock in output.glob(f"*/{LOCK_FILE}")}
     roots |= {lease.parent.parent for lease in output.glob(f"*/{LOCK_FILE}/*")}
-    runs = (file.parent for file in output.glob(f"*/runs/*/{RUN_FILE}"))
-    roots |= {run.parent.parent for run in runs if RUN_ID.fullmatch(run.name)}
+    roots |= {run.parent.parent for run in published_runs(output)}
     if not roots:
         raise no_results(output)
     return sorted(roots, key=str)

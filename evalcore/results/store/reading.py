@@ -8,7 +8,7 @@ import duckdb
 
 from evalcore.engine import open_duckdb, read_formulas, read_sql_folder
 from evalcore.errors import EvalcoreError, first_line
-from evalcore.layout import RUN_FILE, RUN_ID
+from evalcore.layout import published_runs
 from evalcore.paths import AnyPath, RemotePath, as_output
 from evalcore.results.store.stores import refuse_backslash
 from evalcore.tables import FORMAT_VERSION
@@ -41,7 +41,7 @@ def connect(output: str | os.PathLike[str]) -> duckdb.DuckDBPyConnection:
 
 
 def _connect(output: AnyPath) -> duckdb.DuckDBPyConnection:
-    runs = {file.parent for file in output.glob(f"*/runs/*/{RUN_FILE}") if RUN_ID.fullmatch(file.parent.name)}
+    runs = published_runs(output)
     if not runs:
         raise no_results(output)
     connection = open_duckdb()

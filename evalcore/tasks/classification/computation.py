@@ -79,7 +79,7 @@ class Computation:
         numbers = Numbers(self._spec, self._cohort, self._classes, self._views, resampling, self._workspace)
         point_intervals = []
         for table, found in numbers.tables(
-            self._confusion, ranked, self._unavailable, self._closed_tests(sets, scorings)
+            self._actual, self._confusion, ranked, self._unavailable, self._closed_tests(sets, scorings)
         ):
             if table == "operating_points":
                 point_intervals.append(found)

@@ -4,13 +4,13 @@ Where rows are independent, the closed forms come first: DeLong's, Wilson's and 
 """
 
 from collections.abc import Mapping, Sequence
-from statistics import NormalDist
 
 import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array
 from evalcore.aggregate.views import WHOLE_INPUT, Views
+from evalcore.metrics import z_score
 from evalcore.metrics.comparisons import KEYS
 from evalcore.metrics.resampling import BUCKETS, FEW_DECIDE, NO_VARIATION, intervals, replicated, standard_errors
 from evalcore.spec import ClassificationSpec
@@ -110,7 +110,7 @@ class Resampling:
             )
             biases = {metric.name: metric.bias for metric in self._spec.metrics}
             bias = pl.col("metric").cast(pl.String).replace_strict(biases, default=0.0, return_dtype=pl.Float64)
-            z = NormalDist().inv_cdf((1 + self._spec.level) / 2)
+            z = z_score(self._spec.level)
             found = intervals(numbers.with_columns(lowest=lowest, highest=highest, bias=bias), z)
             numbers = numbers.with_columns(pl.col(end.name).fill_null(end) for end in found)
         return self.with_reasons(numbers, "value")

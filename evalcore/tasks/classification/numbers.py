@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import even_slices
+from evalcore.aggregate.arrays import Array, even_slices
 from evalcore.aggregate.runner import ThreadRunner, worker_count
 from evalcore.aggregate.task import Workspace
 from evalcore.aggregate.views import Views
@@ -56,14 +56,17 @@ class Numbers:
 
     def tables(
         self,
+        actual: Array,
         confusion: pl.DataFrame,
         ranked: Ranked,
         unavailable: Sequence[dict[str, str]],
         closed_tests: pl.DataFrame | None,
     ) -> Iterator[tuple[str, pl.LazyFrame]]:
-        """Parts of `metrics` and `comparisons`, and the intervals of the `operating_points`."""
+        """Parts of `metrics` and `comparisons`, and the intervals of the `operating_points`.
+
+        `actual` is the true class of each cell.
+        """
         spec, plan, views, resampling = self._spec, self._cohort.plan, self._views, self._resampling
-        actual = views.cells.frame.select(self._classes.number(pl.col("label"))).to_series().to_numpy()
         confusion = self._with_replicates(
             confusion, [resampling.replicate_counts("confusion", confusion, self._classes.as_confusion)]
         )

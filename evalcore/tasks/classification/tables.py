@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import polars as pl
 
 from evalcore.engine import Engine, shared_engine
-from evalcore.metrics import CLASSIFICATION_METRICS, METRICS, Needs, names_of
+from evalcore.metrics import CLASSIFICATION_METRICS, METRICS, Needs, names_of, z_score
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.aggregating.confusion import WHOLE_SET
 from evalcore.tasks.classification.reading.classes import Classes
@@ -40,7 +39,7 @@ class ModelCounts:
 
 
 def metrics_of(counts: ModelCounts, classes: Classes, spec: ClassificationSpec) -> pl.DataFrame:
-    z, is_multiclass = NormalDist().inv_cdf((1 + spec.level) / 2), classes.positive is None
+    z, is_multiclass = z_score(spec.level), classes.positive is None
     series = pl.concat([NO_SERIES, counts.series], how="diagonal")
     reasons = pl.DataFrame(list(counts.unavailable.items()), {"metric": pl.String, "reason": pl.String}, orient="row")
     with shared_engine() as engine:
@@ -76,7 +75,7 @@ def _further_metrics(engine: Engine, counts: ModelCounts, spec: ClassificationSp
         yield engine.query("metrics/ordered_classes")
     if counts.top_k is not None:
         engine.register(top_k=counts.top_k)
-        yield engine.query("metrics/top_k", z=z, ks=sorted(set(spec.k)))
+        yield engine.query("metrics/top_k", z=z, ks=spec.ks)
     if counts.within_groups is not None:
         yield counts.within_groups
     elif counts.top_k is None and (

@@ -57,11 +57,7 @@ def group_metrics(
         rows_by_key = np.sum([state.rows.sizes() for state in states], axis=0)
         steps = even_slices(rows_by_key, sizes.scores_per_step // 2) if states else []
         for start in range(0, len(steps), per_job := max(1, sizes.scores_per_task // sizes.scores_per_step // 2)):
-            jobs.append(
-                GroupJob(
-                    states, steps[start : start + per_job], models, sorted(set(spec.k)), bool(len(resampling.views))
-                )
-            )
+            jobs.append(GroupJob(states, steps[start : start + per_job], models, spec.ks, bool(len(resampling.views))))
             keys.append(found)
     parts = [
         rows.with_columns(key=pl.lit(pl.Series(own)).gather("segment"))

@@ -34,8 +34,8 @@ def hits_of(group: Array, rows: Columns, ks: Sequence[int]) -> Columns:
     positives, ties = np.flatnonzero(rows["positive"]), np.flatnonzero(begins)
     tie_of, group_of = begins.cumsum(dtype=np.int32).take(positives) - 1, np.sort(group).take(positives)
     starts, firsts = run_starts(tie_of), run_starts(group_of)
-    group_positives = np.repeat(run_lengths(firsts, len(positives)), run_lengths(firsts, len(positives)))
-    place_in_group = np.arange(len(positives)) - np.repeat(firsts, run_lengths(firsts, len(positives)))
+    counts = run_lengths(firsts, len(positives))
+    group_positives, place_in_group = np.repeat(counts, counts), positions(np.zeros_like(counts), counts)
     gains = rows["gain"].take(positives) if "gain" in rows else np.ones(len(positives))
     own, tie = group_of.take(starts), tie_of.take(starts)
     hits = {

@@ -132,8 +132,12 @@ class Plan:
 
 
 def open_source(spec: ClassificationSpec, timeframe: Timeframe, rows_per_batch: int) -> Source:
-    roles = [spec.label, spec.weight, spec.count, spec.trials, spec.time, spec.model_column, spec.unit, spec.group]
-    expected = [*filter(None, roles), *spec.slice_columns, *(spec.labels.on if spec.labels else ())]
+    expected = [
+        *filter(None, [spec.label]),
+        *spec.role_columns,
+        *spec.slice_columns,
+        *(spec.labels.on if spec.labels else ()),
+    ]
     if isinstance(spec, MultilabelSpec) and spec.label_columns:
         expected[:1] = spec.label_columns
     expected += [name for model in spec.models.values() for name in model.columns]
@@ -156,16 +160,7 @@ def allow_absent_columns(spec: ClassificationSpec, source: Source, of_labels: Co
     of_models = {True: list[str](), False: list[str]()}
     for model in spec.models.values():
         of_models[model.optional] += model.columns
-    roles = [
-        None if spec.labels else spec.label,
-        spec.weight,
-        spec.count,
-        spec.trials,
-        spec.time,
-        spec.model_column,
-        spec.unit,
-        spec.group,
-    ]
+    roles = [None if spec.labels else spec.label, *spec.role_columns]
     required = [*filter(None, roles), *of_models[False], *(spec.labels.on if spec.labels else ())]
     needed = {name for part in expressions.conditions for name in part.columns}
     needed = needed.union(of_labels, *map(expressions.columns_behind, required))
@@ -234,7 +229,7 @@ def make_plan(spec: ClassificationSpec, source: Source, *, has_late_weights: boo
         date_order=source.date_order(spec.time) if spec.time else None,
         baseline=baseline if spec.is_paired else None,
         populations=populations_of([model.optional for model in spec.models.values()], baseline),
-        top_ks=() if spec.group else tuple(sorted(set(spec.k))),
+        top_ks=() if spec.group else tuple(spec.ks),
         has_grades=bool(spec.group) and not (spec.positive or spec.classes),
         label_columns=tuple(of_labels),
         hashed_by=pl.__version__ if spec.unit or spec.group else None,

@@ -202,7 +202,7 @@ def with_periods(frame: pl.DataFrame, plan: Plan, file: DataFile, locate: Callab
     try:
         return frame.with_columns(period=period_starts(frame["period"], plan.period, plan.timezone, plan.date_order))
     except BadValue as bad:
-        place = file if bad.row is None else f"{file}, {locate(bad.row)}"
+        place = bad.place(file, locate)
         raise EvalcoreError(f"In {place}, the column {plan.columns['period'].name!r} {bad.problem}.") from None
 
 
@@ -212,5 +212,5 @@ def _with_label_sets(batch: Batch, plan: Plan, file: DataFile) -> pl.DataFrame:
     try:
         return with_label_sets(batch.frame, plan.label_columns, plan.logged_classes)
     except BadValue as bad:
-        place = file if bad.row is None else f"{file}, {batch.locate(bad.row)}"
+        place = bad.place(file, batch.locate)
         raise EvalcoreError(f"In {place}, the label {plan.column_names['label']!r} {bad.problem}.") from None

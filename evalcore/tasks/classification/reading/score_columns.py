@@ -160,17 +160,7 @@ def _is_reordered(columns: Sequence[str], classes: Sequence[str]) -> bool:
 
 def _matches(pattern: str, spec: ClassificationSpec, source: Source) -> dict[str, str]:
     """The columns that fit `pattern`, by the text that stands for the class."""
-    taken = [
-        spec.label,
-        spec.weight,
-        spec.count,
-        spec.trials,
-        spec.model_column,
-        spec.time,
-        spec.unit,
-        spec.group,
-        *spec.slice_columns,
-    ]
+    taken = [spec.label, *spec.role_columns, *spec.slice_columns]
     taken += [model.prediction for model in spec.models.values()]
     if not spec.classes:
         taken += [pattern.replace(CLASS_PLACEHOLDER, word) for word in (*PREDICTION_SUFFIXES, spec.label or "")]

@@ -113,11 +113,10 @@ def _replicated_tally(series: SeriesSet, bits: int) -> Columns:
     )
     # Each keeps its series' whole weight, so that a budget of `top` rows stays the same share.
     firsts = run_starts(sums["series"].take(starts))
-    wholes = np.add.reduceat(weights.sum(axis=1), firsts, axis=1)
-    weights *= np.repeat(wholes[0] / wholes, run_lengths(firsts, len(starts)), axis=1)[:, None]
+    sizes, wholes = run_lengths(firsts, len(starts)), np.add.reduceat(weights.sum(axis=1), firsts, axis=1)
+    weights *= np.repeat(wholes[0] / wholes, sizes, axis=1)[:, None]
     stride, bins, numbers = series.scoring.stride, Bins.of(series.scoring.model, bits), sums["bin"].take(starts)
     view, column = np.divmod(series.numbers.take(sums["series"].take(starts)), stride)
-    sizes = run_lengths(firsts, len(starts))
     highest = np.where(np.repeat(sizes <= MAX_BINS_OF_TIES, sizes), bins.edges.take(numbers), bins.highest(numbers))
     tally = {
         "series": ((view * BUCKETS + np.arange(BUCKETS, dtype=np.int32)[:, None]) * stride + column).ravel(),

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from statistics import NormalDist
 
 import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array, Columns, concatenate, length, run_lengths, run_starts
 from evalcore.engine import Engine, shared_engine
-from evalcore.metrics import CLASSIFICATION_METRICS
+from evalcore.metrics import CLASSIFICATION_METRICS, z_score
 from evalcore.tables import BIN_COLUMNS
 from evalcore.tasks.classification.scoring.depths import Depths, deciles_of_bins
 from evalcore.tasks.classification.scoring.losses import losses_of_bins
@@ -172,7 +171,7 @@ def finish(series: SeriesSet, parts: Iterable[Parts]) -> dict[str, pl.DataFrame]
         if scoring.are_probabilities:
             engine.register(losses=found.pop("losses"))
         if not scoring.are_replicates:
-            z = NormalDist().inv_cdf((1 + scoring.level) / 2)
+            z = z_score(scoring.level)
             summary = engine.query("classification/auc_intervals", z=z, level=scoring.level)
             if scoring.positive is not None:
                 summary = summary.with_columns(roc_auc_ovo_low="roc_auc_low", roc_auc_ovo_high="roc_auc_high")
