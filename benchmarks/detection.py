@@ -52,7 +52,7 @@ def against_peers() -> None:
     for peer in peers:  # shuffling changes the order of tied scores, and so the answer
         check_agreement(timings["evalcore, Parquet"].answer, peer.answer, TOLERANCE)
         check_agreement(timings["evalcore, COCO JSON"].answer, peer.answer, TOLERANCE)
-    fastest = list(map(min, *(peer.seconds for peer in peers)))
+    fastest = list(map(min, *(peer.seconds for peer in peers), strict=True))
     report(timings, fastest, "time over the faster peer's")
 
 

@@ -26,7 +26,7 @@ class Timings:
     def median(self) -> float:
         return statistics.median(self.seconds)
 
-    def times_as_fast_as(self, peer: "Timings") -> float:
+    def times_as_fast_as(self, peer: Timings) -> float:
         """The median of the ratios within each round."""
         return statistics.median(theirs / ours for ours, theirs in zip(self.seconds, peer.seconds, strict=True))
 

@@ -8,12 +8,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, cast
 from urllib.parse import parse_qsl, urlsplit
+
+lazy import fsspec
+lazy from aiohttp import ClientTimeout
+lazy from botocore.session import Session
 
 from evalcore.errors import EvalcoreError, OutsideFault, first_line, import_extra
 
-T = TypeVar("T")
 BACKENDS = {
     **dict.fromkeys(["s3", "s3a"], ("s3fs", "s3")),
     **dict.fromkeys(["gs", "gcs"], ("gcsfs", "gcs")),
@@ -85,19 +88,13 @@ def filesystem(url: str) -> Any:
 @lru_cache(maxsize=8)
 def _filesystem(scheme: str, settings: object) -> Any:
     """Making a client takes longer than a request, so one is kept while the `settings` stay the same."""
-    import fsspec
-
     options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
     if scheme not in BACKENDS:
-        from aiohttp import ClientTimeout
-
         timeout = ClientTimeout(total=None, sock_connect=TIMEOUT, sock_read=TIMEOUT)
         return fsspec.filesystem("http", encoded=True, client_kwargs={"timeout": timeout, "trust_env": True}, **options)
     package, extra = BACKENDS[scheme]
     import_extra(package, extra=extra, purpose=f"{scheme}://")
     if package == "s3fs":
-        from botocore.session import Session
-
         options["anon"] = Session().get_credentials() is None  # as a public bucket allows
     return fsspec.filesystem(scheme, **options)
 
@@ -110,7 +107,7 @@ def _size_and_stamp(url: str, info: dict[str, Any]) -> tuple[int, str | None]:
     return info["size"] or 0, stamp
 
 
-def asking(url: str, request: Callable[[], T], action: str = "read") -> T:
+def asking[T](url: str, request: Callable[[], T], action: str = "read") -> T:
     """Tries three times."""
     for delay in RETRY_DELAYS:
         try:

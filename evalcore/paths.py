@@ -11,13 +11,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from evalcore.errors import EvalcoreError
 from evalcore.filesystems import BACKENDS, asking, filesystem, list_files
 
-T = TypeVar("T")
-P = TypeVar("P")
 REQUESTS_AT_ONCE = 24
 
 
@@ -30,7 +28,7 @@ class RemotePath:
     def __str__(self) -> str:
         return self.url
 
-    def __truediv__(self, name: str) -> "RemotePath":
+    def __truediv__(self, name: str) -> RemotePath:
         return RemotePath(f"{self.url}/{name}")
 
     @property
@@ -38,16 +36,16 @@ class RemotePath:
         return self.url.rpartition("/")[2]
 
     @property
-    def parent(self) -> "RemotePath":
+    def parent(self) -> RemotePath:
         return RemotePath(self.url.rpartition("/")[0])
 
-    def glob(self, pattern: str) -> list["RemotePath"]:
+    def glob(self, pattern: str) -> list[RemotePath]:
         """Only files match, since a bucket has no folders. A last part of ** stands for any depth."""
         wanted = pattern.split("/")
 
         def matches(parts: list[str]) -> bool:
             is_as_deep = len(parts) >= len(wanted) if wanted[-1] == "**" else len(parts) == len(wanted)
-            return is_as_deep and all(map(fnmatchcase, parts, wanted))
+            return is_as_deep and all(map(fnmatchcase, parts, wanted, strict=False))
 
         below = (url for url in list_files(self.url) if url != self.url)
         return [RemotePath(url) for url in below if matches(url.removeprefix(f"{self.url}/").split("/"))]
@@ -102,7 +100,7 @@ class RemotePath:
 AnyPath = Path | RemotePath
 
 
-def for_each(work: Callable[[P], T], paths: Iterable[P]) -> list[T]:
+def for_each[P, T](work: Callable[[P], T], paths: Iterable[P]) -> list[T]:
     """In a bucket, many at a time, since a request mostly waits."""
     paths = list(paths)
     if len(paths) < 2 or not isinstance(paths[0], RemotePath):

@@ -57,7 +57,7 @@ def run_evaluation(spec: Spec, sizes: Sizes | None = None) -> Result:
 
 
 @contextmanager
-def start_run(spec: Spec, runner: Runner, sizes: Sizes | None = None, *, wait: bool = True) -> Iterator["Run"]:
+def start_run(spec: Spec, runner: Runner, sizes: Sizes | None = None, *, wait: bool = True) -> Iterator[Run]:
     """If another run of this evaluation is under way, wait for it, or else raise `AlreadyRunning`."""
     with explaining_a_full_disk(spec.output), ExitStack() as stack:
         store = stack.enter_context(open_store(spec.output / file_name(spec.name), wait=wait)) if spec.output else None

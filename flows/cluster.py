@@ -15,7 +15,7 @@ from prefect.logging import get_run_logger
 from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner
 
-from evalcore.aggregate.runner import Job, Outcome, in_order
+from evalcore.aggregate.runner import in_order
 from evalcore.errors import EvalcoreError, OutsideFault, first_line, listing
 from evalcore.flows.tasks import submitter
 from evalcore.paths import AnyPath
@@ -37,7 +37,7 @@ class Cluster:
         self._client: Any = None
         self._checked_workers: set[str] = set()
 
-    def map(self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
+    def map[Job, Outcome](self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
         if not jobs:
             return
         self._client = self._client or self._connect()
@@ -55,7 +55,7 @@ class Cluster:
                 f"Dask: {first_line(error)}. Start a scheduler at {self._tasks.address}, or correct `cluster`."
             ) from None
 
-    def _outcome(self, future: PrefectWrappedFuture[Outcome, Any]) -> Outcome:
+    def _outcome[Outcome](self, future: PrefectWrappedFuture[Outcome, Any]) -> Outcome:
         self._wait_while_there_are_workers(future)
         try:
             return future.result()
@@ -70,7 +70,7 @@ class Cluster:
                 raise EvalcoreError(f"{error} With `cluster`, every worker needs the source at that path.") from None
             raise
 
-    def _wait_while_there_are_workers(self, future: PrefectWrappedFuture[Outcome, Any]) -> None:
+    def _wait_while_there_are_workers(self, future: PrefectWrappedFuture[Any, Any]) -> None:
         """Dask itself would wait for ever, while the run's lock had every later run skipped."""
         deadline = None
         while True:

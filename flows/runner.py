@@ -10,6 +10,7 @@ from evalcore.errors import EvalcoreError, import_extra
 from evalcore.flows.threads import open_threads
 from evalcore.layout import file_name
 from evalcore.spec import Spec
+lazy from evalcore.flows.cluster import open_cluster
 
 SCHEDULER_ADDRESS = re.compile(r"((tcp|tls|ucx|ws|wss)://)?[^@/?\s]+:\d{1,5}")
 
@@ -20,8 +21,6 @@ def open_runner(spec: Spec) -> AbstractContextManager[Runner]:
     check_cluster_key(spec)
     if not get_current_settings().api.url:
         raise EvalcoreError("`cluster` needs a Prefect server that the workers can reach. Set PREFECT_API_URL.")
-    from evalcore.flows.cluster import open_cluster
-
     assert spec.output
     return open_cluster(spec.cluster, spec.output / file_name(spec.name))
 

@@ -10,7 +10,6 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectWrappedFuture
 from prefect.task_runners import TaskRunner
 
-from evalcore.aggregate.runner import Job, Outcome
 from evalcore.errors import EvalcoreError, OutsideFault
 from evalcore.flows.logs import errors_fit_for_logs
 
@@ -44,7 +43,7 @@ def _current_stage() -> Any:
         return _STAGE.get()()
 
 
-def run_stage(stage: Callable[[], Outcome]) -> Outcome:
+def run_stage[Outcome](stage: Callable[[], Outcome]) -> Outcome:
     token = _STAGE.set(stage)
     try:
         return cast("Outcome", task(name=stage.__name__, cache_policy=NO_CACHE, persist_result=False)(_current_stage)())
@@ -52,7 +51,7 @@ def run_stage(stage: Callable[[], Outcome]) -> Outcome:
         _STAGE.reset(token)
 
 
-def submitter(
+def submitter[Job, Outcome](
     tasks: TaskRunner[Any], step: Callable[[Job], Outcome]
 ) -> Callable[[Job], PrefectWrappedFuture[Outcome, Any]]:
     named = _job.with_options(name=step.__name__.strip("_").replace("_", "-"))

@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from evalcore.aggregate.runner import Job, Outcome, in_order
+from evalcore.aggregate.runner import in_order
 from evalcore.flows.tasks import submitter
 
 
@@ -17,7 +17,7 @@ class TaskThreads:
     def __init__(self, tasks: TaskRunner[Any], workers: int) -> None:
         self._tasks, self._workers = tasks, workers
 
-    def map(self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
+    def map[Job, Outcome](self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
         submit = submitter(self._tasks, step)
         unfinished: set[Future[Any]] = set()
 

@@ -100,6 +100,13 @@ def test_saved_views_show_only_whole_runs_while_more_are_published(tmp_path):
     assert len(seen) == 20 and {count for _, count in seen} == {size}
 
 
+def test_views_give_rows_as_they_were_written_with_all_time_first(tmp_path):
+    result = publish(tmp_path, click_log(rows=400), models={"b": "b", "a": "a"}, time="day", by="country")
+    for table in ("metrics", "confusion", "curves"):
+        written = getattr(result, table).sort("period", maintain_order=True).drop("slice_values")
+        assert evalcore.connect(tmp_path).sql(f"select * exclude (slice_values) from {table}").pl().equals(written)
+
+
 def test_a_copy_of_an_evaluations_folder_adds_no_rows(tmp_path):
     keys = {"frame": SMALL.with_columns(day=date(2026, 1, 1)), "time": "day"}
     publish(tmp_path, **keys)

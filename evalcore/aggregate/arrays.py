@@ -115,7 +115,7 @@ def sort_order(keys: Array) -> Array:
     bits = highest.bit_length() + row_bits
     if bits > 64 or (bits > 32 and keys.itemsize <= 2):  # NumPy sorts such short keys by their digits
         return np.argsort(keys, kind="stable")
-    packed = np.left_shift(keys, row_bits, dtype=np.uint32 if bits <= 32 else np.uint64, casting="unsafe")
+    packed: Array = np.left_shift(keys, row_bits, dtype=np.uint32 if bits <= 32 else np.uint64, casting="unsafe")
     packed |= np.arange(len(keys), dtype=packed.dtype)
     packed.sort()
     packed &= (1 << row_bits) - 1

@@ -52,7 +52,7 @@ def load_record(path: AnyPath) -> Any:
     """None if it is absent or damaged. What it described is then made again."""
     try:
         return json.loads(gzip.decompress(path.read_bytes()))
-    except (OSError, EOFError, ValueError, zlib.error):
+    except OSError, EOFError, ValueError, zlib.error:
         return None
 
 
@@ -97,7 +97,7 @@ def _members(path: AnyPath) -> Iterator[tuple[list[str], bytes]]:
         with zipfile.ZipFile(path if isinstance(path, Path) else io.BytesIO(path.read_bytes())) as archive:
             for name in archive.namelist():
                 yield name.split("/"), archive.read(name)
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile):
+    except OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile:
         raise DamagedState(path) from None
 
 

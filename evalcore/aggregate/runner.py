@@ -6,16 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import islice
 from operator import length_hint
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import polars as pl
 from tqdm import tqdm
 
 from evalcore.engine import shared_engine
 from evalcore.spec import Spec
-
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
 
 BASE_BYTES = 600_000_000
 WORKER_BYTES = 400_000_000
@@ -25,7 +22,7 @@ class Runner(Protocol):
     shares_memory: bool
     """Whether a step may touch the caller's objects. If not, it shares files with the caller."""
 
-    def map(self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
+    def map[Job, Outcome](self, step: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Outcome]:
         """Yield `step(job)` for each job, in order."""
 
 
@@ -45,7 +42,9 @@ def _machine_memory() -> int:
         return int(engine.connection.sql(query).fetchall()[0][0])
 
 
-def in_order(start: Callable[[Job], Callable[[], Outcome]], jobs: Iterable[Job], ahead: int) -> Iterator[Outcome]:
+def in_order[Job, Outcome](
+    start: Callable[[Job], Callable[[], Outcome]], jobs: Iterable[Job], ahead: int
+) -> Iterator[Outcome]:
     """Start jobs a few ahead of the consumer, so that waiting outcomes do not fill memory.
 
     `start` returns the function that waits for a job's outcome.
@@ -67,7 +66,7 @@ class ThreadRunner:
     def __init__(self, workers: int) -> None:
         self.workers = workers
 
-    def map(self, step: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Iterator[Outcome]:
+    def map[Job, Outcome](self, step: Callable[[Job], Outcome], jobs: Iterable[Job]) -> Iterator[Outcome]:
         if length_hint(jobs) == 1:
             yield from map(step, jobs)
             return

@@ -35,10 +35,10 @@ class Scratch:
         self._idle_files: list[_File] = []
         self._lock = threading.RLock()
 
-    def __reduce__(self) -> tuple[type["Scratch"], tuple[int, AnyPath | None]]:
+    def __reduce__(self) -> tuple[type[Scratch], tuple[int, AnyPath | None]]:
         return Scratch, (0, self._folder)  # each task on a worker writes a file of its own
 
-    def put(self, array: Array) -> "StoredArray":
+    def put(self, array: Array) -> StoredArray:
         if self._reserve(array.nbytes):
             kept = StoredArray(array.dtype, array.shape, array if array.base is None else array.copy())
             weakref.finalize(kept, self._reserve, -array.nbytes)
@@ -55,7 +55,7 @@ class Scratch:
         self._idle_files.append(file)
         return StoredArray(array.dtype, array.shape, file, start)
 
-    def put_frame(self, frame: pl.DataFrame) -> "StoredFrame":
+    def put_frame(self, frame: pl.DataFrame) -> StoredFrame:
         size = int(frame.estimated_size())
         if self._reserve(size):
             kept = StoredFrame(frame.schema, frame.height, frame)
@@ -83,7 +83,7 @@ class _File:
         if self._unnamed:
             weakref.finalize(self, self._unnamed.close)
 
-    def __reduce__(self) -> tuple[type["_File"], tuple[Path]]:
+    def __reduce__(self) -> tuple[type[_File], tuple[Path]]:
         assert self._path, "only a named file can go to another process"
         return _File, (self._path,)
 

@@ -89,7 +89,7 @@ class Cells:
     def notes(self, name: str) -> pl.DataFrame:
         return pl.concat(selection.wanted(selection.state.notes[name].read()) for selection in self._selections)
 
-    def members(self, places: Array, **roles: Array) -> "Members":
+    def members(self, places: Array, **roles: Array) -> Members:
         """The cells at these places of the table. `roles` say something of each, such as whose member it is."""
         states = self.frame["state"].to_numpy().take(places)
         shuffled = {number: self.states[number].shuffled for number in np.unique(states).tolist()}
@@ -105,7 +105,7 @@ class Members:
     cells: Array
     roles: Columns
 
-    def subset(self, places: Array, roles: Columns | None = None) -> "Members":
+    def subset(self, places: Array, roles: Columns | None = None) -> Members:
         """With their own roles, or else with these."""
         states = self.states.take(places)
         shuffled = {number: self.shuffled[number] for number in np.unique(states).tolist()}

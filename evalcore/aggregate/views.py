@@ -87,7 +87,7 @@ class Views:
     def __len__(self) -> int:
         return len(self.slice)
 
-    def where(self, condition: pl.Expr) -> "Views | None":
+    def where(self, condition: pl.Expr) -> Views | None:
         """The views that some of the cells would have alone. None if they have none."""
         cells, periods = self.cells.where(condition), self._periods
         if periods is not None:
@@ -96,7 +96,7 @@ class Views:
             return None
         return self if cells is self.cells else Views(cells, self.slices, self._spec, periods)
 
-    def numbers_of(self, some: "Views") -> Array:
+    def numbers_of(self, some: Views) -> Array:
         """Which of these views each of those is that `where` gave."""
         starts = np.searchsorted(self.length, self._lengths)
         found = (
@@ -160,7 +160,7 @@ class Views:
 
     @cached_property
     def _public_keys(self) -> pl.DataFrame:
-        keys = self.slices.keys[self.slice]
+        keys: pl.DataFrame = self.slices.keys[self.slice]
         if self._periods is None:
             return keys
         return keys.with_columns(
@@ -184,7 +184,7 @@ class Views:
 def _numbers(periods: pl.Series, spec: Spec) -> Array:
     """Consecutive periods get consecutive numbers, all of them far above 0."""
     numbers = pl.select(period_number(pl.lit(periods), spec.period_unit)).to_series()
-    return numbers.to_numpy().astype(np.int64) + NUMBERS_PER_KEY // 2
+    return np.asarray(numbers, np.int64) + NUMBERS_PER_KEY // 2
 
 
 def _window_ends(keyed_periods: Array, length: int, ends: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The `evalcore` command. Each subcommand imports what it needs, so that `--help` answers at once."""
+"""The `evalcore` command. Its lazy imports let `--help` answer at once."""
 
 import io
 import shlex
@@ -15,6 +15,11 @@ from evalcore.cli.detection import evaluate_detection
 from evalcore.cli.running import run_flow, run_here
 from evalcore.cli.signals import unwinding_on_signals
 from evalcore.errors import EvalcoreError, GateFailed, OutsideFault, without_credentials
+lazy from evalcore.cli.printing import print_query
+lazy from evalcore.demo import write_demo
+lazy from evalcore.flows.scheduling import deploy_specs, serve_specs
+lazy from evalcore.paths import as_output
+lazy from evalcore.results.store import pruning
 
 GATE_FAILED, BAD_INPUT, OTHER_FAILURE = 1, 2, 3
 
@@ -32,8 +37,6 @@ def commands() -> None:
 @click.option("--output", type=Path, default="results", show_default=True, help="Where to publish.")
 def demo(output: Path) -> None:
     """Make a sample log and run the flow on it."""
-    from evalcore.demo import write_demo
-
     run_flow(write_demo(output))
     query = ["query", str(output), "select model, metric, value from metrics limit 15"]
     click.echo(f"Next, open report.html in that folder, or try: {shlex.join([_own_command(), *query])}", err=True)
@@ -69,8 +72,6 @@ commands.add_command(evaluate_detection, "evaluate-detection")
 @click.option("--format", "style", type=click.Choice(["table", "csv", "json"]), default="table")
 def query(output: str, sql: str, style: str) -> None:
     """Run SQL over the results in a folder or a bucket."""
-    from evalcore.cli.printing import print_query
-
     print_query(output, sql, style)
 
 
@@ -78,8 +79,6 @@ def query(output: str, sql: str, style: str) -> None:
 @click.argument("specs", type=Path, nargs=-1, required=True)
 def serve(specs: tuple[Path, ...]) -> None:
     """Run spec files on their schedules, until stopped."""
-    from evalcore.flows.scheduling import serve_specs
-
     serve_specs(specs)
 
 
@@ -88,8 +87,6 @@ def serve(specs: tuple[Path, ...]) -> None:
 @click.option("--work-pool", required=True, help="An existing Prefect work pool.")
 def deploy(specs: tuple[Path, ...], work_pool: str) -> None:
     """Deploy spec files to a Prefect work pool."""
-    from evalcore.flows.scheduling import deploy_specs
-
     for name in deploy_specs(specs, work_pool):
         click.echo(f"Deployed {name}")
 
@@ -101,9 +98,6 @@ def deploy(specs: tuple[Path, ...], work_pool: str) -> None:
 @click.option("--dry-run", is_flag=True, help="List what would be removed.")
 def prune(output: str, keep: int | None, days: float | None, dry_run: bool) -> None:
     """Remove unused cache entries and, with --keep or --days, old runs."""
-    from evalcore.paths import as_output
-    from evalcore.results.store import pruning
-
     runs, entries = pruning.prune(as_output(output), keep=keep, days=days, dry_run=dry_run)
     for folder in runs:
         click.echo(folder)

@@ -74,7 +74,9 @@ def attach_labels(partitions: Sequence[Partition], late: LateLabels, workspace: 
         )
         return partition._replace(joined=joined)
 
-    return Labelled(list(map(attached, partitions, index.predictions)), index.files() if cache else [], index.counts())
+    return Labelled(
+        list(map(attached, partitions, index.predictions, strict=True)), index.files() if cache else [], index.counts()
+    )
 
 
 def _types_of(columns: Sequence[str], index: Index) -> dict[str, pl.DataType]:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import duckdb
 import polars as pl
+lazy import pyarrow.parquet as parquet
 
 from evalcore.aggregate.cache import load_record, save_record
 from evalcore.paths import AnyPath, RemotePath, files_below, move, remove_files, unfinished_file
@@ -143,8 +144,6 @@ def index_folder(parent: AnyPath, *settings: object) -> AnyPath:
 
 def write_file(folder: AnyPath, if_empty: dict[str, Any], frames: Iterable[pl.DataFrame]) -> str:
     """Write a Parquet file, and return its name, which ends in its checksum. `if_empty` is a schema."""
-    import pyarrow.parquet as parquet
-
     filled = filter(len, frames)
     first = next(filled, pl.DataFrame(schema=if_empty))
     # Ids and row numbers mostly count up, and then take next to no room.

@@ -22,6 +22,7 @@ from evalcore.sources.expressions import Expression
 from evalcore.sources.joined import key_columns, key_values, stored_name
 from evalcore.sources.keys import KEY_SCHEMA, KeyEncoder
 from evalcore.sources.times import period_starts
+lazy from evalcore.sources.json_rows import is_array
 
 ORDER = pl.Decimal(38, 9)
 """Holds any time or number that `keep` may go by, whichever type a file gives it."""
@@ -201,8 +202,6 @@ def _in_one_type(values: pl.Series, file: DataFile) -> pl.Series:
 
 
 def _is_blank(file: DataFile, reading: Reading) -> bool:
-    from evalcore.sources.json_rows import is_array  # slow to import
-
     return not reading.names(file) and not (file.format == "json_lines" and is_array(file))
 
 

@@ -15,20 +15,17 @@ from evalcore.results.overview import Overview
 from evalcore.results.store.stores import DISK_IS_FULL
 from evalcore.results.summary import ERRORS_FILE, printable
 from evalcore.tables import Tables
+lazy from evalcore.results.plots import save_all
+lazy from evalcore.results.report import write_report
 
 
 def add_pictures(tables: Tables, folder: Path) -> None:
     overview, failures = Overview(tables), list[str]()
     attempt = partial(_noting_failure, failures, folder)
     with without_garbage_collection():
-        # Matplotlib and Jinja are slow to import, and only a published run needs them.
         with attempt("the plots"):
-            from evalcore.results.plots import save_all
-
             save_all(overview, folder / "plots", attempt)
         with attempt("the report"):
-            from evalcore.results.report import write_report
-
             write_report(overview, folder, failures)
 
 

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
+lazy from matplotlib.figure import Figure
 
 from evalcore.paths import AnyPath
 from evalcore.results.csv_fields import as_csv_fields
 from evalcore.results.weak_spots import confused_pairs, worst_slices
 from evalcore.tables import Tables
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from evalcore.results.plots import draw_all
+lazy from evalcore.results.report import summary_html
+lazy from evalcore.results.summary import summary_text
 
 
 class Table(pl.DataFrame):
@@ -21,14 +22,14 @@ class Table(pl.DataFrame):
     def write_csv(self, *arguments: Any, **options: Any) -> Any:
         return as_csv_fields(self).write_csv(*arguments, **options)
 
-    def filter(self, *arguments: Any, **options: Any) -> "Table":
+    def filter(self, *arguments: Any, **options: Any) -> Table:
         return Table(super().filter(*arguments, **options))
 
-    def sort(self, *arguments: Any, **options: Any) -> "Table":
+    def sort(self, *arguments: Any, **options: Any) -> Table:
         return Table(super().sort(*arguments, **options))
 
 
-def _table(name: str) -> "cached_property[pl.DataFrame]":
+def _table(name: str) -> cached_property[pl.DataFrame]:
     return cached_property(lambda result: Table(result.scan(name).collect()))
 
 
@@ -71,10 +72,8 @@ class Result(Tables):
         return self.gates["passed"].all()
 
     @cached_property
-    def plots(self) -> "dict[str, Figure]":
+    def plots(self) -> dict[str, Figure]:
         """Matplotlib figures, by the names that their files get."""
-        from evalcore.results.plots import draw_all
-
         return dict(draw_all(self))
 
     @cached_property
@@ -86,11 +85,7 @@ class Result(Tables):
         return confused_pairs(self)
 
     def _repr_html_(self) -> str:
-        from evalcore.results.report import summary_html
-
         return summary_html(self)
 
     def __repr__(self) -> str:
-        from evalcore.results.summary import summary_text
-
         return summary_text(self, self.path)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
+lazy from rich.cells import cell_len
 
 from evalcore.aggregate.slices import describe_slice
 from evalcore.paths import AnyPath
@@ -198,8 +199,6 @@ def _number(value: float | None, style: str = ".4f") -> str:
 
 
 def _aligned(rows: list[list[str]]) -> str:
-    from rich.cells import cell_len
-
     table = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
     lines = []

@@ -65,7 +65,7 @@ class DelimitedTable(TextTable):
                 coming = parser.submit(next, tables, None)
                 try:
                     frame = pl.DataFrame({name: _tidied(batch[fields[name]], kind) for name, kind in columns})
-                except (pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError):  # not UTF-8
+                except pl.exceptions.ComputeError, pl.exceptions.InvalidOperationError:  # not UTF-8
                     raise self._wrong_encoding() from None
                 start, parsed = parsed, parsed + frame.height
                 if _has_empty_row(frame):  # it still counts if a column that is not in use holds something
@@ -86,7 +86,7 @@ class DelimitedTable(TextTable):
                     break
         return top
 
-    def _parsed(self, fields: list[str], size: int) -> Generator[Any, None, None]:
+    def _parsed(self, fields: list[str], size: int) -> Generator[Any]:
         rows, waiting = 0, []
         try:
             with self._text(skip=self._header_lines) as text:
@@ -105,7 +105,7 @@ class DelimitedTable(TextTable):
         if waiting:
             yield pa.Table.from_batches(waiting)
 
-    def _reader(self, body: "_Body", fields: list[str]) -> Any:
+    def _reader(self, body: _Body, fields: list[str]) -> Any:
         return arrow_csv.open_csv(
             body,
             arrow_csv.ReadOptions(
@@ -129,7 +129,7 @@ class DelimitedTable(TextTable):
     def _verdict_on_misshapen(self, row: Any) -> str:
         return "error" if row.text.replace('""', "").strip(f" \t{self._separator}") else "skip"
 
-    def _records(self) -> Generator[Record, None, None]:
+    def _records(self) -> Generator[Record]:
         with self._text(skip=self._header_lines) as text:
             lines = iter(lambda: rest_of_line(text, self._file), "")
             yield from records(lines, self._header_lines + 1, self._separator, self._file)

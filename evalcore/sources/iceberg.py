@@ -7,6 +7,11 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 
 import polars as pl
+lazy from pyiceberg.catalog import load_catalog
+lazy from pyiceberg.conversions import from_bytes
+lazy from pyiceberg.table import StaticTable
+lazy from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
+lazy from pyiceberg.table.puffin import PuffinFile
 
 from evalcore.errors import EvalcoreError, first_line, import_extra, without_credentials
 from evalcore.sources.columns import Column, Kind
@@ -31,9 +36,6 @@ class PositionDeletes(NamedTuple):
         found = [pl.Series(dtype=pl.Int64)]
         for location, kind, size in self.files:
             if kind == "PUFFIN":
-                from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
-                from pyiceberg.table.puffin import PuffinFile
-
                 vectors = deletion_vectors_from_puffin_file(PuffinFile(first_bytes(location, -1)))
                 found += [pl.Series(own.to_vector()) for own in vectors if own.referenced_data_file == self.data_file]
             else:
@@ -113,11 +115,7 @@ def iceberg_files(source: str | CatalogTable, columns: Collection[str]) -> list[
 
 def _load(source: str | CatalogTable) -> Any:
     if isinstance(source, CatalogTable):
-        from pyiceberg.catalog import load_catalog
-
         return load_catalog(source.catalog).load_table(source.table)
-    from pyiceberg.table import StaticTable
-
     return StaticTable.from_metadata(source, {"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO"})
 
 
@@ -137,8 +135,6 @@ def _field(column: Any) -> Field:
 
 
 def _bound(column: Any, bounds: dict[int, bytes] | None) -> Any:
-    from pyiceberg.conversions import from_bytes
-
     stored = bounds.get(column.field_id) if bounds else None
     return None if stored is None else _value(column, from_bytes(column.field_type, stored))
 

@@ -7,6 +7,8 @@ from datetime import date
 from typing import Any
 
 import polars as pl
+lazy import pyarrow as pa
+lazy import pyarrow.parquet as pq
 
 from evalcore import filesystems
 from evalcore.errors import EvalcoreError
@@ -128,9 +130,6 @@ def arrow_schema(file: DataFile) -> Any:
 @contextmanager
 def _opened(file: DataFile | str | bytes, **options: Any) -> Iterator[Any]:
     # These imports are slow, and most runs need neither.
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     if isinstance(file, DataFile):
         opened = filesystems.open_seekable(file.location, file.size) if file.is_remote else pa.OSFile(file.location)
     else:

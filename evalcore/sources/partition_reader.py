@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 from duckdb import DuckDBPyConnection
@@ -15,9 +15,7 @@ from evalcore.sources.joined import HAS_LABEL_ROW, LABEL
 from evalcore.sources.partition import Batch, Partition
 from evalcore.sources.tables import Table
 from evalcore.sources.text_types import MixedColumn, TextTable, typed_by_spelling
-
-if TYPE_CHECKING:
-    from evalcore.sources.reading import Reading
+lazy from evalcore.sources.reading import Reading
 
 VALUES_PER_BATCH = 1 << 22
 HIDDEN = (ROW_NUMBER, LABEL, HAS_LABEL_ROW)
@@ -25,7 +23,7 @@ HIDDEN = (ROW_NUMBER, LABEL, HAS_LABEL_ROW)
 
 
 class PartitionReader:
-    def __init__(self, partition: Partition, table: Table, columns: Mapping[str, Column], reading: "Reading") -> None:
+    def __init__(self, partition: Partition, table: Table, columns: Mapping[str, Column], reading: Reading) -> None:
         self.partition, self.table, self.columns, self.reading = partition, table, columns, reading
         self.joined = partition.joined.names if partition.joined else []
         own = [name for name in table.names if not matching_names(name, self.joined)]

@@ -18,6 +18,9 @@ from evalcore.sources.partition import Batch, Partition
 from evalcore.sources.partition_reader import PartitionReader
 from evalcore.sources.table_files import FileOfTable
 from evalcore.sources.tables import Table, scan_frame
+lazy from evalcore.sources.delimited import DelimitedTable
+lazy from evalcore.sources.json_lines import JsonTable
+lazy from evalcore.sources.workbook import SheetTable
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,10 @@ class Reading:
         numeric = [name for name in (*expected, *(name for name, _ in columns)) if name not in words]
         # Most runs need none of these readers, and their imports are slow.
         if file.format == "delimited":
-            from evalcore.sources.delimited import DelimitedTable
-
             return DelimitedTable(file, self.encoding, expected, numeric)
         if file.format == "workbook":
-            from evalcore.sources.workbook import SheetTable
-
             return SheetTable(file, self.sheet, expected, numeric)
         if file.format == "json_lines":
-            from evalcore.sources.json_lines import JsonTable
-
             return JsonTable(file, expected)
         if file.format == "frame":
             return scan_frame(file.frame)

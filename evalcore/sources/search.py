@@ -11,6 +11,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+lazy from fsspec.utils import glob_translate
+
 from evalcore import filesystems
 from evalcore.errors import EvalcoreError, listing
 from evalcore.layout import LOCK_FILE, RESULT_FOLDERS
@@ -20,6 +22,7 @@ from evalcore.sources.files import DataFile, first_bytes, is_hidden, path_of, si
 from evalcore.sources.formats import UNREAD, format_of_found, format_of_named
 from evalcore.sources.iceberg import METADATA_FILE, iceberg_files, latest_metadata
 from evalcore.spec.fields import CatalogTable, DatabaseSource
+lazy from evalcore.sources.databases.table import ibis_table, named_table
 
 SKIPPED = "skipped"
 """In place of a format, for a file that is known not to be data."""
@@ -64,8 +67,6 @@ def search(locations: list[Any], columns: Collection[str] = ()) -> Found:
 def _frame_or_database(location: Any) -> DataFile:
     if not (isinstance(location, DatabaseSource) or hasattr(location, "get_backend")):
         return DataFile(f"the {type(location).__name__}", "frame", frame=location)
-    from evalcore.sources.databases.table import ibis_table, named_table  # slow to import
-
     return named_table(location) if isinstance(location, DatabaseSource) else ibis_table(location)
 
 
@@ -154,8 +155,6 @@ def _find_remote(url: str, columns: Collection[str]) -> Iterator[DataFile]:
     if filesystems.is_web(url):
         yield from _named_file(url, columns)
         return
-    from fsspec.utils import glob_translate
-
     url = url.rstrip("/")
     root = re.split(r"/[^/]*[*?\[]", url, maxsplit=1)[0]
     objects = filesystems.list_files(root)

@@ -15,7 +15,7 @@ class Field(NamedTuple):
     name: str
     key: str | int
     """What files know it by, whatever it is renamed to: a physical name or an id."""
-    children: tuple["Field", ...] = ()
+    children: tuple[Field, ...] = ()
     """A struct's fields, or a list's one element."""
     is_list: bool = False
     is_double: bool = False

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import polars as pl
 
@@ -21,6 +21,7 @@ from evalcore.sources.snapshots import snapshots_of
 from evalcore.sources.tables import Table
 from evalcore.sources.text_types import TextTable
 from evalcore.sources.times import YEAR_LAST, DateOrder, find_date_order
+lazy from evalcore.sources.databases.pushdown import push_down, within_periods
 
 BYTES_PER_CHUNK = 64 << 20
 BYTES_ALWAYS_WHOLE = 1 << 20
@@ -57,8 +58,6 @@ class Source:
         """If the source is one table of a database, have that filter and derive. It must come before any other use."""
         file, *others = self.files
         if file.format == "database" and not others:
-            from evalcore.sources.databases.pushdown import push_down, within_periods  # slow to import
-
             table, left = push_down(file.frame, self.reading.expressions)
             if periods and not matching_names(periods.column.name, list(left.derive)):
                 table = within_periods(table, periods)
@@ -216,10 +215,9 @@ class Readable(Protocol):
         """Changes whenever its rows may have. None if there is no telling."""
 
 
-R = TypeVar("R", bound=Readable)
-
-
-def pack_chunks(partitions: Sequence[R], workers: int, max_files: int = Sizes.files_per_task) -> list[list[R]]:
+def pack_chunks[R: Readable](
+    partitions: Sequence[R], workers: int, max_files: int = Sizes.files_per_task
+) -> list[list[R]]:
     """Group small files, so that each task has enough to do and every worker has some."""
     max_bytes = min(BYTES_PER_CHUNK, max(BYTES_ALWAYS_WHOLE, sum(p.file.size for p in partitions) // workers))
     chunks: list[list[R]] = []

@@ -97,7 +97,7 @@ def _converted(column: Any) -> pl.Series:
         column = column.astype("string")
     try:
         return pl.Series(pl.from_pandas(column))
-    except (TypeError, ValueError):  # objects of several types, such as 1 and "1"
+    except TypeError, ValueError:  # objects of several types, such as 1 and "1"
         return pl.Series(pl.from_pandas(column.astype("string")))
 
 

@@ -43,7 +43,7 @@ class MixedColumn(NamedTuple):
     """The whole column in each of those types, and as text."""
 
     @classmethod
-    def of(cls, text: pl.Series, readings: Mapping[int, pl.Series]) -> "MixedColumn":
+    def of(cls, text: pl.Series, readings: Mapping[int, pl.Series]) -> MixedColumn:
         """Each row takes the first of the `readings` in which it is not null, and else stays text."""
         values: dict[int, pl.Series] = {**readings, Type.TEXT: text}
         choices = [pl.when(column.is_not_null()).then(pl.lit(int(key), pl.UInt8)) for key, column in values.items()]

@@ -44,7 +44,7 @@ class Spec(Section):
     def _timezone_exists(cls, name: str) -> str:
         try:
             ZoneInfo(name if name != "localtime" else "")  # the machine's own zone must play no part
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise ValueError(f"{name!r} is unknown. Give a name such as 'Asia/Tokyo' or 'UTC'.") from None
         return name
 

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -16,12 +16,11 @@ from evalcore.spec.common import Spec
 from evalcore.spec.detection import DetectionSpec
 from evalcore.spec.multilabel import MultilabelSpec
 
-AnySpec = TypeVar("AnySpec", bound=Spec)
 UNION_BRANCH = re.compile(r"\[|^constrained-|^int$")
 """Such as "list[str]", which pydantic puts in an error's path among the keys."""
 
 
-def parse_spec(kind: type[AnySpec], keys: Mapping[str, Any], file: Path | None = None) -> AnySpec:
+def parse_spec[AnySpec: Spec](kind: type[AnySpec], keys: Mapping[str, Any], file: Path | None = None) -> AnySpec:
     """Validate `keys`. Their paths are relative to `file`, when they came from one."""
     if kind is ClassificationSpec and keys.get("task") == "multilabel":
         kind = cast("type[AnySpec]", MultilabelSpec)

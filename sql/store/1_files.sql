@@ -45,6 +45,7 @@ create or replace macro files_in(scope, name) as coalesce(
 
 -- Some tables have gained columns since format version 1.
 create or replace macro stored(scope, name) as table
+select *, file_row_number as place
 from read_parquet(
     files_in(scope, name),
     filename = true,

@@ -1,15 +1,22 @@
 -- The runs come first in each query, so that they are listed before the files, and all of their files are found.
-create or replace macro of_runs(scope, name) as table
+create or replace macro rows_of_runs(scope, name) as table
 select rows.* exclude (filename)
 from runs_in(scope) as chosen
 join stored(scope, name) as rows on regexp_replace(folder_of(rows.filename), 'bulk(/[^/]*)$', 'runs\1') = chosen.run;
 
-create or replace macro with_periods(scope, name) as table
-select rows.* exclude (filename) replace (part.run_id as run_id)
+create or replace macro rows_of_parts(scope, name) as table
+select rows.* exclude (filename) replace (part.run_id as run_id), part.folder
 from parts(scope) as part
 join stored(scope, name) as rows
     on part.folder = folder_of(rows.filename)
     and part.period is not distinct from if(name_of(folder_of(folder_of(rows.filename))) in ('periods', 'drift'), rows.period, null);
+
+-- A join may change the order of rows. These give them as they were written, with those over all time first.
+create or replace macro of_runs(scope, name) as table
+select * exclude (place) from rows_of_runs(scope, name) order by evaluation, run_id, place;
+
+create or replace macro with_periods(scope, name) as table
+select * exclude (folder, place) from rows_of_parts(scope, name) order by evaluation, run_id, period nulls first, folder desc, place;
 
 create or replace view metrics as from with_periods('latest', 'metrics');
 create or replace view metrics_history as from with_periods('all', 'metrics');
@@ -58,12 +65,12 @@ from (
 
 create or replace macro of_version_1(name) as if(
     len(getvariable('evalcore_files_version_1')) > 0,
-    format('select * exclude (filename) from stored(''version_1'', ''{}'')', name),
+    format('select * exclude (filename, place) from stored(''version_1'', ''{}'')', name),
     null
 );
 
--- The bulky tables have no history.
-create or replace view matches as from of_runs('latest', 'matches');
+-- The bulky tables have no history, and no order.
+create or replace view matches as select * exclude (place) from rows_of_runs('latest', 'matches');
 create or replace view curves_history as from of_runs('all', 'curves') where period is null;
 create or replace view curves as from query(
     concat_ws(' union all ', $$from with_periods('latest', 'curves')$$, of_version_1('curves_by_period'))
@@ -72,7 +79,7 @@ create or replace view tallies as from query(concat_ws(
     ' union all by name ',
     if(
         len(files_in('latest', 'tallies')) > 0,
-        $$from unnested_tallies('from with_periods(''latest'', ''tallies'')')$$,
+        $$from unnested_tallies('from rows_of_parts(''latest'', ''tallies'')')$$,
         null
     ),
     of_version_1('tallies')

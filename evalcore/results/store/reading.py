@@ -12,6 +12,7 @@ from evalcore.layout import published_runs
 from evalcore.paths import AnyPath, RemotePath, as_output
 from evalcore.results.store.stores import refuse_backslash
 from evalcore.tables import FORMAT_VERSION
+lazy from evalcore.results.store.bucket_files import BucketFiles
 
 ATTEMPTS = 3
 
@@ -46,8 +47,6 @@ def _connect(output: AnyPath) -> duckdb.DuckDBPyConnection:
         raise no_results(output)
     connection = open_duckdb()
     if isinstance(output, RemotePath):
-        from evalcore.results.store.bucket_files import BucketFiles  # slow to import
-
         connection.register_filesystem(BucketFiles(output, runs))
     else:
         refuse_backslash(output)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -35,7 +34,6 @@ MAX_CLASS_WEIGHT = 1e100
 """Formulas multiply sums of weights, and the products must stay within float64."""
 CURVE_POINTS_IN_ALL = 200_000
 PERIODS_EXPECTED = 365
-Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 
 def curve_resolution(curves: int, is_overall: bool = False) -> int:
@@ -249,7 +247,7 @@ class Computation:
     def _stored(self, rows: pl.DataFrame) -> pl.LazyFrame:
         return self._workspace.scratch.put_frame(rows).lazy()
 
-    def _numbered(self, rows: Frame) -> Frame:
+    def _numbered[Frame: (pl.DataFrame, pl.LazyFrame)](self, rows: Frame) -> Frame:
         """Turn the `series` of rows into their `view` and `class`."""
         series, stride, positive = pl.col("series"), self._classes.scored + 1, self._classes.positive
         own_class = series % stride - 1 if positive is None else pl.lit(positive, pl.Int32)

@@ -19,6 +19,7 @@ from evalcore.tasks.classification.aggregating.states import StateMaker
 from evalcore.tasks.classification.aggregating.stored_scores import BINS_PER_CELL, ROWS, binned_cells, keeps_buckets
 from evalcore.tasks.classification.reading.plan import Plan
 from evalcore.tasks.classification.reading.rows import LeftOut
+lazy from evalcore.tasks.classification.in_database.aggregation import database_states
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,6 @@ class ClassifierAggregation:
     def aggregate(self, partitions: Sequence[Partition], scratch: Scratch) -> Iterator[State]:
         if partitions[0].file.format != "database":
             return self.states_of_rows(partitions, scratch)
-        from evalcore.tasks.classification.in_database.aggregation import database_states  # slow to import
-
         [partition] = partitions  # one of unknown size has a job to itself
         return database_states(self, partition, scratch)
 

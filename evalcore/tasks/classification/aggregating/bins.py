@@ -50,7 +50,7 @@ class Bins:
     """Further scores at which a bin starts."""
 
     @classmethod
-    def of(cls, model: ModelPlan, bits: int = USUAL_BITS) -> "Bins":
+    def of(cls, model: ModelPlan, bits: int = USUAL_BITS) -> Bins:
         """A bin starts at each threshold in use, and at the float32 that such a column is compared with."""
         thresholds = [*model.other_thresholds, *([] if model.threshold is None else [model.threshold])]
         with np.errstate(over="ignore"):
@@ -91,7 +91,7 @@ class Bins:
             numbers += cuts_reached(scores, cuts)
         return numbers
 
-    def from_finer(self, finer: "Bins", numbers: Array) -> Array:
+    def from_finer(self, finer: Bins, numbers: Array) -> Array:
         return numbers if finer == self else _coarser_numbers(finer, self).take(numbers)
 
     def _edges_reached(self, scores: Array, stretch: _Stretch) -> Array:
@@ -105,7 +105,7 @@ class Bins:
         lower, higher = (first, bits) if stretch.is_rising else (bits, first)
         np.subtract(higher, lower, out=bits)
         bits >>= np.finfo(scores.dtype).nmant - self.bits
-        return bits.astype(np.int32, copy=False)
+        return np.asarray(bits, np.int32)
 
 
 def cuts_reached(scores: Array, cuts: Sequence[float]) -> Array:

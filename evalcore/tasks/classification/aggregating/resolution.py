@@ -41,7 +41,7 @@ class Resolution:
         runs = np.stack([bins[starts], run_lengths(starts, len(bins))], axis=1)
         return replace(self, exact_bins=self.exact_bins | {model: runs.tolist()})
 
-    def including(self, other: "Resolution") -> "Resolution":
+    def including(self, other: Resolution) -> Resolution:
         both = Resolution(
             self.keeps_rows or other.keeps_rows,
             self.has_buckets or other.has_buckets,

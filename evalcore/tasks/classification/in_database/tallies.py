@@ -120,7 +120,7 @@ class Tallies:
             for end in ("min_time", "max_time") if "min_time" in checked else ():
                 if not period_starts(checked[end], plan.period, plan.timezone).equals(checked["period"]):
                     raise NeedsRows("the database puts some times in other periods than evalcore does")
-        except (BadValue, EvalcoreError):
+        except BadValue, EvalcoreError:
             raise NeedsRows("some rows have an invalid value") from None
         return checked, left_out
 

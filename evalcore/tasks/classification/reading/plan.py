@@ -90,7 +90,7 @@ class Plan:
     hashed_by: str | None
     """The version of Polars, if ids are hashed."""
 
-    def of(self, population: int) -> "Plan":
+    def of(self, population: int) -> Plan:
         """With the models of one population, which count from 0 there."""
         _, models, _, compared = self.populations[population]
         baseline = models.index(self.baseline) if compared and self.baseline is not None else None

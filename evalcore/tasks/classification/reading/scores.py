@@ -30,7 +30,7 @@ def with_plain_scores(frame: pl.DataFrame, model: ModelPlan, plan: Plan) -> pl.D
                 positive = model.logged.index(model.scores[0])
                 logits = logits[[positive]] - logits[[1 - positive]]
             probabilities = _sigmoid(logits) if len(logits) == 1 or model.is_multilabel else _softmax(logits)
-        frame = frame.with_columns(map(pl.Series, model.scores, probabilities))
+        frame = frame.with_columns(map(pl.Series, model.scores, probabilities, strict=True))
     elif model.scale == "confidence":
         assert model.prediction
         _refuse_other_than_confidences(frame[model.scores[0]])

@@ -50,7 +50,7 @@ def first_bits(series: SeriesSet) -> Array:
     """For each view, the bins to try first. Ordinary probabilities have an AUC bound of about 0.1 / 2 ** bits."""
     if series.is_overall:
         return np.full(length(series.views), USUAL_BITS)
-    return np.ceil(np.log2(0.15 / allowance(series))).clip(COARSEST_BITS, USUAL_BITS).astype(np.int64)
+    return np.asarray(np.ceil(np.log2(0.15 / allowance(series))).clip(COARSEST_BITS, USUAL_BITS), np.int64)
 
 
 def bins_in_use(series: SeriesSet, bits: Array | int) -> Array:

@@ -107,4 +107,4 @@ def _sums_of_logs(values: Array, starts: Array) -> Array:
     is_first = np.zeros(len(values), np.bool_)
     is_first[::FACTORS_PER_LOG] = is_first[starts] = True
     firsts = np.flatnonzero(is_first)
-    return np.add.reduceat(np.log(np.multiply.reduceat(values, firsts)), np.searchsorted(firsts, starts))
+    return np.asarray(np.add.reduceat(np.log(np.multiply.reduceat(values, firsts)), np.searchsorted(firsts, starts)))

@@ -102,7 +102,7 @@ class SeriesSet:
     def longest_whole_curve(self) -> int:
         return 10 * self.curve_resolution
 
-    def can_share_queries(self, other: "SeriesSet") -> bool:
+    def can_share_queries(self, other: SeriesSet) -> bool:
         return (self.scoring.number, self.is_micro) == (other.scoring.number, other.is_micro)
 
     def subset(self, views: Array | slice, columns: range | None = None) -> Self:

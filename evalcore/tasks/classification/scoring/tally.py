@@ -121,4 +121,4 @@ def _in_strides(weights: Array, edges: Array, strides: Array) -> Array:
 def sum_runs(values: Array, starts: Array, ends: Array) -> Array:
     if values.dtype.kind == "f":
         return np.add.reduceat(values, starts)
-    return np.diff(values.cumsum(dtype=np.int64).take(ends - 1), prepend=0)
+    return np.asarray(np.diff(values.cumsum(dtype=np.int64).take(ends - 1), prepend=0))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+lazy from PIL import Image
 
 from evalcore.aggregate.arrays import Array
 from evalcore.errors import EvalcoreError, first_line, listing
@@ -146,8 +147,6 @@ def open_image_table(spec: DetectionSpec) -> ImageTable | None:
 
 def _picture_size(path: Path) -> tuple[int, int]:
     """As it is shown, and therefore as it was labelled."""
-    from PIL import Image
-
     try:
         with Image.open(path) as picture:
             # A PNG would be decoded whole in search of its EXIF batch.

@@ -18,6 +18,7 @@ import polars as pl
 
 from evalcore.engine import Engine, open_duckdb
 from evalcore.sources import DataFile
+lazy from evalcore.sources.streams import open_decompressed
 
 BYTES_SEARCHED = 1 << 16
 ROWS_PER_BATCH = 1 << 18
@@ -27,8 +28,6 @@ _KEY_BEFORE_A_VALUE = re.compile(rb'("[^"\\]*")\s*:\s*$')
 def open_json(file: DataFile) -> AbstractContextManager[IO[bytes]]:
     if not file.compression:
         return file.open()
-    from evalcore.sources.streams import open_decompressed  # which is slow to import
-
     return open_decompressed(file)
 
 

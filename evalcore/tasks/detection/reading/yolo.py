@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import polars as pl
+lazy import yaml
 
 from evalcore.errors import EvalcoreError, listing
 from evalcore.sources import DataFile
@@ -104,8 +105,6 @@ def read_names(file: Path, encoding: str) -> dict[str, str]:
     """Class names by their numbers."""
     text = read_text(file, encoding)
     if file.suffix.lower() in (".yaml", ".yml"):
-        import yaml
-
         try:
             document = yaml.load(text, yaml.BaseLoader)  # which keeps a class called "no" or "007" as text
         except yaml.YAMLError as error:

@@ -20,7 +20,7 @@ class Pairs(NamedTuple):
     box: Array
     iou: Array
 
-    def where(self, rows: Array | slice) -> "Pairs":
+    def where(self, rows: Array | slice) -> Pairs:
         return Pairs(self.detection[rows], self.box[rows], self.iou[rows])
 
 

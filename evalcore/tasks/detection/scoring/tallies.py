@@ -28,7 +28,7 @@ def view_and_class(series: Array) -> Columns:
     return {"view": (series >> 16).astype(np.int32), "class": (series & 0xFFFF).astype(np.int32)}
 
 
-def build_tallies(ranges: Iterator["ScoreRange"], views: Sequence[Array], grid: Array) -> list[Columns]:
+def build_tallies(ranges: Iterator[ScoreRange], views: Sequence[Array], grid: Array) -> list[Columns]:
     """The tally of all images, and one for each of `views`, which give every image's view."""
 
     def tallies(scores: ScoreRange) -> list[Columns]:
