@@ -36,7 +36,7 @@ from evalcore.results.store.periods import LIST_SCHEMA, finished_periods, scan_p
 from evalcore.results.store.stores import TEMPORARY, Store, open_store
 from evalcore.results.store.writing import explaining_a_full_disk, new_run_id, publish
 from evalcore.sizes import IN_LITTLE_MEMORY, Sizes
-from evalcore.spec import ClassificationSpec, Spec
+from evalcore.spec import Spec
 from evalcore.tables import FORMAT_VERSION, LEFT_OUT_REASONS, SCHEMAS, conformed
 from evalcore.tasks import open_task
 from evalcore.timeframe import moment_of, timeframe_of, wall_clock_of
@@ -138,8 +138,8 @@ class Run:
             cache_files = [*self._collector.cache_files, *self._task.cache_files]
             pictures, workers = partial(add_pictures, result), worker_count(self._spec)
             result.path = publish(self._store, result, self._periods, pictures, cache_files, workers)
-        elif self._survey.has_tallies:
-            result.before_tallies = self._add_tallies
+        else:
+            result.on_demand = {self._survey.costly_table: self._add_costly_table}
         return result
 
     def _attempt(self, step: Callable[[], object]) -> bool:
@@ -156,7 +156,7 @@ class Run:
 
     def _compute_tables(self) -> None:
         spec, selections = self._spec, self._collector.over_all_time()
-        self._left_out = LEFT_OUT.to_frame()
+        self._left_out = LEFT_OUT.to_frame().drop("partition")
         if selections:
             cells = Cells(selections)
             self._left_out = left_out_rows(cells, self._workspace.timeframe)
@@ -167,6 +167,7 @@ class Run:
             self._survey = survey = self._task.survey(views, self._collector)
         except NoRows:
             raise self._no_rows() from None
+        self._left_out = pl.concat([self._left_out, survey.left_out])
         refuse_too_many_views(len(survey.classes), len(views))
         shared = VERSION, list(METRICS), self._task.cache_key, survey.classes, survey.positive, views.slices.renamed
         checksums = self._collector.period_checksums()
@@ -182,10 +183,10 @@ class Run:
             self._periods[folder] = listed.with_columns(
                 pl.col("computed_in").fill_null(self._id), run_id=pl.lit(self._id)
             )
-        self._all_time, self._by_period = self._tables(self._workspace, with_tallies=bool(self._layout))
+        self._all_time, self._by_period = self._tables(self._workspace, with_costly_table=bool(self._layout))
         self._all_time["left_out"] = [self._with_run_keys("left_out", self._left_out.lazy())]
 
-    def _tables(self, workspace: Workspace, *, with_tallies: bool) -> tuple[Parts, dict[str, Parts]]:
+    def _tables(self, workspace: Workspace, *, with_costly_table: bool) -> tuple[Parts, dict[str, Parts]]:
         """Those over all time, and for each folder those of the periods that are due."""
         all_time, by_period, too_coarse = Parts(list), {folder: Parts(list) for folder in self._schedules}, set()
 
@@ -193,7 +194,7 @@ class Run:
             for table, rows in found:
                 parts[table].append(self._with_run_keys(table, views.named(rows)))
 
-        add(whole := self._views, self._task.compute(whole, workspace, with_tallies), all_time)
+        add(whole := self._views, self._task.compute(whole, workspace, with_costly_table), all_time)
         series = len(whole) * len(self._survey.classes) * max(1, len(self._spec.period_lengths))
         size = max(1, workspace.sizes.series_per_round // series)
         for folder, schedule in self._schedules.items():
@@ -202,7 +203,9 @@ class Run:
                 views = Views(cells, whole.slices, self._spec, due.periods)
                 try:
                     add(
-                        views, self._survey.by_period[folder].compute(views, workspace, with_tallies), by_period[folder]
+                        views,
+                        self._survey.by_period[folder].compute(views, workspace, with_costly_table),
+                        by_period[folder],
                     )
                 except TooCoarse:
                     too_coarse |= due.needs  # and go on, so that one more pass will do for all the rounds
@@ -210,13 +213,15 @@ class Run:
             raise TooCoarse(too_coarse)
         return all_time, by_period
 
-    def _add_tallies(self) -> None:
-        """No other table needs them, so a run that is not published makes them only when they are asked for."""
-        workspace = self._workspace._replace(runner=ThreadRunner(worker_count(self._spec)))
-        all_time, by_period = self._tables(workspace, with_tallies=True)
-        self._all_time["tallies"] = all_time["tallies"]
+    def _add_costly_table(self) -> None:
+        table, workspace = (
+            self._survey.costly_table,
+            self._workspace._replace(runner=ThreadRunner(worker_count(self._spec))),
+        )
+        all_time, by_period = self._tables(workspace, with_costly_table=True)
+        self._all_time[table] = all_time[table]
         for folder, parts in by_period.items():
-            self._by_period[folder]["tallies"] = parts["tallies"]
+            self._by_period[folder][table] = parts[table]
 
     def _no_rows(self) -> EvalcoreError:
         counts = self._left_out.group_by("reason").agg(pl.sum("rows")).sort("reason")
@@ -260,11 +265,10 @@ class Run:
             "files_reused": files - len(self._collector.files_read),
             "files_pruned": self._task.files_pruned,
             "passes": self._collector.passes,
-            "fetched": "rows" if any(part.file.format == "database" for part in self._task.partitions) else None,
             **survey.facts,
             "passed": passed,
-            "unit": spec.unit if isinstance(spec, ClassificationSpec) else None,
-            "level": spec.level if isinstance(spec, ClassificationSpec) else None,
+            "unit": spec.unit,
+            "level": spec.level,
             "spec": spec.model_dump_json(exclude_none=True),
             "versions": json.dumps({"evalcore": VERSION, "polars": pl.__version__, "duckdb": duckdb.__version__}),
             "format_version": FORMAT_VERSION,

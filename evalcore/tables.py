@@ -107,7 +107,11 @@ SCHEMAS = {
         actual=pl.String,
         predicted=pl.String,
         **_floats("score", "iou", "x1", "y1", "x2", "y2", "truth_x1", "truth_y1", "truth_x2", "truth_y2"),
+        cause=pl.String,
+        best_iou=pl.Float64,
+        picture=pl.String,
     ),
+    "error_causes": _keyed(**_CLASS, cause=pl.String, count=pl.Int64, ap_50_lost=pl.Float64),
     "left_out": pl.Schema({**_RUN, "period": _TIME, "reason": pl.String, "rows": pl.Int64}),
     "runs": pl.Schema(
         {
@@ -123,6 +127,8 @@ SCHEMAS = {
             **_counts("rows_read", "rows_used", *(f"rows_{reason}" for reason in LEFT_OUT_REASONS)),
             **_counts("files_read", "files_reused", "files_pruned", "files_skipped", "passes"),
             **_counts("labels_read", "labels_matched", "labels_unmatched", "labels_filtered"),
+            **_counts("images_used", "images_matched", "images_unlabelled", "max_detections"),
+            "notes": pl.List(pl.String),
             "fetched": pl.String,
             "fetched_because": pl.String,
             "snapshots": pl.List(pl.Struct({"table": pl.String, "snapshot": pl.String})),

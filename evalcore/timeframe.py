@@ -36,9 +36,9 @@ def wall_clock_of(spec: Spec, started: datetime) -> datetime:
 
 
 def timeframe_of(spec: Spec, now: datetime) -> Timeframe:
-    if not isinstance(spec, ClassificationSpec) or not spec.time:
+    if not spec.time:
         return Timeframe()
-    maturity = spec.labels.time_to_mature if spec.labels else None
+    maturity = spec.labels.time_to_mature if isinstance(spec, ClassificationSpec) and spec.labels else None
     return Timeframe(
         period_at(now, spec.period, back=spec.lookback - 1) if spec.lookback else datetime.min,
         period_at(now, spec.period) if spec.lookback or spec.as_of else datetime.max,

@@ -90,4 +90,4 @@ def s3(tmp_path_factory):
 @pytest.fixture
 def no_resampling(monkeypatch):
     """It doubles a small run's time. test_intervals.py has it with the cache, merges, slices and periods."""
-    monkeypatch.setattr("evalcore.tasks.classification.intervals.MIN_FILLED_BUCKETS", 1_000)
+    monkeypatch.setattr("evalcore.tasks.intervals.MIN_FILLED_BUCKETS", 1_000)

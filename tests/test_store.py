@@ -188,7 +188,7 @@ def test_every_format_version_opens(tmp_path, version):
         "with a as (from tallies where model = 'a' and slice_by = 'g' and periods = 1) "
         "select roc_auc from tally_auc('a')"
     ) == approx(8 / 9)
-    assert all(one(f"select count(*) from {table}") for table in SCHEMAS.keys() - {"deciles"})
+    assert all(one(f"select count(*) from {table}") for table in SCHEMAS.keys() - {"deciles", "error_causes"})
     stored = {table: one(f"select count(*) from {table}") for table in SCHEMAS}
 
     publish(folder, SMALL.with_columns(day=date(2026, 1, 1)), name="newer", time="day")

@@ -95,12 +95,7 @@ def test_date_partitions_whatever_the_machines_zone(tmp_path, cli):
         env=env,
     )
     printed = cli(
-        "query",
-        tmp_path / "out",
-        "select period from confusion where periods = 1 order by 1",
-        "--format",
-        "csv",
-        env=env,
+        "query", tmp_path / "out", "select period from confusion where periods = 1", "--format", "csv", env=env
     )
     assert printed.stdout.split("\n")[1:3] == ["2026-01-01 00:00:00", "2026-01-02 00:00:00"]
 

@@ -27,7 +27,7 @@ class Periods:
     ) -> None:
         self._starts = sorted(own_settings)
         starts = pl.Series("period", self._starts, pl.Int64).cast(pl.Datetime("us"))
-        numbers = pl.select(period_number(pl.lit(starts), spec.period_unit)).to_series().to_numpy()
+        numbers = pl.select(period_number(pl.lit(starts), spec.period)).to_series().to_numpy()
         self._window_starts = np.searchsorted(numbers, numbers - max(spec.period_lengths, default=1), "right").tolist()
         own = (checksums[start] + int(digest(start, own_settings[start]), 16) for start in self._starts)
         sums, shared = [0, *accumulate(own)], digest(settings)

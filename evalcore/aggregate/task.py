@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import polars as pl
 
+from evalcore.aggregate.notes import LEFT_OUT
 from evalcore.aggregate.runner import Runner
 from evalcore.aggregate.scratch import Scratch
 from evalcore.aggregate.state import Aggregation, Cells
@@ -35,6 +36,9 @@ TableParts = Iterator[tuple[str, pl.LazyFrame]]
 class History(Protocol):
     """The states by period, also of those periods that lie outside the run's timeframe."""
 
+    files_read: set[int]
+    """The `id` of the file of each partition that the cache did not have."""
+
     def period_checksums(self) -> dict[int, int]: ...
 
     def in_periods(self, periods: Collection[int], timeframe: Timeframe) -> Cells: ...
@@ -48,7 +52,7 @@ class ByPeriod(NamedTuple):
     periods: Mapping[int, object]
     """The periods that have them, in microseconds since 1970, each with any further settings of its own."""
     compute: Callable[[Views, Workspace, bool], TableParts]
-    """Its last argument says whether `tallies` are wanted."""
+    """Its last argument says whether the survey's `costly_table` is wanted."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,10 @@ class Survey:
     """By the folder that they are stored in, which is one of `tables.BY_PERIOD`."""
     facts: Mapping[str, object] = field(default_factory=dict)
     """Further columns of `runs`."""
-    has_tallies: bool = True
+    left_out: pl.DataFrame = field(default_factory=lambda: LEFT_OUT.to_frame().drop("partition"))
+    """Rows that were left out before there were states to note it in."""
+    costly_table: str = "tallies"
+    """No other table needs it, so a run that is not published makes it only when it is asked for."""
 
 
 class TooCoarse(Exception):
@@ -102,5 +109,5 @@ class Task(Protocol):
     def survey(self, views: Views, history: History) -> Survey:
         """Look at the views over all time, before anything is computed. It may raise `NoRows`."""
 
-    def compute(self, views: Views, workspace: Workspace, with_tallies: bool, /) -> TableParts:
+    def compute(self, views: Views, workspace: Workspace, with_costly_table: bool, /) -> TableParts:
         """The tables over all time."""

@@ -1,5 +1,6 @@
 """The views that results are reported for. A view is a slice over all time, one period or a rolling window."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -63,7 +64,7 @@ class Views:
         self._periods = periods
         self._ends = np.zeros(1, np.int64) if periods is None else _numbers(periods, spec)
         self.cell_slices = slices.numbers_of(cells.frame)
-        self.cell_numbers = self.cell_slices * 0 if periods is None else _numbers(cells.frame["period"], spec)
+        self.cell_numbers = self.period_numbers(cells.frame["period"])
 
         # The whole input is the sum of the first slicing's slices, so those cells are members twice.
         self._in_first_slicing = (cells.frame["slicing"] == 1).to_numpy()
@@ -86,6 +87,22 @@ class Views:
 
     def __len__(self) -> int:
         return len(self.slice)
+
+    def period_numbers(self, periods: pl.Series) -> Array:
+        """As `end` counts them. Over all time, they are all 0."""
+        return np.zeros(len(periods), np.int64) if self.is_all_time else _numbers(periods, self._spec)
+
+    def disjoint_sets(self, slices: Array, numbers: Array) -> Iterator[Array]:
+        """For each set of views that do not overlap, the view that each of these slices and periods is in, or -1.
+
+        Windows of 7 periods make 7 such sets.
+        """
+        for length in self._lengths:
+            views = np.flatnonzero(self.length == length)
+            for phase in np.unique(self.end[views] % length):
+                keys = slices * NUMBERS_PER_KEY + numbers + (phase - numbers) % length
+                found = views.take(np.searchsorted(self._keys[views], keys), mode="clip")
+                yield np.where(self._keys[found] == keys, found, -1).astype(np.int32)
 
     def where(self, condition: pl.Expr) -> Views | None:
         """The views that some of the cells would have alone. None if they have none."""
@@ -183,7 +200,7 @@ class Views:
 
 def _numbers(periods: pl.Series, spec: Spec) -> Array:
     """Consecutive periods get consecutive numbers, all of them far above 0."""
-    numbers = pl.select(period_number(pl.lit(periods), spec.period_unit)).to_series()
+    numbers = pl.select(period_number(pl.lit(periods), spec.period)).to_series()
     return np.asarray(numbers, np.int64) + NUMBERS_PER_KEY // 2
 
 

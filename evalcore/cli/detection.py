@@ -22,7 +22,9 @@ def _box(_context: click.Context, _option: click.Parameter, text: str | None) ->
 
 @click.command()
 @click.argument("source", nargs=-1)
-@click.option("--truth", metavar="BOXES", multiple=True, help="A box table, COCO JSON or YOLO label folder.")
+@click.option(
+    "--truth", metavar="BOXES", multiple=True, help="A box table, COCO JSON, YOLO or VOC folder, or data.yaml."
+)
 @click.option(
     "--model",
     "models",
@@ -50,6 +52,13 @@ def _box(_context: click.Context, _option: click.Parameter, text: str | None) ->
 @click.option("--truth-class-ids", is_flag=True, default=None, help="Detections number classes as the truth does.")
 @click.option("--iou", metavar="SHARE", type=float, help="The matrix pairs boxes above this. Default: 0.45.")
 @click.option("--confidence", metavar="SCORE", type=float, help="The matrix's cut-off. Default: 0.25.")
+@click.option("--fields", metavar="A,B,C", help="Of the detections' text files, such as class,score,x1,y1,x2,y2.")
+@click.option("--class-map", metavar="OLD=NEW", multiple=True, callback=_pairs, help="Rename or merge. May repeat.")
+@click.option("--max-detections", metavar="N", type=int, help="For each image and class. Default: 100, unless dense.")
+@click.option("--ap-iou", metavar="SHARE", type=float, multiple=True, help="Also give AP at this IoU. May repeat.")
+@click.option("--pictures", metavar="FOLDER", help="For drawing the worst failures. Default: --images.")
+@click.option("--split", metavar="NAME", help="Of a data.yaml. Default: val.")
+@click.option("--on-unlabelled", metavar="error|skip", help="For images that await their labels.")
 @options.common
 def evaluate_detection(**given: Any) -> None:
     """Evaluate object detectors on box tables, COCO JSON or YOLO folders."""

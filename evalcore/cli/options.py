@@ -1,9 +1,9 @@
 """Command-line options, and the spec keys that they stand for."""
 
 import csv
-import os
 import tomllib
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 import click
@@ -33,6 +33,19 @@ common = _all_of(
     _option("--baseline", "MODEL", "Compare the other models with this one."),
     _option("--where", "SQL", "Use only the rows where this is true."),
     _option("--derive", "NAME=SQL", "Add a column. May repeat.", multiple=True),
+    _option("--unit", "COLUMN", "Rows with one value of it, such as a user's, are not independent."),
+    _option("--level", "SHARE", "Of confidence intervals. Default: 0.95.", type=float),
+    _option("--time", "COLUMN", "Also report by period."),
+    _option("--period", "hour|day|week|month", "Default: day."),
+    _option("--timezone", "ZONE", "Such as Asia/Tokyo. Default: UTC."),
+    _option("--windows", "N,N", "Rolling windows, in periods."),
+    _option("--lookback", "N", "Evaluate only the last N periods, the current one included.", type=int),
+    _option(
+        "--ignore",
+        "A,B",
+        "Leave out the rows with these labels, such as -100, or a detector's classes. May repeat.",
+        multiple=True,
+    ),
     as_of,
     _option("--encoding", "NAME", "Of text files, such as cp1252. Default: UTF-8."),
     _option("--sheet", "NAME", "Of a workbook. Default: the first."),
@@ -60,24 +73,16 @@ classification = _all_of(
     ),
     _option("--optional", "MODEL", "This model saw only the rows that it has a score for. May repeat.", multiple=True),
     _option("--model-column", "COLUMN", "Each of its values is a model, as in a long log or an A/B test."),
-    _option("--ignore", "A,B", "Leave out the rows with these labels, such as -100. May repeat.", multiple=True),
     _option("--classes", "A,B,C", "The classes, in the order of the score columns."),
     _option("--positive", "LABEL", "The positive class of a binary task."),
     _option("--threshold", "SCORE", "Predict positive from this score up.", type=float),
     _option("--weight", "COLUMN", "Row weights."),
     _option("--count", "COLUMN", "How many equal rows each row stands for."),
     _option("--trials", "COLUMN", "The label is the number of positives among this many."),
-    _option("--unit", "COLUMN", "Rows with one value of it, such as a user's, are not independent."),
     _option("--group", "COLUMN", "Also rank within each of its values, such as a request."),
     _option("--k", "N,N", "For NDCG, precision and recall within groups, or else for top-k accuracy."),
     _option("--tolerance", "ERROR", "The largest error allowed in ROC AUC; 0 means exact.", type=float),
     _option("--on-invalid", "error|skip", "What to do with a row whose score or weight is invalid."),
-    _option("--level", "SHARE", "Of confidence intervals. Default: 0.95.", type=float),
-    _option("--time", "COLUMN", "Also report by period."),
-    _option("--period", "hour|day|week|month", "Default: day."),
-    _option("--timezone", "ZONE", "Such as Asia/Tokyo. Default: UTC."),
-    _option("--windows", "N,N", "Rolling windows, in periods."),
-    _option("--lookback", "N", "Evaluate only the last N periods, the current one included.", type=int),
     _option("--psi-reference", "FIRST[,LAST]", "The periods that drift is measured against. Default: the first."),
 )
 
@@ -148,7 +153,8 @@ def _set_scale(models: dict[str, dict[str, Any]], text: str) -> None:
 def _multiclass_model(text: str) -> tuple[str, dict[str, Any]]:
     name, listed = _assignment(text, "--scores") if "=" in text else ("", text)
     columns = comma_separated(listed)
-    stem = os.path.commonprefix(columns).replace("{class}", "")  # noqa: RUF071 (these are not paths)
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*columns, strict=False))
+    stem = "".join(letters[0] for letters in shared).replace("{class}", "")
     if len(columns) > 1:
         stem = stem.rpartition("_")[0] or stem
     return name or stem.strip("_-. ") or "model", {"scores": columns[0] if len(columns) == 1 else columns}

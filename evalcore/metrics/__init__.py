@@ -104,6 +104,7 @@ _COCO_TITLES = {
     "ap_50": "AP50",
     "ap_75": "AP75",
     **{f"ap_{size}": f"AP, {size} boxes" for size in ("small", "medium", "large")},
+    "ar": "AR",
     **{f"ar_{limit}": f"AR at {limit}" for limit in (1, 10, 100)},
     **{f"ar_{size}": f"AR, {size} boxes" for size in ("small", "medium", "large")},
 }
@@ -120,6 +121,8 @@ METRICS = {metric.name: metric for metric in (*CLASSIFICATION_METRICS, *DETECTIO
 def metric_named(name: str) -> Metric | None:
     if (match := re.fullmatch(r"(\w+)_at_([1-9]\d*)", name)) and (family := METRICS_AT_K.get(match[1])):
         return replace(family, name=name, title=f"{family.title} at {match[2]}")
+    if match := re.fullmatch(r"ap_([1-9]\d?)", name):
+        return replace(METRICS["ap_50"], name=name, title=f"AP{match[1]}")
     return METRICS.get(name)
 
 

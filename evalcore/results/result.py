@@ -1,7 +1,8 @@
 """What an evaluation returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import polars as pl
@@ -39,7 +40,8 @@ class Result(Tables):
     path: AnyPath | None = None
     """The run's folder, if it was published."""
 
-    before_tallies: Callable[[], None] | None = None
+    on_demand: Mapping[str, Callable[[], None]] = MappingProxyType({})
+    """What makes each table that has not been made yet."""
 
     metrics = _table("metrics")
     confusion = _table("confusion")
@@ -48,14 +50,15 @@ class Result(Tables):
     deciles = _table("deciles")
     operating_points = _table("operating_points")
     comparisons = _table("comparisons")
+    error_causes = _table("error_causes")
     gates = _table("gates")
     left_out = _table("left_out")
     runs = _table("runs")
 
     def scan(self, table: str) -> pl.LazyFrame:
-        if table == "tallies" and self.before_tallies:
-            self.before_tallies()
-            self.before_tallies = None
+        if make := self.on_demand.get(table):
+            make()
+            self.on_demand = {name: own for name, own in self.on_demand.items() if name != table}
         return super().scan(table)
 
     @property

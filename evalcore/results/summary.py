@@ -16,9 +16,9 @@ HEADLINES = {
     "binary": ["roc_auc", "average_precision", "log_loss", "adaptive_ece", "accuracy", "precision", "recall", "f1"],
     "multiclass": ["roc_auc", "roc_auc_ovo", "average_precision", "log_loss", "accuracy", "f1"],
     "multilabel": ["roc_auc", "average_precision", "log_loss", "accuracy", "precision", "recall", "f1"],
-    "detection": ["ap", "ap_50", "ap_75", "ar_100", "precision", "recall", "f1"],
+    "detection": ["ap", "ap_50", "ap_75", "ar", "precision", "recall", "f1"],
 }
-ASKED_FOR = "^(group_auc|kappa_quadratic|(ndcg|accuracy)_at_.*)$"
+ASKED_FOR = r"^(group_auc|kappa_quadratic|(ndcg|accuracy)_at_.*|ap_\d+)$"
 """Metrics that a spec has only if it asks for them."""
 MAX_ROWS_SHOWN = 12
 ERRORS_FILE = "errors.txt"
@@ -49,9 +49,9 @@ def summarise(tables: Tables) -> Summary:
     is_measured = pl.col("value").is_not_null() & ((pl.col("metric") != "coverage") | (pl.col("value") < 1))
     measured = set(metrics.filter(is_measured)["metric"])
     asked = metrics.filter(pl.col("metric").str.contains(ASKED_FOR))["metric"].unique(maintain_order=True)
-    names = [name for name in (*HEADLINES[run["task"]], *asked, "coverage", "psi") if name in measured] or HEADLINES[
-        run["task"]
-    ]
+    names = [
+        name for name in dict.fromkeys([*HEADLINES[run["task"]], *asked, "coverage", "psi"]) if name in measured
+    ] or HEADLINES[run["task"]]
     metrics = metrics.filter(pl.col("metric").is_in([*names, *HEADLINES[run["task"]]]))
     values = {(model, name): value for model, name, value in metrics.select("model", "metric", "value").iter_rows()}
     rows = [[model, *(_number(values.get((model, name))) for name in names)] for model in run["models"]]
@@ -67,6 +67,10 @@ def summarise(tables: Tables) -> Summary:
 def independence(run: dict[str, Any]) -> str:
     if run["unit"]:
         return f"Intervals and tests take the values of {run['unit']!r} to be independent, and not the rows."
+    if run["task"] == "detection":
+        return (
+            "Intervals and tests take images to be independent. If one video or site has many, name it as the `unit`."
+        )
     return "Intervals and tests take rows to be independent. If one user or device has many, name it as the `unit`."
 
 
@@ -105,6 +109,8 @@ def unused_input(run: dict[str, Any]) -> list[str]:
     notes = [f"Files skipped, as they hold no data: {run['files_skipped']:,}."] if run["files_skipped"] else []
     if run["files_pruned"]:
         notes.append(f"Files passed over by `where`, `lookback` or `as_of`: {run['files_pruned']:,}.")
+    if run["images_unlabelled"]:
+        notes.append(f"Images that await their labels: {run['images_unlabelled']:,}.")
     if run["labels_unmatched"]:
         where = " in the other files" if run["files_pruned"] else ""
         notes.append(
@@ -122,7 +128,7 @@ def _about_run(tables: Tables) -> list[str]:
         notes.append(f"Rows left out: {', '.join(left_out)}.")
     if run["files_reused"]:
         notes.append(f"Files: {run['files_read']:,} read, {run['files_reused']:,} reused.")
-    notes += unused_input(run)
+    notes += [*unused_input(run), *(run["notes"] or ())]
     gates = tables.scan("gates").drop_nulls("passed").collect()
     failed = gates.filter(~pl.col("passed"))
     if gates.height:

@@ -6,15 +6,18 @@ from evalcore.engine import read_sql, shared_engine
 from evalcore.tables import Tables
 
 SLICE = ["evaluation", "model", "slice_by", "slice"]
-MEASURES = ["run_id", "period", "metric", "value", "error_bound", "ci_low", "ci_high", "support"]
+MEASURES = ["run_id", "period", "average", "metric", "value", "error_bound", "ci_low", "ci_high", "support"]
 
 
 def worst_slices(tables: Tables) -> pl.DataFrame:
     """There may be very many slices, so the query gets only the rows and columns that it uses."""
     is_binary, every_metric = tables.run["task"] == "binary", tables.all_time("metrics")
     have_auc = tables.overall("metrics").filter(is_binary, metric="roc_auc").drop_nulls("value")["model"]
-    judged = pl.when(pl.col("model").is_in(have_auc.implode())).then(pl.lit("roc_auc")).otherwise(pl.lit("accuracy"))
-    metrics = every_metric.filter(metric=judged)
+    otherwise = "ap" if tables.run["task"] == "detection" else "accuracy"
+    judged = pl.when(pl.col("model").is_in(have_auc.implode())).then(pl.lit("roc_auc")).otherwise(pl.lit(otherwise))
+    metrics = every_metric.filter(
+        pl.col("average").fill_null("macro") == "macro", pl.col("class").is_null() | is_binary, metric=judged
+    )
     origins = tables.all_time("curves").filter(pl.col("threshold").is_infinite())
     weights = tables.all_time("confusion").filter(~pl.col("model").is_in(have_auc.implode()))
     worst = _view(

@@ -60,8 +60,9 @@ class DataFile:
         return open_file(self.location)
 
     def has_changed(self) -> bool:
-        """A table never changes one of its files."""
-        return bool(self.stamp) and not self.in_table and (self.size, self.stamp) != size_and_stamp(self.location)
+        """A table never changes one of its files, and rows that are at hand have been read already."""
+        can_change = bool(self.stamp) and not self.in_table and self.frame is None
+        return can_change and (self.size, self.stamp) != size_and_stamp(self.location)
 
 
 def open_file(location: str) -> IO[bytes]:

@@ -200,8 +200,8 @@ def bundle_tiny_files(partitions: Sequence[Partition]) -> Iterator[tuple[Partiti
         yield Partition(replace(members[0].file, companions=others)) if others else None, members
 
 
-class Readable(Protocol):
-    """A partition of any task's input, as far as it matters for sharing out the work and for the cache."""
+class FilePart(Protocol):
+    """A part of any task's input, as far as it matters for sharing out the work."""
 
     @property
     def file(self) -> DataFile: ...
@@ -210,12 +210,16 @@ class Readable(Protocol):
     def size(self) -> int:
         """In bytes. 0 if that is unknown, and it then gets a job of its own."""
 
+
+class Readable(FilePart, Protocol):
+    """One that the cache can tell from others."""
+
     @property
     def fingerprint(self) -> str | None:
         """Changes whenever its rows may have. None if there is no telling."""
 
 
-def pack_chunks[R: Readable](
+def pack_chunks[R: FilePart](
     partitions: Sequence[R], workers: int, max_files: int = Sizes.files_per_task
 ) -> list[list[R]]:
     """Group small files, so that each task has enough to do and every worker has some."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from evalcore.errors import listing
-from evalcore.metrics import CLASSIFICATION_METRICS, DETECTION_METRICS, Metric, Needs, classification_metrics, names_of
+from evalcore.metrics import CLASSIFICATION_METRICS, Metric, Needs, classification_metrics, names_of
 from evalcore.spec.common import Spec
 from evalcore.spec.fields import Label, Locations, Moment, Name, Number, Section, as_list, plain
 from evalcore.spec.gates import Gate, label_gist
@@ -66,20 +66,13 @@ class ClassificationSpec(Spec):
     weight: Name | None = None
     count: Name | None = None
     trials: Name | None = None
-    unit: Name | None = None
     group: Name | None = None
     k: Annotated[list[Annotated[int, Field(ge=1, le=100_000)]], BeforeValidator(as_list), Field(max_length=20)] = []
     tolerance: Annotated[float, Field(ge=0, le=0.1)] = DEFAULT_TOLERANCE
     on_invalid: Literal["error", "skip"] = "error"
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
-    time: Name | None = None
-    period: Literal["hour", "day", "week", "month"] = "day"
-    windows: Annotated[list[Annotated[int, Field(ge=2, le=1000)]], BeforeValidator(as_list)] = []
-    lookback: Annotated[int, Field(ge=1, le=100_000)] | None = None
     psi_reference: Annotated[list[Moment], BeforeValidator(as_list), Field(min_length=1, max_length=2)] | None = None
     labels: LabelTable | None = None
     operating_points: OperatingPoints = OperatingPoints.model_construct()
-    paired_tests: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -104,10 +97,7 @@ class ClassificationSpec(Spec):
     @model_validator(mode="after")
     def _keys_of_time_have_a_time(self) -> Self:
         table = self.labels
-        given = {"period": self.period != "day", "windows": self.windows, "lookback": self.lookback}
-        given |= {"psi_reference": self.psi_reference, "labels.maturity": table and table.maturity}
-        if not self.time and (keys := [key for key, value in given.items() if value]):
-            raise ValueError(f"`{keys[0]}` needs `time`, the column that says when a row happened.")
+        self._require_time({"psi_reference": self.psi_reference, "labels.maturity": table and table.maturity})
         if self.time and table and table.missing is not None and not table.maturity:
             raise ValueError(
                 "with `labels.missing`, a label that has not arrived yet would count as that label. Say how long "
@@ -157,7 +147,7 @@ class ClassificationSpec(Spec):
     def _gates_are_on_rows_that_exist(self) -> Self:
         for gate in self.gates:
             metric = gate.definition
-            if metric in DETECTION_METRICS and metric not in CLASSIFICATION_METRICS:
+            if metric.needs is Needs.BOXES:
                 raise ValueError(
                     f"a gate is on {gate.metric!r}, which is a detector's metric. Choose one of a "
                     f"classifier's: {listing(names_of(CLASSIFICATION_METRICS), 20)}."
@@ -243,7 +233,6 @@ class ClassificationSpec(Spec):
 
     @property
     def metrics(self) -> list[Metric]:
-        """Those that these keys ask for."""
         lacks = {"kappa_quadratic"} if self.is_binary or not self.classes else set()
         lacks |= {f"accuracy_at_{k}" for k in self.k if self.group}
         known = classification_metrics(self.ks)
@@ -259,8 +248,7 @@ class ClassificationSpec(Spec):
 
     @property
     def is_always_resampled(self) -> bool:
-        """If not, only a small input has intervals from resampling."""
-        return bool(self.label and (self.unit or (self.baseline and self.paired_tests)))
+        return bool(self.label) and super().is_always_resampled
 
     @property
     def model_names(self) -> list[str]:
@@ -269,14 +257,6 @@ class ClassificationSpec(Spec):
     @property
     def has_models_in_rows(self) -> bool:
         return bool(self.model_column)
-
-    @property
-    def period_lengths(self) -> list[int]:
-        return sorted({1, *self.windows}) if self.time else []
-
-    @property
-    def period_unit(self) -> str:
-        return self.period
 
     @property
     def is_paired(self) -> bool:

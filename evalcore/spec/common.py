@@ -1,12 +1,13 @@
 """The keys that every task shares."""
 
 from abc import abstractmethod
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, ByteSize, Field, field_validator, model_validator
 
 from evalcore.errors import listing
+from evalcore.metrics import Metric
 from evalcore.spec.fields import Label, Moment, Name, Names, Output, Section, as_list
 from evalcore.spec.gates import Gate
 
@@ -21,9 +22,16 @@ class Spec(Section):
     derive: dict[Name, Name] = {}
     encoding: str = "utf-8"
     sheet: str | None = None
+    time: Name | None = None
+    period: Literal["hour", "day", "week", "month"] = "day"
+    windows: Annotated[list[Annotated[int, Field(ge=2, le=1000)]], BeforeValidator(as_list)] = []
+    lookback: Annotated[int, Field(ge=1, le=100_000)] | None = None
     timezone: str = "UTC"
     as_of: Moment | None = None
     baseline: Label | None = None
+    unit: Name | None = None
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    paired_tests: bool = True
     gates: Annotated[list[Gate], BeforeValidator(as_list)] = []
     schedule: Name | None = None
     cluster: Name | None = None
@@ -66,6 +74,15 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
+    def _periods_have_a_time(self) -> Self:
+        self._require_time({"period": self.period != "day", "windows": self.windows, "lookback": self.lookback})
+        return self
+
+    def _require_time(self, given: dict[str, object]) -> None:
+        if not self.time and (keys := [key for key, value in given.items() if value]):
+            raise ValueError(f"`{keys[0]}` needs `time`, the column that says when a row happened.")
+
+    @model_validator(mode="after")
     def _cluster_has_a_folder(self) -> Self:
         if self.cluster and not self.output:
             raise ValueError("`cluster` needs an `output` that the workers can write to.")
@@ -103,11 +120,17 @@ class Spec(Section):
     @property
     def period_lengths(self) -> list[int]:
         """1 and the windows' lengths, if results are reported by period."""
-        return []
+        return sorted({1, *self.windows}) if self.time else []
 
     @property
-    def period_unit(self) -> str:
-        return "day"
+    def is_always_resampled(self) -> bool:
+        """If not, only a small input has intervals from resampling."""
+        return bool(self.unit or (self.baseline and self.paired_tests))
+
+    @property
+    @abstractmethod
+    def metrics(self) -> list[Metric]:
+        """Those that these keys ask for."""
 
     @property
     def slice_columns(self) -> list[str]:

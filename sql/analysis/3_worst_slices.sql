@@ -1,18 +1,20 @@
 -- A row is a slice that does worse than the whole input by more than chance explains, over all time.
--- A binary model with scores is judged by its AUC, and any other classifier by its accuracy.
+-- A binary model with scores is judged by its AUC, any other classifier by its accuracy, and a detector by its mAP.
 create or replace view worst_slices as
 
 with judged_metrics as (
-    select evaluation, model, max(metric) as metric, any_value(level) as level, bool_or(unit is not null) as has_unit
+    select evaluation, model, max(metric) as metric, any_value(level) as level,
+        bool_or(unit is not null or task = 'detection') as has_unit
     from metrics
     join (from runs union all by name select null::text as unit where false) using (evaluation, run_id)
     where period is null and slice_by = 'all' and value is not null
-        and (metric = 'accuracy' or (metric = 'roc_auc' and task = 'binary'))
+        and (metric = 'accuracy' or (metric = 'roc_auc' and task = 'binary') or metric = 'ap')
     group by evaluation, model
 ),
 
 judged as not materialized (
-    from metrics join judged_metrics using (evaluation, model, metric) where period is null
+    from metrics join judged_metrics using (evaluation, model, metric)
+    where period is null and (metric <> 'ap' or average = 'macro')
 ),
 
 weights as (
@@ -22,12 +24,12 @@ weights as (
     group by all
 ),
 
--- A slice's AUC is as precise as its number of positives and negatives allows; its accuracy, as its rows do.
+-- A slice's AUC is as precise as its number of positives and negatives allows; other metrics, as its support does.
 sized as not materialized (
     select
         judged.*,
         if(metric = 'roc_auc', support * fn * tn / ((fn + tn) * (fn + tn)), support) as size,
-        coalesce(fn + tn, weights.weight) / support as mean_weight
+        if(metric = 'ap', 1, coalesce(fn + tn, weights.weight) / support) as mean_weight
     from judged
     left join curves as origin
         on origin.threshold = 'infinity' and origin.period is null

@@ -1,12 +1,12 @@
 -- A row is the counts of one class in one view or, for class -1, of all classes: the micro average.
 with true_boxes as (
-    select view, actual as class, sum(count) as boxes, sum(count) filter (actual = predicted) as correct
+    select view, actual as class, sum(weight) as boxes, sum(weight) filter (actual = predicted) as correct
     from confusion
     group by view, actual
 ),
 
 detections as (
-    select view, predicted as class, sum(count) as detections
+    select view, predicted as class, sum(weight) as detections
     from confusion
     group by view, predicted
 ),
@@ -19,11 +19,11 @@ by_class as (
     left join detections using (view, class)
 )
 
--- Detection has no true negatives, and the sums of squares serve only for intervals.
+-- Detection has no true negatives, and the sums of squares serve only for Wilson's intervals.
 select
     view,
     class,
-    columns('^(tp|fp|fn)$')::bigint,
+    columns('^(tp|fp|fn)$')::double,
     null::double as tn,
     null::double as tp_squares,
     null::double as fp_squares,

@@ -8,7 +8,7 @@ with totals as (
 
 numbers as (
     select view, nullif(class, -1) as class, if(class = -1, 'micro', null) as average, metric, value, reason,
-        weight as support
+        weight::bigint as support
     from class_metrics
     union all
     select

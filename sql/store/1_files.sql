@@ -50,7 +50,7 @@ from read_parquet(
     files_in(scope, name),
     filename = true,
     hive_partitioning = false,
-    union_by_name = name in ('metrics', 'operating_points', 'comparisons', 'gates', 'runs')
+    union_by_name = name in ('metrics', 'operating_points', 'comparisons', 'gates', 'matches', 'runs')
 );
 
 -- A period's rows are stored once, by the run that computed them: `psi` in the folder drift, and the rest in periods.

@@ -29,15 +29,22 @@ create or replace view operating_points_history as from with_periods('all', 'ope
 create or replace view comparisons as from with_periods('latest', 'comparisons');
 create or replace view comparisons_history as from with_periods('all', 'comparisons');
 
--- Earlier runs have no deciles.
+-- Format version 1 lacks these two tables.
+create or replace macro if_stored(scope, name, otherwise) as table
+from query(if(len(files_in(scope, name)) > 0, format('from with_periods(''{}'', ''{}'')', scope, name), otherwise || ' limit 0'));
+
 create or replace macro deciles_in(scope) as table
-from query(if(
-    len(files_in(scope, 'deciles')) > 0,
-    format('from with_periods(''{}'', ''deciles'')', scope),
-    'select *, 0 as decile, 0::double as lift, 0::double as cumulative_gain from calibration limit 0'
-));
+from if_stored(scope, 'deciles', 'select *, 0 as decile, 0::double as lift, 0::double as cumulative_gain from calibration');
 create or replace view deciles as from deciles_in('latest');
 create or replace view deciles_history as from deciles_in('all');
+
+create or replace macro error_causes_in(scope) as table
+from if_stored(scope, 'error_causes', $$
+    select * exclude (score_low, score_high, weight, mean_score, positive_rate), '' as cause, 0::double as ap_50_lost
+    from calibration
+$$);
+create or replace view error_causes as from error_causes_in('latest');
+create or replace view error_causes_history as from error_causes_in('all');
 
 create or replace view left_out as from of_runs('latest', 'left_out');
 create or replace view left_out_history as from of_runs('all', 'left_out');

@@ -122,13 +122,14 @@ def as_tables(dataset, results):
     )
 
 
-def run_pycocotools(dataset, results, images=None):
+def run_pycocotools(dataset, results, images=None, **params):
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO()
         truth.dataset = copy.deepcopy(dataset)
         truth.createIndex()
         evaluation = COCOeval(truth, truth.loadRes(copy.deepcopy(results)) if results else COCO(), "bbox")
         evaluation.params.imgIds = images or evaluation.params.imgIds
+        vars(evaluation.params).update(params)
         evaluation.evaluate()
         evaluation.accumulate()
     return evaluation
@@ -181,3 +182,49 @@ def looped_cells(dataset, results, images=None, iou=0.45, confidence=0.25):
 def assert_agrees(result, dataset, results, images=None, **keys):
     assert our_figures(result, **keys) == pytest.approx(coco_figures(dataset, results, images), abs=1e-12)
     assert our_cells(result, **keys) == looped_cells(dataset, results, images)
+
+
+def street(random, images, models="ab", frames=1):
+    """True boxes of three classes, and the detections of equally good models. A video's `frames` are nearly alike."""
+    videos = images // frames
+    video = np.repeat(np.arange(videos), random.poisson(4, videos))
+    sides = np.exp(random.uniform(3, 5, (len(video), 1))) * random.uniform(0.8, 1.25, (len(video), 2))
+    boxes, label = np.hstack([random.uniform(0, 600, (len(video), 2)), sides]), random.integers(0, 3, len(video))
+    haze = random.uniform(0.5, 2, videos)[video]
+
+    def table(video, label, boxes, **columns):
+        rows = pl.DataFrame(boxes, ["left", "top", "width", "height"]).with_columns(video=video, label=label, **columns)
+        each = rows.join(pl.DataFrame({"frame": range(frames)}), how="cross")
+        return each.with_columns(image=pl.col("video") * frames + pl.col("frame")).drop("frame")
+
+    def model():
+        near = random.integers(0, len(video), 3 * len(video) // 2)
+        slip = random.normal(0, 0.06, (len(near), 4)) * haze[near, None] * random.choice([1, 3], (len(near), 1))
+        score = 1 / (1 + np.exp(4 * np.abs(slip).sum(axis=1) - 2 + random.normal(0, 1, len(near))))
+        named = np.where(random.random(len(near)) < 0.1, random.integers(0, 3, len(near)), label[near])
+        moved = np.hstack([boxes[near, :2] + slip[:, :2] * sides[near], sides[near] * np.exp(slip[:, 2:])])
+        return table(video[near], named, moved, score=score)
+
+    blank = pl.DataFrame({"image": np.arange(videos * frames)}).with_columns(video=pl.col("image") // frames)
+    return pl.concat([table(video, label, boxes), blank], how="diagonal_relaxed"), {name: model() for name in models}
+
+
+def detector_trials(trials, images, frames=1, truth_images=200_000):
+    """As `trials.run_trials`, for the macro averages and each class."""
+    random, keys = np.random.default_rng(0), ["metric", "class", "average"]
+    truth, models = street(random, truth_images, "a")
+    exact = evaluate_with(Sizes(exact_scores=0), models=models, truth=truth).metrics.select(*keys, truth="value")
+    truth, models = street(random, trials * images, frames=frames)
+    derive, unit = {"trial": f"image // {images}"}, "video" if frames > 1 else None
+    result = evalcore.evaluate_detection(models=models, truth=truth, derive=derive, by="trial", baseline="b", unit=unit)
+    differences = result.comparisons.select("slice", *keys, "p_value")
+    found = result.metrics.filter(slice_by="trial", model="a").join(differences, ["slice", *keys], nulls_equal=True)
+    return (
+        found.join(exact, keys, nulls_equal=True)
+        .group_by(keys, maintain_order=True)
+        .agg(
+            covers=pl.col("truth").is_between("ci_low", "ci_high").mean(),
+            missing=pl.col("ci_low").is_null().mean(),
+            differs=(pl.col("p_value") < 0.05).mean(),
+        )
+    )

@@ -164,7 +164,7 @@ def test_class_names_that_are_other_classes_ids(tmp_path):
         ("found/a.txt", "2 .5 .5 .2 .2 .9", ["a.txt", "unknown class"]),
         ("found/a.txt", "0 50 50 20 20 .9", ["a.txt", "far beyond 1"]),
         ("found/a.txt", "0 .5 nan .2 .2 .9", ["a.txt", "NaN"]),
-        ("labels/a.txt", "0 .1 .1 .5 .1 .5 .5", ["a.txt", "Polygons"]),
+        ("labels/a.txt", "0 .1 .1 .5 .1 .5", ["a.txt", "`fields`"]),
         ("labels/a.txt", "0 0,5 0,5 0,2 0,2", ["a.txt", "0,5"]),
         ("labels/a.txt", "0.5 .5 .5 .2 .2", ["a.txt", "unknown class"]),
         ("labels/train/a.txt", "", ["both for the image 'a'"]),

@@ -130,7 +130,7 @@ def test_a_true_class_without_a_box():
 
 def test_folders_that_are_not_plainly_yolo():
     write("pictures/a.jpg", "")
-    refused("a.jpg, but none of YOLO's", {"source": "pictures", "format": "yolo"}, truth=yolo("labels"))
+    refused("a.jpg, but no .txt files", {"source": "pictures", "format": "yolo"}, truth=yolo("labels"))
     write(f"{yolo('found', score=0.9)}/results.csv", "a,b\n1,2")
     refused("tables such as results.csv", "found", truth="labels")
 

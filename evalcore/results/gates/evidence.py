@@ -89,7 +89,7 @@ def evidence(gate: Gate, spec: Spec, measured: Measured) -> pl.DataFrame:
 def is_in_span(gate: Gate, spec: Spec, now: datetime) -> pl.Expr:
     """The period under way would be judged on a part of its rows."""
     if span := span_of(gate, spec):
-        return (pl.col("period") < period_at(now, spec.period_unit)) & (pl.col("periods") == span)
+        return (pl.col("period") < period_at(now, spec.period)) & (pl.col("periods") == span)
     return pl.col("period").is_null()
 
 

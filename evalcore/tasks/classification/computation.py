@@ -17,9 +17,9 @@ from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.aggregating.confusion import WHOLE_SET
 from evalcore.tasks.classification.availability import are_probabilities, unavailable_metrics
 from evalcore.tasks.classification.cohorts import Cohort
-from evalcore.tasks.classification.intervals import Resampling
 from evalcore.tasks.classification.numbers import Numbers, Ranked
 from evalcore.tasks.classification.reading.classes import Classes
+from evalcore.tasks.classification.resampling import ClassifierResampling
 from evalcore.tasks.classification.scoring.jobs import score_series
 from evalcore.tasks.classification.scoring.operating_points import points_at_thresholds
 from evalcore.tasks.classification.scoring.paired import paired_standard_errors
@@ -29,6 +29,7 @@ from evalcore.tasks.classification.tables import (
     accuracy_tests,
     macro_curves,
 )
+from evalcore.tasks.intervals import Resampling
 
 MAX_CLASS_WEIGHT = 1e100
 """Formulas multiply sums of weights, and the products must stay within float64."""
@@ -72,7 +73,7 @@ class Computation:
         for scored in score_series(sets, self._workspace):
             for table, rows in scored.tables:
                 parts[table, scored.model].append(rows.lazy())
-        resampling = Resampling(self._spec, self._cohort, self._classes.scored, self._views, self._counted_as)
+        resampling = ClassifierResampling(self._spec, self._cohort, self._classes.scored, self._views, self._counted_as)
         ranked = self._with_replicates(sets, parts, resampling)
         numbers = Numbers(self._spec, self._cohort, self._classes, self._views, resampling, self._workspace)
         point_intervals = []

@@ -3,22 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, even_slices
+from evalcore.aggregate.arrays import Array
 from evalcore.aggregate.runner import ThreadRunner, worker_count
 from evalcore.aggregate.task import Workspace
 from evalcore.aggregate.views import Views
 from evalcore.metrics import POSITIVE, SIGNED
-from evalcore.metrics.comparisons import compare
-from evalcore.metrics.resampling import BUCKETS
 from evalcore.spec import ClassificationSpec
 from evalcore.spec.operating_points import point_name
 from evalcore.tasks.classification.cohorts import Cohort
 from evalcore.tasks.classification.groups.metrics import group_metrics
-from evalcore.tasks.classification.intervals import Resampling
 from evalcore.tasks.classification.reading.classes import Classes
+from evalcore.tasks.classification.resampling import ClassifierResampling
 from evalcore.tasks.classification.tables import NO_SERIES, ModelCounts, metrics_of
 
 NO_UNNORMALIZED = pl.DataFrame(schema={"model": pl.Int32, "view": pl.Int32, "count": pl.Int64})
@@ -34,15 +31,13 @@ class Ranked(NamedTuple):
 
 
 class Numbers:
-    """Replicates go through the same queries as their views, as further views that are numbered after them."""
-
     def __init__(
         self,
         spec: ClassificationSpec,
         cohort: Cohort,
         classes: Classes,
         views: Views,
-        resampling: Resampling,
+        resampling: ClassifierResampling,
         workspace: Workspace,
     ) -> None:
         self._spec, self._cohort, self._classes, self._views = spec, cohort, classes, views
@@ -67,7 +62,7 @@ class Numbers:
         `actual` is the true class of each cell.
         """
         spec, plan, views, resampling = self._spec, self._cohort.plan, self._views, self._resampling
-        confusion = self._with_replicates(
+        confusion = resampling.with_replicates(
             confusion, [resampling.replicate_counts("confusion", confusion, self._classes.as_confusion)]
         )
         unnormalized = (
@@ -76,23 +71,21 @@ class Numbers:
         top_k = within_groups = None
         if plan.top_ks and plan.scoring_models:
             top_k = views.counts("top_k", actual=actual)
-            top_k = self._with_replicates(top_k, [resampling.replicate_counts("top_k", top_k)])
+            top_k = resampling.with_replicates(top_k, [resampling.replicate_counts("top_k", top_k)])
         if spec.group and plan.scoring_models:
             is_positive = actual == self._classes.positive
             found, *replicates = group_metrics(spec, plan, views, is_positive, resampling, self._workspace)
-            within_groups = self._with_replicates(found, replicates)
+            within_groups = resampling.with_replicates(found, replicates)
         series, points = (
             {
-                number: self._with_replicates(rows, ranked.replicates.get((name, number), []))
+                number: resampling.with_replicates(rows, ranked.replicates.get((name, number), []))
                 for number, rows in own.items()
             }
             for name, own in (("series", ranked.series), ("operating_points", ranked.points))
         )
 
-        def of_views(some: range) -> list[tuple[str, pl.LazyFrame]]:
-            is_own = pl.col("view").is_between(some.start, some.stop, "left")
-            is_wanted = is_own | ((pl.col("view") - len(views)) // BUCKETS).is_between(some.start, some.stop, "left")
-            numbers = []
+        def of_views(some: Array) -> list[tuple[str, pl.LazyFrame]]:
+            is_wanted, numbers = pl.col("view").is_in(some), []
             for number, model in enumerate(plan.models):
                 own_top_k, own_groups = (
                     own.filter(is_wanted, model=number).drop("model") if own is not None and model.scores else None
@@ -112,20 +105,23 @@ class Numbers:
                         [metrics, self._as_metrics(points[number].filter(is_wanted), metrics)], how="diagonal"
                     )
                 numbers.append(metrics.cast({"metric": self._metric}).with_columns(model=number))
-            tests = closed_tests if closed_tests is None else closed_tests.filter(is_own).cast({"metric": self._metric})
+            tests = (
+                closed_tests if closed_tests is None else closed_tests.filter(is_wanted).cast({"metric": self._metric})
+            )
             return [
                 (table, self._workspace.scratch.put_frame(rows).lazy())
                 for table, rows in self._judged(pl.concat(numbers, how="diagonal"), tests)
             ]
 
-        for tables in ThreadRunner(worker_count(spec)).map(of_views, self._steps()):
+        steps = resampling.steps(
+            self._workspace.sizes.series_per_query // (len(self._classes.names) * len(plan.models))
+        )
+        for tables in ThreadRunner(worker_count(spec)).map(of_views, steps):
             yield from tables
 
     def _judged(self, numbers: pl.DataFrame, closed_tests: pl.DataFrame | None) -> Iterator[tuple[str, pl.DataFrame]]:
-        cohort, resampling, is_replicate = self._cohort, self._resampling, pl.col("view") >= len(self._views)
-        replicates = numbers.filter(is_replicate).with_columns(pl.col("view") - len(self._views))
-        replicates = resampling.without_thin_classes(replicates)
-        numbers = numbers.filter(~is_replicate).sort("model", "view", "metric", "class", "average", nulls_last=True)
+        cohort, resampling = self._cohort, self._resampling
+        numbers, replicates = resampling.split(numbers, resampling.thin_classes)
         measured = resampling.with_intervals(
             numbers.filter(pl.col("model").is_in(cohort.measured)), replicates, self._limits
         )
@@ -138,22 +134,8 @@ class Numbers:
             measured = measured.filter(pl.col("request").is_null()).drop("request")
         yield "metrics", measured
         if cohort.baseline is not None:
-            tests = resampling.tests(replicates, cohort.baseline, closed_tests) if self._spec.paired_tests else None
-            differences = compare(numbers, cohort.baseline, tests, self._spec.level).filter(
-                pl.col("model").is_in(cohort.compared)
-            )
-            yield "comparisons", differences if tests is None else resampling.with_reasons(differences, "difference")
-
-    def _steps(self) -> list[range]:
-        """Ranges of views that are few enough for one query."""
-        sizes = np.ones(len(self._views), np.int64)
-        sizes[self._resampling.views] += BUCKETS
-        limit = self._workspace.sizes.series_per_query // (len(self._classes.names) * len(self._cohort.plan.models))
-        return [range(some.start, some.stop) for some in even_slices(sizes, limit)]
-
-    def _with_replicates(self, rows: pl.DataFrame, replicates: Sequence[pl.DataFrame]) -> pl.DataFrame:
-        shifted = (own.with_columns(pl.col("view") + len(self._views)) for own in replicates)
-        return pl.concat([rows, *shifted], how="diagonal_relaxed")
+            differences = resampling.comparisons(numbers, replicates, cohort.baseline, closed_tests)
+            yield "comparisons", differences.filter(pl.col("model").is_in(cohort.compared))
 
     def _as_metrics(self, points: pl.DataFrame, metrics: pl.DataFrame) -> pl.DataFrame:
         names = pl.lit(pl.Series(self._point_names)).gather("request")

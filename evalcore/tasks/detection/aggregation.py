@@ -1,151 +1,133 @@
-"""Reading detections into states, where they are shuffled by image so that any images can be matched alone."""
+"""Matching shards of images into states. With `time`, these are cached, and a shard is known by what it holds."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, concatenate, length
+from evalcore.aggregate.arrays import Array, Columns, even_slices, length, sort_order, take
+from evalcore.aggregate.cache import digest
 from evalcore.aggregate.cells import as_cells
 from evalcore.aggregate.notes import LEFT_OUT
 from evalcore.aggregate.scratch import Scratch, StoredFrame
-from evalcore.aggregate.shuffle import Shuffled
+from evalcore.aggregate.shuffle import Shuffled, gather
 from evalcore.aggregate.state import Members, State
+from evalcore.aggregate.task import Workspace
 from evalcore.sources import DataFile
-from evalcore.tasks.detection.reading.boxes import NO_BOXES, BoxBatch, BoxPart, reach
-from evalcore.tasks.detection.reading.detections import DetectionReader
+from evalcore.tasks.detection.image_order import ImageOrder, refuse_crowded_images
+from evalcore.tasks.detection.reading.truth import Truth
+from evalcore.tasks.detection.rules import Rules
+from evalcore.tasks.detection.scoring.shards import Shard
 
-BUCKET_BITS = 12
-NOTES = {
-    "left_out": LEFT_OUT,
-    # The lowest and the highest score, and how far the boxes extend.
-    "ranges": pl.Schema(
-        {"partition": pl.UInt32, "model": pl.String, "low": pl.Float64, "high": pl.Float64, "reach": pl.Float64}
-    ),
-    # Each name that led to an image's number, before `where`. Only where images go by the stems of their files.
-    "image_names": pl.Schema({"partition": pl.UInt32, "model": pl.String, "name": pl.String, "number": pl.Int32}),
-}
+BYTES_PER_BOX = 256
+"""While it is matched. This decides how many small shards share a job."""
 
 
 @dataclass(frozen=True)
-class ImageBuckets:
-    """The keys of the shuffle: ranges of consecutive images. There are a few thousand, however many images."""
-
-    images: int
-
-    @property
-    def _shift(self) -> int:
-        return max(0, self.images.bit_length() - BUCKET_BITS)
-
-    def shuffle(self, boxes: Columns, scratch: Scratch) -> Shuffled:
-        return Shuffled.store(boxes["image"] >> self._shift, (self.images >> self._shift) + 1, boxes, scratch)
-
-    def images_in(self, buckets: slice) -> range:
-        return range(buckets.start << self._shift, buckets.stop << self._shift)
-
-
-@dataclass(frozen=True)
-class TruthPartition:
-    """The truth says which slices there are, whether or not anything is detected in them."""
+class ShardPartition:
+    """Consecutive images of one period, with their true boxes and every model's detections."""
 
     file: DataFile
-    slices: StoredFrame
-    model = None
-    size = 1  # it has been read already, and needs no job of its own
-    fingerprint = None
-
-
-@dataclass(frozen=True)
-class DetectionPartition:
-    model: str
-    part: BoxPart
-    reader: DetectionReader
-    fingerprint = None
-
-    @property
-    def file(self) -> DataFile:
-        return self.part.file
+    """Its location is the shard's name, which is the same in every run."""
+    images: range
+    keys: slice
+    cells: StoredFrame
+    truth: Shuffled
+    models: Sequence[Sequence[Shuffled]]
 
     @property
     def size(self) -> int:
-        return self.part.size
+        return self.file.size
+
+    @property
+    def fingerprint(self) -> str | None:
+        return self.file.stamp
+
+    def read(self, parts: Sequence[Shuffled]) -> Columns:
+        boxes = gather(parts, self.keys)
+        return boxes | {"image": boxes["image"] - np.int32(self.images.start)}
 
 
-class _Batch(NamedTuple):
-    partition: int
-    boxes: Columns
-    notes: dict[str, pl.DataFrame]
+def make_shards(
+    truth: Truth, order: ImageOrder, models: Sequence[Sequence[Shuffled]], workspace: Workspace
+) -> list[ShardPartition]:
+    scratch, boxes = workspace.scratch, order.keys.shuffle(truth.boxes, workspace.scratch)
+    for parts in models:
+        refuse_crowded_images(boxes, parts, truth.images.ids.gather(order.numbers))
+    detections = np.array([np.sum([part.sizes() for part in parts], axis=0) for parts in models])
+    sizes, shards = detections.max(axis=0) + boxes.sizes(), []
+    for first, last in pairwise(order.first_keys.tolist()):
+        for number, some in enumerate(even_slices(sizes[first:last], workspace.sizes.boxes_per_shard)):
+            keys = slice(first + some.start, first + some.stop)
+            images = range(int(order.first_images[keys.start]), int(order.first_images[keys.stop]))
+            period, numbers = order.periods[images.start], order.numbers[images.start : images.stop]
+            slices = truth.slices.names[
+                np.unique(np.concatenate([[0], *(own[numbers] for own in truth.slices.places)]))
+            ]
+            rows = pl.when(slicing=0).then(int(detections[:, keys].sum())).otherwise(0)
+            cells = scratch.put_frame(as_cells(slices.with_columns(period=period, rows=rows)))
+            file = DataFile(
+                f"shard {number} of {period}", "shard", BYTES_PER_BOX * int(sizes[keys].sum()) + 1, frame=()
+            )
+            shards.append(ShardPartition(file, images, keys, cells, boxes, models))
+    return shards
+
+
+def with_fingerprints(shards: Sequence[ShardPartition], truth: Truth, workspace: Workspace) -> list[ShardPartition]:
+    """Files do not say which images they are about, so the boxes themselves are hashed."""
+    attributes = truth.attributes.sort("period", "number")
+    attributes = attributes.select(pl.lit(truth.images.ids).gather("number"), pl.exclude("number"))
+    stamps = (
+        digest(shard.file.location, boxes, attributes[shard.images.start : shard.images.stop].write_csv())
+        for shard, boxes in zip(shards, workspace.runner.map(hash_boxes, shards), strict=True)
+    )
+    return [replace(shard, file=replace(shard.file, stamp=stamp)) for shard, stamp in zip(shards, stamps, strict=True)]
+
+
+def hash_boxes(shard: ShardPartition) -> str:
+    hashed = hashlib.sha256()
+    for boxes in map(shard.read, ([shard.truth], *shard.models)):
+        for name, values in take(boxes, sort_order(boxes["image"])).items():
+            hashed.update(f"{name} {len(values)} {values.dtype if len(values) else ''}".encode())
+            hashed.update(values)
+    return hashed.hexdigest()
 
 
 @dataclass(frozen=True)
 class DetectorAggregation:
-    """A state has one model's detections, under that model's name.
+    """A state has one shard's tables for each model, under names such as "hits of 0"."""
 
-    Their slices follow from their images once they are matched, so a state counts them for the whole input only.
-    """
-
-    buckets: ImageBuckets
-    rows_per_batch: int
+    rules: Rules
+    classes: int
+    max_pairs: int
+    with_outcomes: bool
     resolution = "every detection"
 
-    def aggregate(self, partitions: Sequence[TruthPartition | DetectionPartition], scratch: Scratch) -> Iterator[State]:
-        for model, own in groupby(enumerate(partitions), lambda numbered: numbered[1].model):
-            waiting: list[_Batch] = []  # so that small files share a state
-            for number, partition in own:
-                if isinstance(partition, TruthPartition):
-                    yield _state(partition.slices.read().with_columns(partition=number, rows=0), [], {}, scratch)
-                    continue
-                for batch in _batches(number, partition):
-                    waiting.append(batch)
-                    if 2 * sum(length(batch.boxes) for batch in waiting) >= self.rows_per_batch:
-                        yield self._shuffled(partition.model, waiting, scratch)
-                        waiting = []
-            if model is not None and waiting:
-                yield self._shuffled(model, waiting, scratch)
+    def aggregate(self, partitions: Sequence[ShardPartition], scratch: Scratch) -> Iterator[State]:
+        for number, partition in enumerate(partitions):
+            truth, shuffled, place = partition.read([partition.truth]), {}, pl.lit(number, pl.UInt32)
+            for model, parts in enumerate(partition.models):
+                shard = Shard(partition.read(parts), truth, len(partition.images), self.rules, self.max_pairs)
+                for name, rows in shard.coco_tables(with_outcomes=self.with_outcomes).items():
+                    shuffled[f"{name} of {model}"] = Shuffled.store(rows["class"], self.classes, rows, scratch)
+                matches = shard.matrix_rows()
+                shuffled[f"matches of {model}"] = Shuffled.store(
+                    np.zeros(length(matches), np.uint8), 1, matches, scratch
+                )
+            notes = {
+                "left_out": LEFT_OUT.to_frame(),
+                "shard": pl.select(partition=place, name=pl.lit(partition.file.location)),
+            }
+            cells = scratch.put_frame(partition.cells.read().with_columns(partition=place))
+            yield State(
+                cells, {}, {name: scratch.put_frame(rows) for name, rows in notes.items()}, shuffled, is_mergeable=False
+            )
 
     def merged_sizes(self, cells: pl.DataFrame) -> Array:
         raise NotImplementedError("these states are not mergeable")
 
     def merge(self, cells: pl.DataFrame, members: Members, scratch: Scratch) -> dict[str, Shuffled]:
         raise NotImplementedError("these states are not mergeable")
-
-    def _shuffled(self, model: str, batches: Sequence[_Batch], scratch: Scratch) -> State:
-        counts = pl.DataFrame([(b.partition, length(b.boxes)) for b in batches], ["partition", "rows"], orient="row")
-        cells = counts.group_by("partition", maintain_order=True).sum().with_columns(slicing=0, slice=None)
-        # An empty file must not widen the type of the scores.
-        boxes = concatenate([batch.boxes for batch in batches if length(batch.boxes)] or [batches[0].boxes])
-        return _state(cells, batches, {model: self.buckets.shuffle(boxes, scratch)}, scratch)
-
-
-def _state(cells: pl.DataFrame, batches: Sequence[_Batch], shuffled: dict[str, Shuffled], scratch: Scratch) -> State:
-    notes = {
-        name: scratch.put_frame(pl.concat([schema.to_frame(), *(b.notes[name] for b in batches if name in b.notes)]))
-        for name, schema in NOTES.items()
-    }
-    return State(scratch.put_frame(as_cells(cells)), {}, notes, shuffled, is_mergeable=False)
-
-
-def _batches(number: int, partition: DetectionPartition) -> Iterator[_Batch]:
-    """At least one, so that a model without detections has a state too."""
-    found = partition.part.batches()
-    yield _batch(number, partition, next(found, NO_BOXES))
-    yield from (_batch(number, partition, rows) for rows in found)
-
-
-def _batch(number: int, partition: DetectionPartition, rows: BoxBatch) -> _Batch:
-    boxes, images = partition.reader.numbered(rows), partition.reader.images
-    low, high = float(boxes["score"].min(initial=np.inf)), float(boxes["score"].max(initial=-np.inf))
-    notes = {
-        "ranges": pl.DataFrame([(number, partition.model, low, high, reach(boxes))], NOTES["ranges"], orient="row")
-    }
-    if filtered := rows.filtered + rows.rows.height - length(boxes):
-        notes["left_out"] = pl.DataFrame([(number, None, "filtered", filtered)], NOTES["left_out"], orient="row")
-    if images.by_stem:
-        names = rows.rows["image"].unique()
-        named = pl.DataFrame({"name": names.cast(pl.String), "number": images.find(names)})
-        keyed = named.select(pl.lit(number).alias("partition"), pl.lit(partition.model).alias("model"), pl.all())
-        notes["image_names"] = keyed.cast(NOTES["image_names"])
-    return _Batch(number, boxes, notes)

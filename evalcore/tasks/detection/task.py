@@ -1,59 +1,139 @@
-"""The evaluation of object detectors, as the pipeline sees it. Only the ground truth is ever in memory whole."""
+"""The evaluation of object detectors, as the pipeline sees it. Only the ground truth is ever in memory whole.
 
-from evalcore.aggregate.task import History, Survey, TableParts, Workspace
+detections -> shuffled by image -> matched, shard by shard -> ranked, class by class -> tables
+
+Each of the first three arrows is a set of independent jobs. The shards are this task's partitions.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from evalcore.aggregate.cache import digest
+from evalcore.aggregate.jobs import AggregateJob, aggregate_chunk
+from evalcore.aggregate.notes import LEFT_OUT
+from evalcore.aggregate.shuffle import Shuffled
+from evalcore.aggregate.state import State
+from evalcore.aggregate.task import ByPeriod, History, Survey, TableParts, Workspace
 from evalcore.aggregate.views import Views
 from evalcore.paths import AnyPath
 from evalcore.sources import DataFile
 from evalcore.sources.snapshots import snapshots_of
 from evalcore.spec import DetectionSpec
-from evalcore.tasks.detection.aggregation import DetectionPartition, DetectorAggregation, ImageBuckets, TruthPartition
-from evalcore.tasks.detection.computation import Computation
-from evalcore.tasks.detection.reading.detections import make_reader, refuse_mismatched_sides
+from evalcore.tasks.detection.aggregation import DetectorAggregation, make_shards, with_fingerprints
+from evalcore.tasks.detection.computation import Computation, Evaluation
+from evalcore.tasks.detection.image_order import ImageOrder
+from evalcore.tasks.detection.reading.data_yaml import with_data_yaml_resolved
+from evalcore.tasks.detection.reading.images import REASONS
 from evalcore.tasks.detection.reading.inputs import open_inputs
 from evalcore.tasks.detection.reading.truth import read_truth
+from evalcore.tasks.detection.rules import COCO_MAX_DETECTIONS, Rules
+from evalcore.tasks.detection.scoring.curves import score_grid
+from evalcore.tasks.detection.shuffling import read_models
+
+LOWEST_USUAL_CUT_OFF = 0.1
+"""Validation keeps detections down to 0.001 or 0.05, and prediction only from about 0.25."""
 
 
 class Detection:
     def __init__(self, spec: DetectionSpec, workspace: Workspace) -> None:
-        self._spec, scratch, sizes = spec, workspace.scratch, workspace.sizes
-        truth_input, self._inputs = open_inputs(spec, sizes)
-        self._truth = truth = read_truth(spec, truth_input, list(self._inputs.values()), sizes)
+        self._spec = spec = with_data_yaml_resolved(spec)
+        truth_input, self._inputs = open_inputs(spec, workspace)
+        truth = read_truth(spec, truth_input, list(self._inputs.values()), workspace)
+        order = ImageOrder(truth, workspace.scratch)
+        self._models, truth = read_models(spec, self._inputs, truth, order.keys, workspace)
+        rules, classes = Rules.of(spec, truth.boxes), truth.classes.names
         self.source = ", ".join(map(str, self._inputs.values()))
         self.files_pruned = 0
         self.cache_key: str | None = None
         self.cache_files: list[AnyPath] = []
-        self.aggregation = DetectorAggregation(ImageBuckets(len(truth.images.ids)), sizes.rows_per_batch)
-        self.partitions: list[TruthPartition | DetectionPartition] = [
-            TruthPartition(DataFile(str(truth_input), truth_input.format), scratch.put_frame(truth.slices.names))
-        ]
-        for model, found in self._inputs.items():
-            reader = make_reader(found, truth, spec.confidence, scratch)
-            self.partitions += (DetectionPartition(model, part, reader) for part in found.parts)
+        self.partitions = make_shards(truth, order, [found.parts for found in self._models.values()], workspace)
+        if spec.time and workspace.cache:
+            self.cache_key = digest(rules, classes, spec.by)
+            self.partitions = with_fingerprints(self.partitions, truth, workspace)
+        self.aggregation = DetectorAggregation(
+            rules, len(classes), workspace.sizes.box_pairs_per_step, bool(spec.output)
+        )
+
+        most = max(sum(part.columns["score"].shape[0] for part in found.parts) for found in self._models.values())
+        grids = [score_grid(found.lowest, found.highest) for found in self._models.values()]
+        is_resampled = spec.is_always_resampled or most <= workspace.sizes.exact_scores
+        self._evaluation = Evaluation(spec, truth, order, rules, grids, is_resampled)
 
     def resume(self, resolution: str) -> None:
         """There is only one resolution."""
 
     def survey(self, views: Views, history: History) -> Survey:
-        ranges, names = views.cells.notes("ranges"), views.cells.notes("image_names")
-        for model, found in self._inputs.items():
-            named = names.filter(model=model).select("name", "number").unique()
-            refuse_mismatched_sides(found, ranges.filter(model=model)["reach"].to_numpy().max(), named, self._truth)
-        sources = [self._truth.input, *self._inputs.values()]
-        counts = {
-            "files_read": sum(len(source.files) for source in sources),  # a partition may be many of YOLO's files
-            "files_skipped": sum(source.files_skipped for source in sources),
-            "snapshots": snapshots_of(
-                file.in_table for source in sources for file in source.files if isinstance(file, DataFile)
-            ),
-        }
+        spec, truth, order, _, _, is_resampled = self._evaluation
+        keys = {"baseline", "paired_tests", "windows", "level"}
+        settings = spec.model_dump_json(include=keys), spec.model_names, is_resampled, truth.why_areas_are_unknown
+        periods = dict.fromkeys(order.periods.drop_nulls().unique().dt.epoch("us"))
+        left_out = sum((found.left_out for found in self._models.values()), Counter[str]())
         return Survey(
             "detection",
-            self._spec.model_names,
+            spec.model_names,
             int(views.rows[0]),
-            self._truth.classes.names,
-            facts=counts,
-            has_tallies=False,
+            truth.classes.names,
+            by_period={"periods": ByPeriod(settings, periods, self.compute)} if spec.time else {},
+            facts=self._facts(history),
+            left_out=pl.DataFrame(
+                [(None, *own) for own in sorted(left_out.items())],
+                LEFT_OUT.to_frame().drop("partition").schema,
+                orient="row",
+            ),
+            costly_table="error_causes",
         )
 
-    def compute(self, views: Views, workspace: Workspace, with_tallies: bool) -> TableParts:
-        return Computation(self._spec, self._truth, self.aggregation.buckets, views, workspace).tables()
+    def compute(self, views: Views, workspace: Workspace, with_error_causes: bool) -> TableParts:
+        states = views.cells.states
+        if with_error_causes and not self.aggregation.with_outcomes:
+            aggregation = replace(self.aggregation, with_outcomes=True)
+            jobs = [AggregateJob([shard], aggregation, workspace.scratch, None, [], 0) for shard in self.partitions]
+            chunks = workspace.runner.map(aggregate_chunk, jobs if views.is_all_time else [])
+            states = [entry.state for chunk in chunks for entry in chunk.entries if entry.state]
+        computation = Computation(self._evaluation, self._by_first_image(states), views, workspace)
+        if self.aggregation.with_outcomes or not with_error_causes:
+            yield from computation.tables()
+        if with_error_causes and views.is_all_time:
+            yield from computation.error_causes()
+
+    def _by_first_image(self, states: list[State]) -> dict[int, dict[str, Shuffled]]:
+        by_name = {state.notes["shard"].read()["name"].item(): state.shuffled for state in states}
+        return {own.images.start: by_name[own.file.location] for own in self.partitions if own.file.location in by_name}
+
+    def _facts(self, history: History) -> dict[str, object]:
+        _, truth, order, rules, *_ = self._evaluation
+        sources = [truth.input, *self._inputs.values()]
+        files = [file for source in sources for file in source.files if isinstance(file, DataFile)]
+        undeclared = set[str]().union(*(found.unlabelled_images for found in self._models.values()))
+        return {
+            "files_read": sum(len(source.files) for source in sources),
+            "files_reused": 0,
+            "files_skipped": sum(source.files_skipped for source in sources),
+            "fetched": "rows" if any(file.format == "database" for file in files) else None,
+            "snapshots": snapshots_of(file.in_table for file in files),
+            "images_used": len(order.numbers),
+            "images_matched": sum(len(own.images) for own in self.partitions if id(own.file) in history.files_read),
+            "images_unlabelled": len(undeclared)
+            + np.count_nonzero(truth.images.left_out == 1 + REASONS.index("no_label")),
+            "max_detections": rules.max_detections,
+            "notes": list(self._notes()),
+        }
+
+    def _notes(self) -> Iterator[str]:
+        if self._evaluation.rules.max_detections is None:
+            yield (
+                f"Some image has more than {COCO_MAX_DETECTIONS} true boxes of one class, so AP and AR count every "
+                f"detection. For COCO's cap, set `max_detections = {COCO_MAX_DETECTIONS}`."
+            )
+        for name, found in self._models.items():
+            if LOWEST_USUAL_CUT_OFF <= found.lowest <= found.highest <= 1:
+                yield (
+                    f"{name} has no score below {found.lowest:.3g}. If low scores were cut off, as `predict` does, "
+                    "they are missing from the curves and AP is too low. Export them too, as with conf=0.001."
+                )
+            if self._inputs[name].has_masks:
+                yield f"{name} has masks or keypoints too. All figures are those of its boxes: box AP."

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array
+from evalcore.aggregate.units import bucket_of
 from evalcore.errors import EvalcoreError, OutsideFault
 from evalcore.metrics.resampling import BUCKETS
 from evalcore.sources import Partition, Reading
@@ -77,11 +78,6 @@ class BatchReader:
 
     def _rows(self, partition: Partition) -> Iterator[Rows]:
         return usable_rows(self.reading.batches(partition, self.plan.columns), self.plan, partition.file)
-
-
-def bucket_of(hashes: Array) -> Array:
-    """Its sixth byte decides, since the highest bits choose the job that ranks a group."""
-    return np.ascontiguousarray(hashes, "<u8").view(np.uint8)[5::8] & (BUCKETS - 1)
 
 
 def _buckets(first: int, count: int) -> Array:

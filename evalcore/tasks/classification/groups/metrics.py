@@ -9,16 +9,16 @@ import polars as pl
 from evalcore.aggregate.arrays import Array, Columns, concatenate, even_slices, length, take
 from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.task import Workspace
+from evalcore.aggregate.units import bucket_of
 from evalcore.aggregate.views import NUMBERS_PER_KEY, WHOLE_INPUT, Views
 from evalcore.engine import shared_engine
 from evalcore.metrics import Needs, names_of
 from evalcore.metrics.resampling import BUCKETS
 from evalcore.spec import ClassificationSpec
-from evalcore.tasks.classification.aggregating.batches import bucket_of
 from evalcore.tasks.classification.aggregating.stored_scores import GROUPS, scores_name
 from evalcore.tasks.classification.groups.ranking import discounts, hits_of, in_group_order
-from evalcore.tasks.classification.intervals import Resampling
 from evalcore.tasks.classification.reading.plan import Plan
+from evalcore.tasks.intervals import Resampling
 
 UNWANTED = -1
 DENOMINATORS = ("rows_with_both_classes", "groups_with_a_positive")

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import polars as pl
 
+from evalcore.aggregate.units import id_hashes
 from evalcore.errors import BadValue, EvalcoreError
 from evalcore.labels import has_label
 from evalcore.sources import Batch, DataFile
 from evalcore.sources.times import period_starts
 from evalcore.tasks.classification.reading.counts import with_counts
 from evalcore.tasks.classification.reading.faults import INVALID, blanks_of, faults_of
-from evalcore.tasks.classification.reading.ids import id_hashes, with_gains
+from evalcore.tasks.classification.reading.grades import with_gains
 from evalcore.tasks.classification.reading.label_sets import with_label_sets
 from evalcore.tasks.classification.reading.plan import ModelPlan, Plan
 from evalcore.tasks.classification.reading.scores import with_plain_scores

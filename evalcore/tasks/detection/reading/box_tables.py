@@ -17,6 +17,7 @@ USUAL_NAMES: dict[Role, tuple[str, ...]] = {
     "class": ("class", "label", "category", "class_name", "category_id", "class_id"),
     "score": ("score", "confidence", "conf"),
     "crowd": ("crowd", "iscrowd", "is_crowd"),
+    "difficult": ("difficult",),
     "area": ("area",),
     "width": ("image_width", "width"),
     "height": ("image_height", "height"),
@@ -94,8 +95,9 @@ class TablePart:
             columns |= {key: Column(name, Kind.NUMBER) for key, name in zip(COORDINATES, box, strict=True)}
         if not self.is_truth:
             return columns | {"score": Column(required_column("score", self.layout, names, place), Kind.NUMBER)}
-        if crowd := column_for("crowd", self.layout, names):
-            columns["crowd"] = Column(crowd, Kind.KEY)
+        for flag in ("crowd", "difficult"):
+            if name := column_for(flag, self.layout, names):
+                columns[flag] = Column(name, Kind.KEY)
         if area := column_for("area", self.layout, names):
             columns["area"] = Column(area, Kind.NUMBER)
         return columns

@@ -13,6 +13,7 @@ from evalcore.sources import DataFile
 from evalcore.spec.detection import BoxFormat
 
 COORDINATES = ("first", "second", "third", "fourth")
+ONLY_BOXES = "Masks, oriented boxes and keypoints are not evaluated. Export upright boxes alone."
 SURELY_PIXELS = 4
 """Normalised boxes may stick out of the image, but one that reaches this far is in pixels.
 
@@ -23,7 +24,7 @@ Conversely, a source whose boxes all end short of it is not taken for pixels unl
 @dataclass(frozen=True)
 class BoxBatch:
     rows: pl.DataFrame
-    """`image`, `class` and the coordinates; and `score`, `crowd`, `area` and `file` where there are any."""
+    """`image`, `class` and the coordinates; and `score`, `crowd`, `difficult`, `area` and `file` if any."""
     box_format: BoxFormat
     place: str
     filtered: int = 0

@@ -1,7 +1,9 @@
 """Checking a model's detections against the truth, and giving them its numbers for images and classes."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,18 +11,33 @@ import polars as pl
 from evalcore.aggregate.arrays import Array, Columns, take
 from evalcore.aggregate.scratch import Scratch, StoredArray
 from evalcore.errors import EvalcoreError, listing
-from evalcore.tasks.detection.reading.boxes import SURELY_PIXELS, BoxBatch, checked_boxes, in_pixels
-from evalcore.tasks.detection.reading.classes import ClassKeys
+from evalcore.spec import DetectionSpec
+from evalcore.tasks.detection.reading.boxes import BoxBatch, checked_boxes, in_pixels
+from evalcore.tasks.detection.reading.class_map import ClassMap
+from evalcore.tasks.detection.reading.classes import DROPPED, ClassKeys
+from evalcore.tasks.detection.reading.images import REASONS
 from evalcore.tasks.detection.reading.inputs import BoxInput
-from evalcore.tasks.detection.reading.lookup import UNKNOWN, Lookup
+from evalcore.tasks.detection.reading.lookup import UNKNOWN, Lookup, key_text
 from evalcore.tasks.detection.reading.truth import Truth
 
 ULTRALYTICS_RESULTS = "predictions.json"
 DECLARING = {
     "table": "Declare an image without objects by a truth row with a null box",
     "coco": "Declare an image without objects in the truth's 'images'",
+    "voc": "Give an image without objects an XML file too",
     "yolo": "Check that `images` has all the pictures",
 }
+
+
+class Numbered(NamedTuple):
+    boxes: Columns
+    """The detections that are used."""
+    left_out: Counter[str]
+    unlabelled_images: set[str]
+    lacking_classes: set[str]
+    """The names that the truth lacks. Their detections are not among `boxes`."""
+    refusal: str | None
+    """What to say if those are not to be added."""
 
 
 @dataclass(frozen=True)
@@ -31,28 +48,50 @@ class DetectionReader:
     known_images: str
     classes: ClassKeys
     image_sizes: StoredArray | None
-    is_kept: StoredArray | None
+    left_out: StoredArray | None
     is_normalized: bool
+    skips_unlabelled: bool
     confidence: float
 
-    def numbered(self, batch: BoxBatch) -> Columns:
-        """The detections on the images that pass `where`."""
+    def numbered(self, batch: BoxBatch) -> Numbered:
         image = self.images.find(batch.rows["image"])
-        if (is_unknown := image == UNKNOWN).any():
+        is_undeclared = image == UNKNOWN
+        if is_undeclared.any() and (not self.skips_unlabelled or batch.rows["image"].has_nulls()):
             problem = "is on an image that the truth does not declare"
-            if is_unknown.all() and len(image) > 1:
+            if is_undeclared.all() and len(image) > 1:
                 problem += ", like all near it: the two sides seem to share no image"
-            batch.refuse(is_unknown, f"{problem}. {self.known_images}")
+            batch.refuse(is_undeclared, f"{problem}. {self.known_images}")
         boxes, score = checked_boxes(batch), batch.rows["score"].to_numpy()
         batch.refuse(~np.isfinite(score), "has a missing, NaN or infinite score. Mend or remove it")
         if self.is_normalized:
             boxes = in_pixels(batch, boxes, self.image_sizes.read()[image] if self.image_sizes else None)
-        boxes |= {"image": image, "class": self.classes.numbers(batch), "score": score}
+        numbers = self.classes.numbers(batch)
+        boxes |= {"image": image, "class": numbers.astype(np.uint16), "score": score}
         boxes["is_confident"] = score > self.confidence  # in the column's own type, as a user's SQL compares
-        return take(boxes, np.flatnonzero(self.is_kept.read(image))) if self.is_kept else boxes
+        left_out = Counter({"filtered": batch.filtered})
+        if not (self.left_out or is_undeclared.any() or numbers.min(initial=0) < 0):
+            return Numbered(boxes, left_out, set(), set(), None)
+
+        reason = self.left_out.read()[image] if self.left_out else np.zeros(len(image), np.uint8)
+        reason[is_undeclared] = 1 + REASONS.index("no_label")
+        left_out.update({name: int(np.count_nonzero(reason == code)) for code, name in enumerate(REASONS[1:], 2)})
+        left_out["ignored"] = int(np.count_nonzero((reason == 0) & (numbers == DROPPED)))
+        unlabelled = set(key_text(batch.rows["image"].filter(is_undeclared).unique()))
+        used = take(boxes, np.flatnonzero((reason == 0) & (numbers >= 0)))
+        return Numbered(used, left_out, unlabelled, *self._lacking_classes(batch, numbers == UNKNOWN))
+
+    def _lacking_classes(self, batch: BoxBatch, is_unknown: Array) -> tuple[set[str], str | None]:
+        names = self.classes.names_of(batch, is_unknown)
+        has_name = key_text(batch.rows["class"]).is_in(list(names)).fill_null(False).to_numpy() if names else np.False_
+        self.classes.refuse_unknown(batch, is_unknown & ~has_name)
+        try:
+            self.classes.refuse_unknown(batch, is_unknown)
+        except EvalcoreError as refusal:
+            return set(filter(None, names.values())), str(refusal)
+        return set(), None
 
 
-def make_reader(found: BoxInput, truth: Truth, confidence: float, scratch: Scratch) -> DetectionReader:
+def make_reader(spec: DetectionSpec, found: BoxInput, truth: Truth, scratch: Scratch) -> DetectionReader:
     images = truth.images
     if found.is_normalized != truth.input.is_normalized and images.sizes is None:
         shares, pixels = (found, truth.input) if found.is_normalized else (truth.input, found)
@@ -68,12 +107,16 @@ def make_reader(found: BoxInput, truth: Truth, confidence: float, scratch: Scrat
         hint = '. If the detections go by file name, set `image_key = "file_name"`'
     return DetectionReader(
         images=lookup.stored_in(scratch),
-        known_images=f"Its images include {listing(names[:3])}. {DECLARING[truth.input.format]}{hint}",
-        classes=truth.classes.keys_of_detections(found, truth.input, by_file_name=lookup.by_stem),
+        known_images=f"Its images include {listing(names[:3])}. {DECLARING[truth.input.format]}{hint}. "
+        "If the image awaits its labels, set `on_unlabelled = 'skip'`",
+        classes=truth.classes.keys_of_detections(
+            found, truth.input, ClassMap.of(spec, found.layout), by_file_name=lookup.by_stem
+        ),
         image_sizes=scratch.put(images.sizes) if found.is_normalized and images.sizes is not None else None,
-        is_kept=None if images.is_kept is None else scratch.put(images.is_kept),
+        left_out=None if images.left_out is None else scratch.put(images.left_out),
         is_normalized=found.is_normalized,
-        confidence=confidence,
+        skips_unlabelled=spec.on_unlabelled == "skip",
+        confidence=spec.confidence,
     )
 
 
@@ -98,49 +141,3 @@ def _goes_by_file_name(found: BoxInput, truth: Truth, file_names: pl.Series) -> 
             )
         return has_ultralytics_name and bool((as_names != UNKNOWN).sum() > (as_ids != UNKNOWN).sum())
     return False
-
-
-def refuse_mismatched_sides(found: BoxInput, reach: float, named: pl.DataFrame, truth: Truth) -> None:
-    """Detections of other images, or in other units, would pass for those of a useless model.
-
-    `named` has each `name` that led to an image's `number`, where images go by the stems of their files.
-    """
-    _refuse_merged_images(found, named, truth)
-    if truth.input.format == "yolo" and named.height:
-        _refuse_another_split(found, named["number"].to_numpy(), truth)
-    sides = [(found, reach), (truth.input, truth.reach)]
-    for (small, its_reach), (large, other_reach) in (sides, sides[::-1]):
-        is_unstated = small.layout.normalized is None and not small.is_normalized
-        if is_unstated and 0 < its_reach < SURELY_PIXELS <= other_reach:
-            raise EvalcoreError(
-                f"The boxes of {small} all end within {its_reach:.3g}, while those of {large} reach "
-                f"{other_reach:.4g}. Set `normalized` for the former: true for shares of the image's size, "
-                "false for pixels."
-            )
-
-
-def _refuse_merged_images(found: BoxInput, named: pl.DataFrame, truth: Truth) -> None:
-    merged = named.filter(pl.col("number").is_duplicated()).sort("number", "name")
-    if merged.height:
-        number = merged["number"][0]
-        raise EvalcoreError(
-            f"In {found}, the images {listing(merged.filter(number=number)['name'], 5)} have the same file stem, "
-            f"so all would count as image {truth.images.ids[number]!r} of {truth.input}. Keep the detections "
-            "of one split only, or rename the files."
-        )
-
-
-def _refuse_another_split(found: BoxInput, images: Array, truth: Truth) -> None:
-    """YOLO's images need no label file, so any image could pass for one without objects."""
-    unlabelled = np.setdiff1d(images, truth.images.by_id.find(truth.input.yolo_images))
-    if len(unlabelled) == len(images):
-        raise EvalcoreError(
-            f"{found} and {truth.input} share no image: no image with a detection has a label file. Check "
-            "that both are of the same split. If they are, add an empty label file for one such image."
-        )
-    if not truth.are_images_listed and 2 * len(unlabelled) > len(images):
-        raise EvalcoreError(
-            f"{len(unlabelled):,} of the {len(images):,} images in {found} have no label file in {truth.input}, "
-            f"such as {listing(truth.images.ids.gather(unlabelled[:3]))}. Check that both are of the same split. "
-            "If these images have no objects, give `images`, or add empty label files."
-        )

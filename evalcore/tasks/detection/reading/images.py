@@ -9,17 +9,22 @@ import polars as pl
 lazy from PIL import Image
 
 from evalcore.aggregate.arrays import Array
-from evalcore.errors import EvalcoreError, first_line, listing
+from evalcore.errors import BadValue, EvalcoreError, first_line, listing
 from evalcore.sources import Column, Kind, Source
 from evalcore.sources.columns import find_column, matching_names
 from evalcore.sources.expressions import parse_expressions
+from evalcore.sources.times import DateOrder, period_starts
 from evalcore.spec.detection import BoxSource, DetectionSpec
 from evalcore.spelling import value_text
 from evalcore.tasks.detection.reading.box_tables import column_for, open_table, required_column
+from evalcore.tasks.detection.reading.folders import files_below
 from evalcore.tasks.detection.reading.lookup import PICTURE_SUFFIXES, UNKNOWN, Lookup, key_text
-from evalcore.tasks.detection.reading.yolo import files_below
 
+REASONS = ("out_of_time", "filtered", "no_label")
+"""Those of `LEFT_OUT_REASONS`. The first is that of `lookback` and `as_of`, and is not counted."""
 EXIF_ORIENTATION, FIRST_SIDEWAYS_ORIENTATION = 0x0112, 5
+
+TYPES = {Kind.KEY: pl.String(), Kind.NUMBER: pl.Float64(), Kind.RAW: pl.Datetime("us")}
 
 
 @dataclass
@@ -31,8 +36,20 @@ class Images:
     file_names: pl.Series | None = None
     sizes: Array | None = None
     """Width and height in pixels. NaN where unknown."""
-    is_kept: Array | None = None
-    """Which pass `where`, if there is one."""
+    left_out: Array | None = None
+    """For each, 0 if it is used, or else 1 plus the place of the reason in `REASONS`."""
+
+    def leave_out(self, is_left_out: Array, reason: str) -> None:
+        """The first reason stays."""
+        so_far = np.zeros(len(self.ids), np.uint8) if self.left_out is None else self.left_out
+        self.left_out = np.where(is_left_out & (so_far == 0), np.uint8(1 + REASONS.index(reason)), so_far)
+
+    def find(self, names: pl.Series) -> Array:
+        """By their ids, or if none is one, by their files."""
+        numbers = self.by_id.find(names)
+        if self.file_names is not None and (numbers == UNKNOWN).all():
+            return Lookup(self.file_names, by_stem=True).find(names)
+        return numbers
 
 
 def id_order(ids: pl.Series, *, as_text: bool = False) -> pl.Series:
@@ -75,15 +92,17 @@ class ImageTable:
         return sizes
 
     def attributes(self, images: Images) -> pl.DataFrame:
-        """The `number` of each image that passes `where`, and its values for `by` in "0", "1" and so on."""
+        """The `number` of each image that passes `where`, its `period`, its `unit`, and for `by` "0", "1" and so on."""
         spec = self._spec
         listed = self._per_image(self._read(self._source, {}), {}, images)
         if listed.height < len(images.ids):
             absent = images.ids.filter(~np.isin(np.arange(len(images.ids)), listed["number"].to_numpy()))
             raise EvalcoreError(f"{self} has no row for the images {listing(absent, 5)}. Add them to it.")
         columns = {str(number): Column(name, Kind.KEY) for number, name in enumerate(spec.slice_columns)}
+        columns |= {"period": Column(spec.time, Kind.RAW)} if spec.time else {}
+        columns |= {"unit": Column(spec.unit, Kind.KEY)} if spec.unit else {}
         source = self._open(spec.where, spec.derive)
-        for name in spec.slice_columns:
+        for name in spec.attribute_columns:
             find_column(name, source.names, self)
         kept = self._per_image(self._read(source, columns), columns, images)
         split = kept.join(listed, on="number").filter(pl.col("rows") != pl.col("rows_right"))
@@ -94,6 +113,12 @@ class ImageTable:
             )
         if kept.is_empty():
             raise EvalcoreError(f"No image in {self} passes `where`. Check the expression.")
+        for key in columns.keys() & {"period", "unit"}:
+            if (lacking := kept.filter(pl.col(key).is_null())["number"]).len():
+                raise EvalcoreError(
+                    f"In {self}, {columns[key].name!r} is missing for the images "
+                    f"{listing(images.ids.gather(lacking), 5)}. Fill it in, or leave them out with `where`."
+                )
         return kept.drop("rows")
 
     def _open(self, where: str | None, derive: dict[str, str]) -> Source:
@@ -104,20 +129,26 @@ class ImageTable:
     def _read(self, source: Source, columns: dict[str, Column]) -> pl.DataFrame:
         """The distinct rows of each batch, with keys as text, and how often each occurs."""
         columns = {"image": self._image, **columns}
-        types = {key: pl.String if kind is Kind.KEY else pl.Float64 for key, (_, kind) in columns.items()}
+        types = {key: TYPES[kind] for key, (_, kind) in columns.items()}
+        order = source.date_order(columns["period"].name) if "period" in columns else None
         parts = [pl.DataFrame(schema={**types, "rows": pl.Int64})]
         for partition in source.partitions():
             for rows, *_ in source.reading.batches(partition, columns):
                 distinct = rows.group_by(rows.columns).len("rows")
+                if "period" in columns:
+                    distinct = distinct.with_columns(period=self._periods(distinct["period"], order))
                 texts = (value_text(distinct[key]) for key in types if key != "image" and types[key] == pl.String)
                 parts.append(distinct.with_columns(key_text(distinct["image"]), *texts).cast(parts[0].schema))
         return pl.concat(parts)
 
+    def _periods(self, times: pl.Series, order: DateOrder | None) -> pl.Series:
+        try:
+            return period_starts(times, self._spec.period, self._spec.timezone, order)
+        except BadValue as bad:
+            raise EvalcoreError(f"In {self}, the column {self._spec.time!r} {bad.problem}.") from None
+
     def _per_image(self, rows: pl.DataFrame, columns: dict[str, Column], images: Images) -> pl.DataFrame:
-        numbers = images.by_id.find(rows["image"])
-        if images.file_names is not None and (numbers == UNKNOWN).all():
-            numbers = Lookup(images.file_names, by_stem=True).find(rows["image"])
-        rows = rows.with_columns(number=numbers).filter(pl.col("number") != UNKNOWN)
+        rows = rows.with_columns(number=images.find(rows["image"])).filter(pl.col("number") != UNKNOWN)
         rows = rows.group_by("number", *columns).agg(pl.col("rows").sum())
         if rows["number"].n_unique() < rows.height:
             number = rows.filter(pl.col("number").is_duplicated())["number"].min()
@@ -131,12 +162,28 @@ class ImageTable:
         return rows
 
 
-def open_image_table(spec: DetectionSpec) -> ImageTable | None:
+def picture_files(spec: DetectionSpec) -> list[Path]:
+    """Those of `images`, unless that is a table."""
+    places = spec.images or []
+    are_local = all(
+        isinstance(place, str) and (place.lower().endswith(PICTURE_SUFFIXES) or Path(place).is_dir())
+        for place in places
+    )
+    return files_below(places, PICTURE_SUFFIXES) if are_local else []
+
+
+def picture_paths(files: list[Path], images: Images) -> pl.Series:
+    """Each image's, or null."""
+    paths = pl.Series([str(path.absolute()) for path in files], dtype=pl.String)
+    by_stem = Lookup(paths, by_stem=True)
+    places = by_stem.find(images.ids if images.file_names is None else images.file_names)
+    return paths.extend_constant(None, 1).gather(places)
+
+
+def open_image_table(spec: DetectionSpec, pictures: list[Path]) -> ImageTable | None:
     """The spec's `images`. Folders of pictures become a table of their names and sizes."""
     if spec.images is None:
         return None
-    are_folders = all(isinstance(location, str) and Path(location).is_dir() for location in spec.images)
-    pictures = files_below(spec.images, PICTURE_SUFFIXES) if are_folders else []
     if not pictures:
         return ImageTable(spec, spec.images)
     rows = [(path.name, path.parent.name, *_picture_size(path)) for path in pictures]

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array, Columns, concatenate, take
+from evalcore.aggregate.task import Workspace
 from evalcore.errors import EvalcoreError, listing
-from evalcore.sizes import Sizes
 from evalcore.sources import DataFile
 from evalcore.spec import DetectionSpec
 from evalcore.tasks.detection.reading.boxes import (
@@ -20,15 +21,26 @@ from evalcore.tasks.detection.reading.boxes import (
     in_pixels,
     reach,
 )
-from evalcore.tasks.detection.reading.classes import Classes, ClassKeys, decide_classes
+from evalcore.tasks.detection.reading.class_map import ClassMap
+from evalcore.tasks.detection.reading.classes import DROPPED, Classes, ClassKeys, decide_classes
 from evalcore.tasks.detection.reading.coco import CocoDataset, read_dataset
+from evalcore.tasks.detection.reading.folders import files_below
 from evalcore.tasks.detection.reading.image_slices import ImageSlices, slice_images
-from evalcore.tasks.detection.reading.images import Images, ImageTable, id_order, open_image_table
+from evalcore.tasks.detection.reading.images import (
+    Images,
+    ImageTable,
+    id_order,
+    open_image_table,
+    picture_files,
+    picture_paths,
+)
 from evalcore.tasks.detection.reading.inputs import BoxInput
-from evalcore.tasks.detection.reading.lookup import UNKNOWN, Lookup, key_text, stems
+from evalcore.tasks.detection.reading.lookup import PICTURE_SUFFIXES, UNKNOWN, Lookup, key_text, stems
+from evalcore.tasks.detection.reading.voc import read_voc
 from evalcore.tasks.detection.rules import area_bits
+from evalcore.timeframe import Timeframe
 
-CROWD_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,10 @@ class Truth:
     boxes: Columns
     reach: float
     """How far the boxes extend, in the units that they are matched in."""
+    attributes: pl.DataFrame
+    """Those of `ImageTable.attributes`, if the spec needs any."""
+    pictures: pl.Series | None
+    """The path of each image's."""
     are_images_listed: bool
     """YOLO's labels alone do not say which images there are."""
 
@@ -53,16 +69,20 @@ class Truth:
         return "the boxes look like shares of the image: set `normalized`, and give the images' sizes if it is true"
 
 
-def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxInput], sizes: Sizes) -> Truth:
-    table = open_image_table(spec)
+def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxInput], workspace: Workspace) -> Truth:
+    table = open_image_table(spec, pictures := picture_files(spec))
     batches = [batch for part in source.parts for batch in part.batches()]
     categories: dict[str, str] = {}
-    needs_attributes = bool(spec.by or spec.where)
+    needs_attributes = bool(spec.attribute_columns or spec.where)
     if source.format == "coco":
-        dataset = read_dataset(_only_file(source), sizes)
+        dataset = read_dataset(_only_file(source), workspace.sizes)
         batches, categories, images = dataset.annotations, dataset.categories, _coco_images(dataset)
         if needs_attributes and not table:
             table = ImageTable(spec, [dataset.image_attributes()], place=f"the images of {source}")
+    elif source.format == "voc":
+        listed, annotations = read_voc([file for file in source.files if isinstance(file, Path)])
+        batches, images = [annotations], _listed_images(listed["image"], by_stem=True)
+        images.sizes = listed[id_order(listed["image"])].select("width", "height").to_numpy()
     elif source.format == "yolo":
         images = _yolo_images(source, table, detections)
     else:
@@ -78,15 +98,36 @@ def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxIn
     attributes = pl.DataFrame()
     if needs_attributes:
         attributes = (table or _own_image_table(spec, source, images)).attributes(images)
-    if spec.where:
-        images.is_kept = np.bincount(attributes["number"].to_numpy(), minlength=len(images.ids)) > 0
+    attributes = _without_unused_images(spec, source, images, attributes, workspace.timeframe)
+    pictures = files_below([str(spec.pictures)], PICTURE_SUFFIXES) if spec.pictures else pictures
 
     classes = decide_classes(spec, source, categories, _distinct(batches, "class").to_list())
-    keys = classes.keys_of_truth(source)
+    keys = classes.keys_of_truth(source, ClassMap.of(spec, source.layout))
     boxes = concatenate([_numbered(batch, source, images, keys) for batch in batches or [NO_BOXES]])
     slices = slice_images(spec, len(images.ids), attributes)
     are_images_listed = source.format != "yolo" or table is not None
-    return Truth(source, images, classes, slices, boxes, reach(boxes), are_images_listed)
+    paths = picture_paths(pictures, images) if pictures else None
+    return Truth(source, images, classes, slices, boxes, reach(boxes), attributes, paths, are_images_listed)
+
+
+def _without_unused_images(
+    spec: DetectionSpec, source: BoxInput, images: Images, attributes: pl.DataFrame, timeframe: Timeframe
+) -> pl.DataFrame:
+    """Has `images` note why each is left out, and gives the attributes of the others."""
+
+    def among(numbers: pl.Series | Array) -> Array:
+        return np.bincount(np.asarray(numbers, np.intp), minlength=len(images.ids)) > 0
+
+    if spec.where:
+        images.leave_out(~among(attributes["number"]), "filtered")
+    if timeframe.is_bounded:
+        is_within = pl.col("period").is_between(timeframe.first, timeframe.last)
+        images.leave_out(among(attributes.filter(~is_within)["number"]), "out_of_time")
+    if source.format == "yolo" and spec.on_unlabelled == "skip":
+        images.leave_out(~among(images.by_id.find(source.images_with_files)), "no_label")
+    if images.left_out is None or attributes.is_empty():
+        return attributes
+    return attributes.filter(images.left_out[attributes["number"].to_numpy()] == 0)
 
 
 def _only_file(source: BoxInput) -> DataFile:
@@ -118,15 +159,17 @@ def _yolo_images(source: BoxInput, table: ImageTable | None, detections: Sequenc
     """An image needs no label file. So without `images`, the detections say which others there are."""
     if table:
         images = _listed_images(stems(table.ids()).unique(), by_stem=True)
-        if unlisted := source.yolo_images.filter(images.by_id.find(source.yolo_images) == UNKNOWN).to_list():
+        if unlisted := source.images_with_files.filter(
+            images.by_id.find(source.images_with_files) == UNKNOWN
+        ).to_list():
             raise EvalcoreError(
                 f"{source} has label files for {listing(unlisted, 5)}, which are not in {table}. Check that "
                 "`images` is of the same split, and has all the pictures."
             )
         return images
-    ids, lookup = [source.yolo_images], Lookup(source.yolo_images, by_stem=True)
-    for found in (found for found in detections if found.is_normalized):
-        named = found.yolo_images
+    ids, lookup = [source.images_with_files], Lookup(source.images_with_files, by_stem=True)
+    for found in (found for found in detections if found.is_normalized or found.format == "yolo"):
+        named = found.images_with_files
         if found.format != "yolo":
             named = pl.concat([named, *(_distinct([b], "image") for part in found.parts for b in part.batches())])
         ids.append(stems(named.filter(lookup.find(named) == UNKNOWN)))
@@ -150,7 +193,9 @@ def _sizes(spec: DetectionSpec, source: BoxInput, table: ImageTable | None, imag
 def _own_image_table(spec: DetectionSpec, source: BoxInput, images: Images) -> ImageTable:
     if source.format == "table":
         return _boxes_as_image_table(spec, source)
-    return ImageTable(spec, [images.ids.to_frame("image")], place="YOLO's labels, for want of `images`")
+    return ImageTable(
+        spec, [images.ids.to_frame("image")], place=f"{source.format.upper()}'s labels, for want of `images`"
+    )
 
 
 def _boxes_as_image_table(spec: DetectionSpec, source: BoxInput) -> ImageTable:
@@ -177,15 +222,19 @@ def _numbered(batch: BoxBatch, source: BoxInput, images: Images, classes: ClassK
     boxes = {name: values.astype(np.float64, copy=False) for name, values in checked_boxes(batch).items()}
     if source.is_normalized:
         boxes = in_pixels(batch, boxes, None if images.sizes is None else images.sizes[image])
-    crowd, area = _crowd_flags(batch), boxes["w"] * boxes["h"]
+    crowd, difficult, area = _flags(batch, "crowd"), _flags(batch, "difficult"), boxes["w"] * boxes["h"]
     if "area" in batch.rows.columns:
         if source.format == "table" or source.is_normalized:
             _refuse_areas_in_shares(batch, area)
         area = np.where(batch.rows["area"].is_null().to_numpy(), area, batch.rows["area"].to_numpy())
         batch.refuse(~np.isfinite(area) | (area < 0), "has the area {}. Mend it, or leave it null", "area")
-    # A crowd counts in no area range.
-    boxes |= {"image": image, "class": classes.numbers(batch), "crowd": crowd, "areas": area_bits(area) * ~crowd}
-    return boxes if images.is_kept is None else take(boxes, np.flatnonzero(images.is_kept[image]))
+    numbers = classes.numbers(batch)
+    classes.refuse_unknown(batch, numbers == UNKNOWN)
+    # A crowd or a difficult box counts in no area range.
+    boxes |= {"image": image, "class": numbers.astype(np.uint16), "crowd": crowd, "difficult": difficult & ~crowd}
+    boxes["areas"] = area_bits(area) * ~(crowd | difficult)
+    is_used = (numbers != DROPPED) & (True if images.left_out is None else images.left_out[image] == 0)
+    return boxes if is_used.all() else take(boxes, np.flatnonzero(is_used))
 
 
 def _refuse_areas_in_shares(batch: BoxBatch, box_areas: Array) -> None:
@@ -199,12 +248,12 @@ def _refuse_areas_in_shares(batch: BoxBatch, box_areas: Array) -> None:
         )
 
 
-def _crowd_flags(batch: BoxBatch) -> Array:
-    if "crowd" not in batch.rows.columns:
+def _flags(batch: BoxBatch, name: str) -> Array:
+    if name not in batch.rows.columns:
         return np.zeros(batch.rows.height, bool)
-    values = batch.rows["crowd"].cast(pl.String).fill_null("")
+    values = batch.rows[name].cast(pl.String).fill_null("")
     distinct = values.unique()
-    meanings = key_text(distinct).str.to_lowercase().replace_strict(CROWD_FLAGS, default=None, return_dtype=pl.Boolean)
+    meanings = key_text(distinct).str.to_lowercase().replace_strict(FLAGS, default=None, return_dtype=pl.Boolean)
     flags = values.replace_strict(distinct, meanings, return_dtype=pl.Boolean)
-    batch.refuse(flags.is_null().to_numpy(), "has the crowd flag {}. Write 0, 1, true or false", "crowd")
+    batch.refuse(flags.is_null().to_numpy(), f"has the {name} flag {{}}. Write 0, 1, true or false", name)
     return flags.to_numpy()

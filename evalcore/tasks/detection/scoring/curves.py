@@ -1,4 +1,4 @@
-"""Each class's counts at a range of score thresholds, under COCO's matching at an IoU of 0.5."""
+"""Each class's counts at a range of score thresholds, under COCO's matching at an IoU of 0.5 and with no cap."""
 
 import math
 
@@ -21,22 +21,34 @@ def score_grid(low: float, high: float) -> Array:
     return np.array([float(f"{step}e{-decimals}") for step in steps])
 
 
-def class_curves(tally: Columns, classes: Array, boxes: Array, grid: Array) -> Columns:
+def class_curves(tally: Columns, classes: Array, boxes: Array, grid: Array) -> tuple[Columns, Array]:
+    """With the sum over these classes of the best precision at each recall level or beyond."""
     starts, stops = (np.searchsorted(tally["series"], classes, side) for side in ("left", "right"))
     blank: Columns = {"class": np.empty(0, np.int32), "threshold": np.empty(0), "is_on_grid": np.empty(0, bool)}
-    curves = [blank | dict.fromkeys(("tp", "fp", "fn"), np.empty(0, np.int64))]
+    curves, precisions = (
+        [blank | dict.fromkeys(("tp", "fp", "fn"), np.empty(0, np.int64))],
+        np.zeros(len(RECALL_LEVELS)),
+    )
     for number, start, stop, count in zip(classes, starts, stops, boxes, strict=True):
         if count:
-            points = _curve(take(tally, slice(start, stop)), count, grid)
+            own = take(tally, slice(start, stop))
+            is_true = (own["true"] & 1).astype(bool)
+            true, counted = (
+                np.cumsum(is_true),
+                np.cumsum(own["unmatched_on_curves"] + (own["counted"] & 1).astype(bool)),
+            )
+            points = _curve(own["score"], is_true, np.append(0, true), np.append(0, counted), count, grid)
             curves.append(points | {"class": np.full(len(points["tp"]), number, np.int32)})
-    return concatenate(curves)
+            best = np.maximum.accumulate(np.append(true[is_true] / counted[is_true], 0.0)[::-1])[::-1]
+            precisions += best[np.searchsorted(true[is_true] / count, RECALL_LEVELS)]
+    return concatenate(curves), precisions
 
 
-def _curve(tally: Columns, boxes: int, grid: Array) -> Columns:
-    """Points at the grid, where each recall level is reached, and where F1 is highest."""
-    scores, is_true = tally["score"], (tally["true"] & 1).astype(bool)
-    true = np.concatenate([[0], np.cumsum(is_true)])
-    counted = np.concatenate([[0], np.cumsum(tally["unmatched_all"] + (tally["counted"] & 1).astype(bool))])
+def _curve(scores: Array, is_true: Array, true: Array, counted: Array, boxes: int, grid: Array) -> Columns:
+    """Points at the grid, where each recall level is reached, and where F1 is highest.
+
+    `true` and `counted` are the running totals before each bin, and after the last.
+    """
 
     def admitted(thresholds: Array) -> Array:
         return np.searchsorted(-scores, -thresholds.astype(scores.dtype), "right")

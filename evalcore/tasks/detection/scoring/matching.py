@@ -1,27 +1,26 @@
 """Pairing detections with true boxes, under the matrix's rule and under COCO's.
 
-Both rules are greedy: within a group, detections choose one after another, from the highest score down.
-Groups do not affect each other, so every group's first detection chooses at once, then every second one, and
-so on. Such a turn looks at each true box at most once, which bounds memory however crowded an image is.
+Both are this greedy loop, where a group is an image for the matrix, and an image and a class for COCO:
+
+    for each detection of a group, from the highest score down:
+        for each box that it overlaps enough, from the largest overlap down:
+            if the box is still free: take it, and go on to the next detection
+
+Groups do not affect each other. So one turn of the outer loop runs for all groups at once: every group's first
+detection chooses, then every second one, and so on.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from evalcore.aggregate.arrays import Array, Columns, is_first, positions, sort_order
-from evalcore.tasks.detection.rules import EVERY_AREA, IOU_THRESHOLDS, LANES_OF_AREAS, LANES_UP_TO
+from evalcore.aggregate.arrays import Array, Columns, is_first, positions, run_starts, sort_order
+from evalcore.tasks.detection.rules import EVERY_AREA, SETTINGS_OF_AREAS, Rules
 from evalcore.tasks.detection.scoring.ordering import order_by_group_and_score
+from evalcore.tasks.detection.scoring.overlaps import Pairs, overlapping_pairs
 
-
-class Pairs(NamedTuple):
-    detection: Array
-    box: Array
-    iou: Array
-
-    def where(self, rows: Array | slice) -> Pairs:
-        return Pairs(self.detection[rows], self.box[rows], self.iou[rows])
+NO_BOX = -1
 
 
 class Queue(NamedTuple):
@@ -31,6 +30,23 @@ class Queue(NamedTuple):
     group: Array
     rank: Array
     """How many of its group choose before it."""
+
+    @classmethod
+    def of(cls, groups: Array, scores: Array) -> Self:
+        order = order_by_group_and_score(groups, scores)
+        groups, place = groups.take(order), np.arange(len(order), dtype=np.int32)
+        return cls(order, groups, place - np.maximum.accumulate(place * is_first(groups)))
+
+
+class CocoMatches(NamedTuple):
+    """For each place in the queue."""
+
+    true: Array
+    """The settings in which it took a box that counts."""
+    matched: Array
+    """Those in which it took any box."""
+    box: Array
+    """The one that counts at an IoU of 0.5, or `NO_BOX`."""
 
 
 def match_for_matrix(
@@ -46,33 +62,41 @@ def match_for_matrix(
     return Pairs(*map(np.concatenate, zip(*chosen, strict=True)))
 
 
-def match_for_coco(found: Columns, queue: Queue, truth: Columns, groups: Array, max_pairs: int) -> tuple[Array, Array]:
-    """The lanes in which each detection took a box that counts, and those in which it took any box."""
-    counts = LANES_OF_AREAS[truth["areas"]]
-    is_used_up = np.where(truth["crowd"], np.uint64(0), LANES_OF_AREAS[EVERY_AREA])
-    taken = np.zeros(len(groups), np.uint64)
+def match_for_coco(
+    found: Columns, queue: Queue, truth: Columns, groups: Array, rules: Rules, max_pairs: int
+) -> CocoMatches:
+    """`COCOeval.evaluateImg`, where each integer holds its answer for all the settings."""
+    counts = SETTINGS_OF_AREAS[truth["areas"]]
+    can_be_used_up = np.where(truth["crowd"] | truth["difficult"], np.uint64(0), SETTINGS_OF_AREAS[EVERY_AREA])
+    is_taken = np.zeros(len(groups), np.uint64)
     true, matched = np.zeros((2, len(queue.row)), np.uint64)
-    for detection, box, iou in _turns(found, queue, truth, groups, IOU_THRESHOLDS[0], max_pairs, later_wins=True):
-        starts = np.flatnonzero(is_first(detection))
-        open_lanes = LANES_UP_TO[np.searchsorted(IOU_THRESHOLDS, iou, "right")] & ~taken[box]
-        won = _first_offers(open_lanes & counts[box], detection)
-        true[detection[starts]] = np.bitwise_or.reduceat(won, starts)
-        # Only a detection that finds no box that counts settles for a crowd, or a box of another size.
-        won |= _first_offers(open_lanes & ~true[detection], detection)
-        matched[detection[starts]] = np.bitwise_or.reduceat(won, starts)
-        taken[box] |= won & is_used_up[box]
-    return true, matched
+    box_at_50 = np.full(len(queue.row), NO_BOX, np.int32)
+    for detection, box, iou in _turns(
+        found, queue, truth, groups, min(rules.ious.values()), max_pairs, later_wins=True
+    ):
+        starts = run_starts(detection)
+        is_free = rules.settings_reached(iou) & ~is_taken[box]
+        # It takes the first free box that counts.
+        takes = _first_of_each(is_free & counts[box], detection)
+        true[detection[starts]] = np.bitwise_or.reduceat(takes, starts)
+        at_50 = np.flatnonzero(takes & 1)
+        box_at_50[detection[at_50]] = box[at_50]
+        # Failing that, it settles for a crowd, a difficult box or one of another size, and is then ignored.
+        takes |= _first_of_each(is_free & ~true[detection], detection)
+        matched[detection[starts]] = np.bitwise_or.reduceat(takes, starts)
+        is_taken[box] |= takes & can_be_used_up[box]
+    return CocoMatches(true, matched, box_at_50)
 
 
-def _first_offers(lanes: Array, detection: Array) -> Array:
-    """Keep each lane only in the first of a detection's rows that has it."""
-    earlier = np.zeros_like(lanes)
-    earlier[1:] = lanes[:-1] * (detection[1:] == detection[:-1])
+def _first_of_each(settings: Array, detection: Array) -> Array:
+    """The inner loop's `break`: each setting stays only in the first of a detection's rows that has it."""
+    earlier = np.zeros_like(settings)
+    earlier[1:] = settings[:-1] * (detection[1:] == detection[:-1])
     step = 1
     while (is_same := detection[step:] == detection[:-step]).any():
         earlier[step:] |= earlier[:-step] * is_same
         step *= 2
-    first: Array = lanes & ~earlier
+    first: Array = settings & ~earlier
     return first
 
 
@@ -83,36 +107,14 @@ def _turns(
 
     `groups` is sorted, and gives each true box's group. `later_wins` settles ties between boxes.
     """
-    keys, first_box, boxes = np.unique(groups, return_index=True, return_counts=True)
+    keys = groups[is_first(groups)]
     first = np.searchsorted(queue.group, keys)
-    choosers = np.searchsorted(queue.group, keys, "right") - first
-    detections = positions(first, choosers)
-    by_turn = sort_order(queue.rank[detections])
-    detections, group = detections[by_turn], np.repeat(np.arange(len(keys)), choosers)[by_turn]
-    first_box, boxes = first_box[group], boxes[group]
-
-    batch = np.cumsum(boxes) // max_pairs
-    bounds = np.flatnonzero(is_first(batch))[1:]
-    for members, starts, lengths in zip(*(np.split(a, bounds) for a in (detections, first_box, boxes)), strict=True):
-        pairs = _overlaps(found, queue.row[members], truth, starts, lengths)
-        pairs = pairs.where(np.flatnonzero(pairs.iou >= min_iou)[:: -1 if later_wins else 1])
+    places = positions(first, np.searchsorted(queue.group, keys, "right") - first)  # of those that have a box near
+    places = places[sort_order(queue.rank[places])]
+    for pairs in overlapping_pairs(found, queue.row[places], queue.group[places], truth, groups, min_iou, max_pairs):
+        pairs = pairs.where(slice(None, None, -1 if later_wins else 1))
         pairs = pairs.where(order_by_group_and_score(pairs.detection, pairs.iou))
-        pairs = pairs._replace(detection=members[pairs.detection])
-        turns = np.flatnonzero(is_first(queue.rank[pairs.detection])).tolist()
+        pairs = pairs._replace(detection=places[pairs.detection])
+        turns = run_starts(queue.rank[pairs.detection]).tolist()
         for start, stop in zip(turns, [*turns[1:], None], strict=False):
             yield pairs.where(slice(start, stop))
-
-
-def _overlaps(found: Columns, rows: Array, truth: Columns, starts: Array, lengths: Array) -> Pairs:
-    """Each of `rows` with the boxes of its range that it touches. The arithmetic is that of pycocotools."""
-    x, y, w, h = (found[name][rows].astype(np.float64, copy=False) for name in "xywh")
-    detection, box = np.repeat(np.arange(len(rows)), lengths), positions(starts, lengths)
-    width = np.minimum((x + w)[detection], truth["x2"][box]) - np.maximum(x[detection], truth["x"][box])
-    touching = np.flatnonzero(width > 0)
-    detection, box, width = detection[touching], box[touching], width[touching]
-    height = np.minimum((y + h)[detection], truth["y2"][box]) - np.maximum(y[detection], truth["y"][box])
-    touching = np.flatnonzero(height > 0)
-    detection, box, shared = detection[touching], box[touching], (width * height)[touching]
-    own = (w * h)[detection]
-    union = np.where(truth["crowd"][box], own, own + truth["w"][box] * truth["h"][box] - shared)
-    return Pairs(detection, box, shared / union)

@@ -1,4 +1,4 @@
-"""COCO's twelve figures from a tally, for all of its series at once. A series is one class within one view."""
+"""COCO's figures from a tally, for all of its series at once. A series is one class within one view."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,68 +6,93 @@ from typing import NamedTuple
 import numpy as np
 
 from evalcore.aggregate.arrays import Array, Columns, is_first
-from evalcore.tasks.detection.rules import AREA_RANGES, IOU_THRESHOLDS, RECALL_LEVELS, lanes_of_area
+from evalcore.tasks.detection.rules import AREA_RANGES, COCO_IOUS, RECALL_LEVELS, Rules, thresholds_in_area
 
-NAMED_THRESHOLDS = {"ap_50": 0, "ap_75": 5}
+RECALL_LIMITS = (1, 10, 100)
 
 
-class Envelope(NamedTuple):
-    """The steps of COCO's interpolated precision-recall curves."""
+class TruePositives(NamedTuple):
+    """Those of one area range and IoU threshold, each with the counts down to its score."""
 
+    bin: Array
     series: Array
-    precision: Array
-    levels: Array
-    """How many of the 101 recall levels have that precision."""
+    true: Array
+    detections: Array
 
 
-def coco_figures(tally: Columns, series: Array, boxes: Columns) -> tuple[Columns, Envelope]:
-    """The figures of each series, and the curves behind `ap_50`. A figure is NaN without a box of its size.
+class Figures:
+    def __init__(self, tally: Columns, series: Array, boxes: Columns, rules: Rules) -> None:
+        """`series` is sorted and has all those of the tally. `boxes` counts their true boxes by area range."""
+        self._rules, self._boxes, self._series = rules, boxes, np.searchsorted(series, tally["series"])
+        is_within_cap = rules.are_within_cap(tally["rank"])
+        capped = {} if is_within_cap.all() else {name: tally[name] * is_within_cap for name in ("true", "counted")}
+        self._tally = tally | capped
 
-    `series` is sorted and has all those of the tally. `boxes` has their true boxes by area range.
+    def by_name(self) -> Columns:
+        """Each has the series as its last axis, and is NaN for one without a box of its size."""
+        figures = {}
+        for area, size in enumerate(AREA_RANGES):
+            suffix = "" if size == "all" else f"_{size}"
+            aps = [self._average_precision(found, area, bit) for bit, found in enumerate(self._true_positives(area))]
+            figures[f"ap{suffix}"] = np.mean(aps[: len(COCO_IOUS)], axis=0)
+            thresholds = thresholds_in_area(self._tally["true"], area) & (1 << len(COCO_IOUS)) - 1
+            share_found = np.bitwise_count(thresholds) / len(COCO_IOUS)
+            figures[f"ar{suffix}"] = self._recall(share_found, area)
+            if size == "all":
+                figures |= {f"ap_{percent}": aps[self._rules.bit_of(percent)] for percent in self._rules.ap_percents}
+                figures |= {
+                    f"ar_{most}": self._recall(share_found * (self._tally["rank"] < most), area)
+                    for most in RECALL_LIMITS
+                }
+        return figures
+
+    def _boxes_in(self, area: int) -> Array:
+        boxes = list(self._boxes.values())[area]
+        return np.where(boxes > 0, boxes, np.nan)
+
+    def _average_precision(self, found: TruePositives, area: int, bit: int) -> Array:
+        return average_precision(found.series, found.true, found.detections, self._boxes_in(area))
+
+    def _recall(self, share_found: Array, area: int) -> Array:
+        boxes = self._boxes_in(area)
+        return np.asarray(np.bincount(self._series, share_found, len(boxes)) / boxes)
+
+    def _unmatched(self, area: int) -> Array:
+        return self._tally[f"unmatched_{list(AREA_RANGES)[area]}"]
+
+    def _true_positives(self, area: int) -> Iterator[TruePositives]:
+        """For each IoU threshold in turn. Only the range of all areas has those beyond COCO's ten."""
+        tally, count = self._tally, len(self._boxes["all"])
+        unmatched = np.append(0, np.cumsum(self._unmatched(area), dtype=np.int64))
+        unmatched_before = unmatched[np.searchsorted(self._series, np.arange(count))]
+        counted = thresholds_in_area(tally["counted"], area)
+        bins = np.flatnonzero(counted)
+        series, counted, true = (
+            self._series.take(bins),
+            counted.take(bins),
+            thresholds_in_area(tally["true"].take(bins), area),
+        )
+        unmatched = unmatched.take(bins + 1) - unmatched_before.take(series)
+        firsts, hits = np.searchsorted(series, np.arange(count + 1)), np.zeros(len(bins) + 1, np.int32)
+        for bit in range(len(COCO_IOUS if area else self._rules.ious)):
+            np.cumsum(counted >> bit & 1, out=hits[1:])
+            found = np.flatnonzero(true & (1 << bit) != 0)
+            own = series.take(found)
+            true_so_far = np.arange(1, len(found) + 1) - np.searchsorted(found, firsts).take(own)
+            all_so_far = unmatched.take(found) + (hits[1:].take(found) - hits.take(firsts).take(own))
+            yield TruePositives(bins.take(found), own, true_so_far, all_so_far)
+
+
+def average_precision(series: Array, true: Array, detections: Array, boxes: Array) -> Array:
+    """For each series, the mean over 101 recall levels of the best precision at that recall or beyond.
+
+    The first three have a row for each true positive, from the highest score down.
     """
-    place = np.searchsorted(series, tally["series"])
-    figures = {}
-    for area, name in enumerate(AREA_RANGES):
-        wanted = np.where(boxes[name] > 0, boxes[name], np.nan)
-        envelopes = list(_envelopes(tally, place, area, name, boxes[name]))
-        areas_under = [np.bincount(e.series, e.precision * e.levels, len(series)) for e in envelopes]
-        precisions = np.where(boxes[name] > 0, areas_under, np.nan) / len(RECALL_LEVELS)
-        share_found = np.bitwise_count(lanes_of_area(tally["true"], area))
-        for limit in (1, 10, 100) if name == "all" else (100,):
-            found = np.bincount(place, share_found * (tally["rank"] < limit), len(series))
-            figures[f"ar_{limit if name == 'all' else name}"] = found / len(IOU_THRESHOLDS) / wanted
-        figures["ap" if name == "all" else f"ap_{name}"] = precisions.mean(axis=0)
-        if name == "all":
-            figures |= {metric: precisions[index] for metric, index in NAMED_THRESHOLDS.items()}
-            at_50 = envelopes[0]
-    return figures, at_50
-
-
-def _envelopes(tally: Columns, place: Array, area: int, name: str, boxes: Array) -> Iterator[Envelope]:
-    """One for each IoU threshold."""
-    unmatched = np.concatenate([[0], np.cumsum(tally[f"unmatched_{name}"], dtype=np.int64)])
-    unmatched_before = unmatched[np.searchsorted(place, np.arange(len(boxes)))]
-    counted = lanes_of_area(tally["counted"], area)
-    rows = np.flatnonzero(counted != 0)
-    place, counted, true = place[rows], counted[rows], lanes_of_area(tally["true"][rows], area)
-    unmatched = unmatched[rows + 1] - unmatched_before[place]
-    first_row = np.searchsorted(place, np.arange(len(boxes) + 1))
-    hits = np.zeros(len(rows) + 1, np.int32)
-    for threshold in range(len(IOU_THRESHOLDS)):
-        np.cumsum((counted & (1 << threshold)) != 0, out=hits[1:])
-        found = np.flatnonzero((true & (1 << threshold)) != 0)
-        series = place[found]
-        true_so_far = np.arange(1, len(found) + 1) - np.searchsorted(found, first_row)[series]
-        all_so_far = unmatched[found] + (hits[1:][found] - hits[first_row][series])
-        yield _envelope(series, true_so_far / all_so_far, true_so_far / boxes[series])
-
-
-def _envelope(series: Array, precision: Array, recall: Array) -> Envelope:
-    """At each recall level, the best precision at that recall or beyond. The rows are the true positives."""
-    reached = np.searchsorted(RECALL_LEVELS, recall, "right")
+    reached = np.searchsorted(RECALL_LEVELS, true / boxes.take(series), "right")
     levels = np.where(is_first(series), reached, np.diff(reached, prepend=0))
     steps = np.flatnonzero(levels != 0)
-    peaks = np.maximum.reduceat(precision, steps)
+    peaks = np.maximum.reduceat(true / detections, steps)
     # Complex numbers compare by their real part first, so the running maximum restarts in each series.
     best = np.maximum.accumulate((-series[steps] + 1j * peaks)[::-1])[::-1].imag
-    return Envelope(series[steps], best, levels[steps])
+    sums = np.bincount(series[steps], best * levels[steps], len(boxes))
+    return np.where(boxes > 0, sums / len(RECALL_LEVELS), np.nan)

@@ -1,138 +1,114 @@
 """Matching one shard, which holds all the true boxes and detections of some images."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from evalcore.aggregate.arrays import Array, Columns, is_first, sort_order, take
-from evalcore.aggregate.scratch import Scratch, StoredArray
-from evalcore.aggregate.shuffle import Shuffled, gather
-from evalcore.errors import EvalcoreError
-from evalcore.tasks.detection.rules import LANES_OF_AREAS, MAX_DETECTIONS, area_bits
-from evalcore.tasks.detection.scoring.matching import Queue, match_for_coco, match_for_matrix
-from evalcore.tasks.detection.scoring.ordering import order_by_group_and_score
+from evalcore.aggregate.arrays import Array, Columns, sort_order, take
+from evalcore.tasks.detection.rules import SETTINGS_OF_AREAS, Rules, area_bits
+from evalcore.tasks.detection.scoring.causes import Cause, diagnose
+from evalcore.tasks.detection.scoring.error_costs import outcomes_of
+from evalcore.tasks.detection.scoring.matching import NO_BOX, CocoMatches, Queue, match_for_coco, match_for_matrix
+from evalcore.tasks.detection.scoring.overlaps import overlapping_pairs
 
 HIT = 0
-"""Stands in for the area ranges of a detection that took a box, whose lanes say where it counts."""
-NO_CLASS = -1
-MAX_PAIRS_PER_IMAGE = 1_000_000_000
+"""Stands in for the area ranges of a detection that took a box, whose settings say where it counts."""
+ON_CURVES = 4
+"""The bit after those of the area ranges. A detection beyond `max_detections` has no other."""
+NO_CLASS = NO_CAUSE = -1
 
 
-@dataclass(frozen=True)
-class ShardJob:
-    detections: Sequence[Shuffled]
-    truth: Shuffled
-    buckets: slice
-    images: range
-    """Those in `buckets`."""
-    classes: int
-    iou: float
+class Shard(NamedTuple):
+    """Its images count from 0."""
+
+    found: Columns
+    truth: Columns
+    images: int
+    rules: Rules
     max_pairs: int
-    scratch: Scratch
 
+    def coco_tables(self, *, with_outcomes: bool) -> dict[str, Columns]:
+        """Tables whose rows have a `class`.
 
-class Matched(NamedTuple):
-    ranked: Shuffled
-    """By class, the detections that COCO looks at, in the order that breaks ties of score."""
-    hits: Shuffled
-    """The lanes of those among them that took a box in any lane, in the same order."""
-    matches: dict[str, StoredArray]
-    """A row for each unit of the confusion matrix."""
+        `ranked` has all the detections, in the order that breaks ties of score. `hits` has the settings of those that
+        took a box in any, in the same order. `outcomes` is what `cost_errors` takes.
+        """
+        found, box_order = self.found, sort_order(self._class_and_image(self.truth))
+        queue, truth = Queue.of(self._class_and_image(found), found["score"]), take(self.truth, box_order)
+        matches = match_for_coco(found, queue, truth, self._class_and_image(truth), self.rules, self.max_pairs)
+        areas = area_bits(np.multiply(found["w"], found["h"], dtype=np.float64)).take(queue.row)
+        ranked = {name: found[name].take(queue.row) for name in ("class", "image", "score")}
+        rows = np.flatnonzero((matches.matched != 0) | (areas == HIT))
+        hits = take(ranked | {"rank": queue.rank, "true": matches.true}, rows)
+        # Where it took no box, a detection is a false positive of its own area ranges.
+        hits["counted"] = hits["true"] | (SETTINGS_OF_AREAS[areas[rows]] & ~matches.matched[rows])
+        ranked["areas"] = areas * self.rules.are_within_cap(queue.rank) | np.uint8(1 << ON_CURVES)
+        ranked["areas"][rows] = HIT
+        outcomes = {"outcomes": self._outcomes(queue, matches, box_order)} if with_outcomes else {}
+        return {"ranked": ranked, "hits": hits} | outcomes
 
+    def matrix_rows(self) -> Columns:
+        """A row for each unit of the confusion matrix: each confident detection, and each box that none took."""
+        found = take(self.found, np.flatnonzero(self.found["is_confident"]))
+        truth = take(self.truth, self._by_image(~(self.truth["crowd"] | self.truth["difficult"])))
+        queue, above_iou = Queue.of(found["image"], found["score"]), np.nextafter(self.rules.matrix_iou, 1)
+        pairs = match_for_matrix(found, queue, truth, truth["image"], self.rules.matrix_iou, self.max_pairs)
+        found, count = take(found, queue.row), len(queue.row)
+        box, iou, best_iou = np.full(count, NO_BOX), np.full(count, np.nan), np.full(count, np.nan)
+        box[pairs.detection], iou[pairs.detection] = pairs.box, pairs.iou
 
-def refuse_crowded_images(truth: Shuffled, detections: Sequence[Shuffled], image_ids: pl.Series) -> None:
-    """Matching compares each detection with each true box of its image."""
-    sides = [truth], detections
-    in_bucket = [sum(part.sizes() for part in parts) for parts in sides]
-    for bucket in np.flatnonzero(in_bucket[0] * in_bucket[1] > MAX_PAIRS_PER_IMAGE):
-        boxes, found = np.zeros((2, len(image_ids)), np.int64)
-        for counts, parts in zip((boxes, found), sides, strict=True):
-            for part in parts:
-                np.add.at(counts, part.read_range(slice(bucket, bucket + 1), ["image"])["image"], 1)
-        image = int((boxes * found).argmax())
-        if boxes[image] * found[image] > MAX_PAIRS_PER_IMAGE:
-            raise EvalcoreError(
-                f"The image {image_ids[image]!r} has {boxes[image]:,} true boxes and {found[image]:,} detections, "
-                f"which make more than the limit of {MAX_PAIRS_PER_IMAGE:,} pairs. Check that the image column names "
-                "single images, and not a video or a data set. Give each tile of a huge image an id of its own."
-            )
+        wrong = np.flatnonzero(_padded(truth["class"].astype(np.int32), NO_CLASS)[box] != found["class"])
+        cause, diagnosis = np.full(count, NO_CAUSE, np.int8), diagnose(found, wrong, truth, above_iou, self.max_pairs)
+        cause[wrong] = np.where(box[wrong] == NO_BOX, diagnosis.cause, Cause.WRONG_CLASS)
+        best_iou[wrong] = diagnosis.best_iou
 
+        counted = np.delete(np.arange(count), self._on_difficult_boxes(found, wrong[box[wrong] == NO_BOX], above_iou))
+        missed = np.flatnonzero(np.bincount(pairs.box, minlength=len(truth["image"])) == 0)
+        # -1 picks the blank that `_padded` adds.
+        detection, box = np.append(counted, np.full(len(missed), -1)), np.append(box[counted], missed)
+        numbers = {"score": found["score"], "iou": iou, "best_iou": best_iou, **_corners(found)}
+        return {
+            "image": np.append(found["image"][counted], truth["image"][missed]),
+            "actual": _padded(truth["class"].astype(np.int32), NO_CLASS)[box],
+            "predicted": _padded(found["class"].astype(np.int32), NO_CLASS)[detection],
+            "cause": _padded(cause, NO_CAUSE)[detection],
+            **{name: _padded(values, np.nan)[detection] for name, values in numbers.items()},
+            **{f"truth_{name}": _padded(values, np.nan)[box] for name, values in _corners(truth).items()},
+        }
 
-def match_shard(job: ShardJob) -> Matched:
-    found, truth = gather(job.detections, job.buckets), job.truth.read_range(job.buckets)
-    truth |= {"x2": truth["x"] + truth["w"], "y2": truth["y"] + truth["h"]}
-    ranked, hits = _coco_outcomes(found, truth, job.images, job.max_pairs)
-    matches = _matrix_outcomes(found, truth, job.images, job.iou, job.max_pairs)
-    return Matched(
-        Shuffled.store(ranked["class"], job.classes, ranked, job.scratch),
-        Shuffled.store(hits.pop("class"), job.classes, hits, job.scratch),
-        {name: job.scratch.put(values) for name, values in matches.items()},
-    )
+    def _outcomes(self, queue: Queue, matches: CocoMatches, box_order: Array) -> Columns:
+        is_within_cap, counted = self.rules.are_within_cap(queue.rank), self._by_image(self.truth["areas"] != 0)
+        right = np.flatnonzero((matches.box != NO_BOX) & is_within_cap)
+        found_at = np.full(len(box_order), np.nan)
+        found_at[box_order[matches.box[right]]] = self.found["score"][queue.row[right]]
+        is_wrong = np.zeros(len(queue.row), np.bool_)
+        is_wrong[queue.row] = (matches.matched & 1 == 0) & is_within_cap
+        wrong, truth = np.flatnonzero(is_wrong), take(self.truth, counted)
+        diagnosis = diagnose(self.found, wrong, truth, self.rules.ious[50], self.max_pairs)
+        described = {name: self.found[name].take(wrong) for name in ("class", "score")}
+        return outcomes_of(described, diagnosis, truth["class"], found_at[counted])
 
+    def _on_difficult_boxes(self, found: Columns, rows: Array, min_iou: float) -> Array:
+        """Those of these detections that found a difficult box of their class, and so are neither right nor wrong."""
+        boxes = take(self.truth, np.flatnonzero(self.truth["difficult"]))
+        boxes = take(boxes, sort_order(self._class_and_image(boxes)))
+        groups, box_groups = self._class_and_image(found).take(rows), self._class_and_image(boxes)
+        pairs = overlapping_pairs(found, rows, groups, boxes, box_groups, min_iou, self.max_pairs)
+        return np.concatenate([rows[:0], *(rows.take(own.detection) for own in pairs)])
 
-def _queue(groups: Array, scores: Array) -> Queue:
-    order = order_by_group_and_score(groups, scores)
-    groups = groups[order]
-    position = np.arange(len(order), dtype=np.int32)
-    return Queue(order, groups, position - np.maximum.accumulate(position * is_first(groups)))
+    def _by_image(self, is_chosen: Array) -> Array:
+        chosen = np.flatnonzero(is_chosen)
+        return chosen.take(sort_order(self.truth["image"].take(chosen)))
 
-
-def _coco_outcomes(found: Columns, truth: Columns, images: range, max_pairs: int) -> tuple[Columns, Columns]:
-    def class_and_image(boxes: Columns) -> Array:
-        groups: Array = boxes["class"].astype(np.int64) * len(images) + (boxes["image"] - images.start)
+    def _class_and_image(self, boxes: Columns) -> Array:
+        groups: Array = np.multiply(boxes["class"], self.images, dtype=np.int64) + boxes["image"]
         return groups
 
-    queue = _queue(class_and_image(found), found["score"])
-    if queue.rank.max(initial=0) >= MAX_DETECTIONS:
-        queue = Queue(*(column[queue.rank < MAX_DETECTIONS] for column in queue))
-    truth = take(truth, sort_order(class_and_image(truth)))
-    true, matched = match_for_coco(found, queue, truth, class_and_image(truth), max_pairs)
 
-    areas = area_bits(np.multiply(found["w"], found["h"], dtype=np.float64))[queue.row]
-    ranked = {name: found[name][queue.row] for name in ("class", "image", "score")}
-    rows = np.flatnonzero((matched != 0) | (areas == HIT))
-    hits = {
-        "class": ranked["class"][rows],
-        "score": ranked["score"][rows],
-        "rank": queue.rank[rows].astype(np.uint8),
-        "true": true[rows],
-        # Where it took no box, a detection is a false positive of its own area ranges.
-        "counted": true[rows] | (LANES_OF_AREAS[areas[rows]] & ~matched[rows]),
-    }
-    areas[rows] = HIT
-    return ranked | {"areas": areas}, hits
-
-
-def _matrix_outcomes(found: Columns, truth: Columns, images: range, min_iou: float, max_pairs: int) -> Columns:
-    found = take(found, np.flatnonzero(found["is_confident"]))
-    solid = np.flatnonzero(~truth["crowd"])
-    truth = take(truth, solid[sort_order(truth["image"][solid])])
-    queue = _queue(found["image"] - images.start, found["score"])
-    pairs = match_for_matrix(found, queue, truth, truth["image"] - images.start, min_iou, max_pairs)
-
-    # Each detection with its box, and then the missed boxes. -1 picks the blank that `_padded` adds.
-    missed = np.flatnonzero(np.bincount(pairs.box, minlength=len(solid)) == 0)
-    detection = np.concatenate([queue.row, np.full(len(missed), -1)])
-    box = np.concatenate([np.full(len(queue.row), -1), missed])
-    iou = np.full(len(box), np.nan)
-    box[pairs.detection], iou[pairs.detection] = pairs.box, pairs.iou
-    x, y, w, h = (_padded(found[name], np.nan)[detection] for name in "xywh")
-    return {
-        "image": np.concatenate([found["image"][queue.row], truth["image"][missed]]),
-        "actual": _padded(truth["class"], NO_CLASS)[box].astype(np.int32),
-        "predicted": _padded(found["class"], NO_CLASS)[detection].astype(np.int32),
-        "score": _padded(found["score"], np.nan)[detection],
-        "iou": iou,
-        **{"x1": x, "y1": y, "x2": x + w, "y2": y + h},
-        **{
-            f"truth_{corner}": _padded(truth[name], np.nan)[box]
-            for corner, name in {"x1": "x", "y1": "y", "x2": "x2", "y2": "y2"}.items()
-        },
-    }
+def _corners(boxes: Columns) -> Columns:
+    x, y, w, h = (boxes[name].astype(np.float64, copy=False) for name in "xywh")
+    return {"x1": x, "y1": y, "x2": x + w, "y2": y + h}
 
 
 def _padded(values: Array, blank: float) -> Array:
-    return np.append(values, blank)
+    return np.append(values, values.dtype.type(blank))

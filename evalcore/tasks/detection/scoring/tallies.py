@@ -1,21 +1,32 @@
 """All of a class's detections in order of score, shrunk to the few that shape its curve.
 
-Most detections take no box in any lane, and all that matters is how many of them come before each hit. So a tally
+Most detections take no box in any setting, and all that matters is how many of them come before each hit. So a tally
 has a bin that ends at each hit, and counts the unmatched detections since the bin before.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from evalcore.aggregate.arrays import Array, Columns, concatenate, is_first, run_starts, sort_order, take
-from evalcore.aggregate.shuffle import Shuffled, count_rows, gather, read_each
+from evalcore.aggregate.shuffle import Shuffled, count_rows
+from evalcore.metrics.resampling import BUCKETS
 from evalcore.tasks.detection.rules import AREA_RANGES
 from evalcore.tasks.detection.scoring.ordering import order_by_group_and_score
-from evalcore.tasks.detection.scoring.shards import HIT
+from evalcore.tasks.detection.scoring.shards import HIT, ON_CURVES
 
 SAMPLES_PER_RANGE = 30_000
+UNMATCHED = {f"unmatched_{name}": bit for bit, name in enumerate(AREA_RANGES)} | {"unmatched_on_curves": ON_CURVES}
+
+
+class Matched(NamedTuple):
+    """Two of one shard's tables."""
+
+    ranked: Shuffled
+    hits: Shuffled
+    first_image: int
 
 
 def series_of(classes: Array, views: Array | int) -> Array:
@@ -28,80 +39,97 @@ def view_and_class(series: Array) -> Columns:
     return {"view": (series >> 16).astype(np.int32), "class": (series & 0xFFFF).astype(np.int32)}
 
 
-def build_tallies(ranges: Iterator[ScoreRange], views: Sequence[Array], grid: Array) -> list[Columns]:
-    """The tally of all images, and one for each of `views`, which give every image's view."""
-
-    def tallies(scores: ScoreRange) -> list[Columns]:
-        return [scores.overall_tally(grid), *map(scores.sliced_tally, views)]
-
-    # Unlike a loop, `map` lets go of one range before it reads the next.
-    return [_joined(parts) for parts in zip(*map(tallies, ranges), strict=True)]
-
-
 class ScoreRange:
     """The detections within a range of scores, by class and from the highest score down."""
 
-    def __init__(self, rows: Columns, hits: Columns) -> None:
+    def __init__(self, rows: Columns, hits: Columns, numbers: Array | None) -> None:
+        """`numbers` puts the images in the order of their ids, which breaks ties, if they are not in it already."""
+        if numbers is not None:
+            rows, hits = (take(own, sort_order(numbers.take(own["image"]))) for own in (rows, hits))
         self._rows, self._hits = rows, hits
         self._order = order_by_group_and_score(rows["class"] - rows["class"].min(initial=0xFFFF), rows["score"])
-        self._classes, self._areas = rows["class"][self._order], rows["areas"][self._order]
-        self._hits_up_to = np.cumsum(rows["areas"] == HIT, dtype=np.int32)
+        self._classes, self._areas = rows["class"].take(self._order), rows["areas"].take(self._order)
+        self._hit_rows = np.flatnonzero(rows["areas"] == HIT)
 
-    def overall_tally(self, grid: Array) -> Columns:
+    def overall_tally(self, grid: Array, buckets: Array | None) -> Columns:
         """With scores, and with a bin that ends at the last row that each hit's score and each of `grid` lets in."""
-        scores, is_end = self._rows["score"][self._order], self._areas == HIT
+        scores, is_end = self._rows["score"].take(self._order), self._areas == HIT
         for start, stop in pairwise([*run_starts(self._classes), len(scores)]):
             own = scores[start:stop]
             thresholds = np.concatenate([own[is_end[start:stop]], grid.astype(own.dtype)])
-            admitted = np.searchsorted(-own, -thresholds, "right")
+            admitted = len(own) - np.searchsorted(own[::-1], thresholds)
             is_end[start + admitted[admitted > 0] - 1] = True
-        ends = _ends(is_end, self._classes)
-        return self._tally(self._order, self._classes, self._areas, ends) | {"score": scores[ends]}
+        return self._tally(self._order, self._classes, self._areas, is_end, buckets, scores)
 
-    def sliced_tally(self, view_of_image: Array) -> Columns:
-        views = view_of_image[self._rows["image"][self._order]]
-        by_view = sort_order(views)
-        series, areas = series_of(self._classes[by_view], views[by_view]), self._areas[by_view]
-        return self._tally(self._order[by_view], series, areas, _ends(areas == HIT, series))
+    def tally_by_view(self, view_of_image: Array, buckets: Array | None) -> Columns:
+        """Without the images whose view is -1."""
+        views = view_of_image.take(self._rows["image"].take(self._order))
+        kept = np.flatnonzero(views >= 0)
+        kept = kept.take(sort_order(views.take(kept)))
+        series, areas = series_of(self._classes.take(kept), views.take(kept)), self._areas.take(kept)
+        return self._tally(self._order.take(kept), series, areas, areas == HIT, buckets)
 
-    def _tally(self, order: Array, series: Array, areas: Array, ends: Array) -> Columns:
-        tally = {"series": series[ends].astype(np.int64)}
-        for bit, name in enumerate(AREA_RANGES):
-            so_far = np.cumsum((areas & (1 << bit)) != 0, dtype=np.int32)[ends]
-            tally[f"unmatched_{name}"] = np.diff(so_far, prepend=np.int32(0))
-        hit_ends = np.flatnonzero(areas[ends] == HIT)
-        hit = self._hits_up_to[order[ends[hit_ends]]] - 1
+    def _tally(
+        self,
+        order: Array,
+        series: Array,
+        areas: Array,
+        is_end: Array,
+        buckets: Array | None,
+        scores: Array | None = None,
+    ) -> Columns:
+        """With the `buckets` of the images, a bin's unmatched detections are counted for each bucket apart."""
+        is_end[:-1] |= series[1:] != series[:-1]  # lest a series' unmatched detections be counted in the next
+        is_end[-1:] = True
+        ends = np.flatnonzero(is_end)
+        tally = {} if scores is None else {"score": scores.take(ends)}
+        if buckets is not None:
+            bucket, bins = buckets.take(self._rows["image"].take(order)), is_end.cumsum() - is_end
+            keys = bins * (BUCKETS + 1) + np.where(is_end, BUCKETS, bucket)
+            regrouped = sort_order(keys)
+            order, areas = order.take(regrouped), areas.take(regrouped)
+            ends = np.flatnonzero(np.roll(is_first(keys.take(regrouped)), -1))
+            tally = take(tally, bins.take(ends)) | {"bucket": bucket.take(regrouped.take(ends))}
+        tally["series"] = series.take(ends).astype(np.int64)
+        for name, bit in UNMATCHED.items():
+            tally[name] = np.diff(np.cumsum(areas >> bit & 1, dtype=np.int32).take(ends), prepend=np.int32(0))
+        hit_ends = np.flatnonzero(areas.take(ends) == HIT)
+        hit_of_row = np.empty(len(self._order), np.int32)
+        hit_of_row[self._hit_rows] = np.arange(len(self._hit_rows))
+        hit = hit_of_row.take(order.take(ends.take(hit_ends)))
         for name in ("rank", "true", "counted"):
             tally[name] = np.zeros(len(ends), self._hits[name].dtype)
-            tally[name][hit_ends] = self._hits[name][hit]
+            tally[name][hit_ends] = self._hits[name].take(hit)
         return tally
 
 
-def _ends(is_wanted: Array, series: Array) -> Array:
-    """A series' last row ends a bin too, so that its unmatched detections are not counted in the next series."""
-    return np.flatnonzero(is_wanted | np.roll(is_first(series), -1))
-
-
-def _joined(parts: Sequence[Columns]) -> Columns:
+def joined(parts: Sequence[Columns]) -> Columns:
+    """The tallies of ranges of scores as one."""
     tally = concatenate(parts)
     return take(tally, sort_order(tally["series"])) if len(parts) > 1 else tally
 
 
 def score_ranges(
-    ranked: Sequence[Shuffled], hits: Sequence[Shuffled], classes: slice, max_rows: int
+    shards: Sequence[Matched], classes: slice, numbers: Array | None, max_rows: int
 ) -> Iterator[ScoreRange]:
     """The rows of some classes, from the highest scores down, so that a huge class is never in memory whole."""
-    count = -(-int(count_rows(ranked, classes).sum()) // max_rows)
-    if count <= 1:
-        yield ScoreRange(gather(ranked, classes), gather(hits, classes))
-        return
-    step = max_rows // SAMPLES_PER_RANGE + 1
-    sample = np.sort(np.concatenate([part.read_range(classes, ["score"])["score"][::step].copy() for part in ranked]))
-    limits = np.unique(sample[len(sample) * np.arange(1, count) // count]).astype(np.float64)
+    sizes = count_rows([shard.ranked for shard in shards], classes)
+    shards = [shard for shard, size in zip(shards, sizes, strict=True) if size] or shards[:1]
+    count, limits = -(-int(sizes.sum()) // max_rows), np.zeros(0)
+    if count > 1:
+        step = max_rows // SAMPLES_PER_RANGE + 1
+        samples = [shard.ranked.read_range(classes, ["score"])["score"][::step].copy() for shard in shards]
+        sample = np.sort(np.concatenate(samples))
+        limits = np.unique(sample[len(sample) * np.arange(1, count) // count]).astype(np.float64)
 
-    def within(parts: Sequence[Shuffled], low: float, high: float) -> Columns:
-        read = read_each(parts, classes)
-        return concatenate([take(r, np.flatnonzero((r["score"] >= low) & (r["score"] < high))) for r in read])
+    def within(table: Shuffled, first_image: int, low: float, high: float) -> Columns:
+        rows = table.read_range(classes)
+        rows = take(rows, np.flatnonzero((rows["score"] >= low) & (rows["score"] < high))) if len(limits) else rows
+        return rows | {"image": rows["image"] + np.int32(first_image)}
 
     for high, low in pairwise([np.inf, *limits[::-1], -np.inf]):
-        yield ScoreRange(within(ranked, low, high), within(hits, low, high))
+        yield ScoreRange(
+            concatenate([within(shard.ranked, shard.first_image, low, high) for shard in shards]),
+            concatenate([within(shard.hits, shard.first_image, low, high) for shard in shards]),
+            numbers,
+        )

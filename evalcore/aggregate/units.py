@@ -1,11 +1,10 @@
-"""The ids of units and groups as hashes, and labels that are grades of relevance."""
+"""The ids of units and groups as hashes, and the buckets that they are dealt into for resampling."""
 
 import numpy as np
 import polars as pl
 
 from evalcore.aggregate.arrays import Array
-from evalcore.aggregate.cells import number_values
-from evalcore.labels import label_text
+from evalcore.metrics.resampling import BUCKETS
 from evalcore.sources.keys import KeyEncoder
 
 NUMBERS_PER_STEP = 1 << 15
@@ -29,16 +28,6 @@ def _mixed(numbers: Array) -> Array:
     return hashes
 
 
-def with_gains(frame: pl.DataFrame) -> pl.DataFrame:
-    """If some label is a grade, such as 3 or 0.5, all those above 0 become 1, and are kept as the row's `gain`."""
-    codes, values = number_values(frame["label"])
-    texts = label_text(values)
-    grades = texts.cast(pl.Float64, strict=False)
-    is_grade = ((grades > 0) & grades.is_finite()).fill_null(False)
-    if (grades.filter(is_grade) == 1).all():
-        return frame
-    labels = pl.select(pl.when(is_grade).then(pl.lit("1")).otherwise(texts)).to_series()
-    return frame.with_columns(
-        label=labels.cast(pl.Enum(labels.drop_nulls().unique().sort())).gather(codes),
-        gain=grades.fill_null(1).gather(codes),
-    )
+def bucket_of(hashes: Array) -> Array:
+    """Its sixth byte decides, since the highest bits choose the job that ranks a group."""
+    return np.ascontiguousarray(hashes, "<u8").view(np.uint8)[5::8] & (BUCKETS - 1)
