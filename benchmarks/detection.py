@@ -1,8 +1,11 @@
 """Times detection against the fastest COCO evaluators, and on ten times the data.
 
-python benchmarks/detection.py [peers] [scale]
+python benchmarks/detection.py [peers] [comparison] [scale]
+
+ultrafast-pycocotools has no build for Python 3.15, so PEER_PYTHON names a Python that has it and hotcoco.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -25,7 +28,8 @@ def data_set(images: int, *options: str) -> Path:
 
 
 def contender(name: str, truth: Path, detections: Path, *output: str) -> list[str]:
-    return python(HERE / "detection_contenders.py", name, truth, detections, *output)
+    command = python(HERE / "detection_contenders.py", name, truth, detections, *output)
+    return command if name.startswith("evalcore") else [os.environ["PEER_PYTHON"], *command[1:]]
 
 
 def from_parquet(folder: Path, *output: str) -> list[str]:
@@ -44,6 +48,9 @@ def against_peers() -> None:
     as_json = (folder / "truth.json", folder / "detections.json")
     ours = {
         "evalcore, Parquet": from_parquet(folder),
+        "evalcore, Parquet, with `error_causes`": contender(
+            "evalcore_causes", folder / "truth.parquet", folder / "detections"
+        ),
         "evalcore, shuffled Parquet": from_parquet(data_set(50_000, "--shuffled")),
         "evalcore, COCO JSON": contender("evalcore", *as_json),
     }
@@ -54,6 +61,17 @@ def against_peers() -> None:
         check_agreement(timings["evalcore, COCO JSON"].answer, peer.answer, TOLERANCE)
     fastest = list(map(min, *(peer.seconds for peer in peers), strict=True))
     report(timings, fastest, "time over the faster peer's")
+
+
+def comparison() -> None:
+    """The second model is the first with other scores, so that each has a file of its own."""
+    folder = data_set(5_000, "--json", "--rescored")
+    files = folder / "truth.json", folder / "detections.json", str(folder / "rescored.json")
+    timings = race({name: contender(f"{name}_comparison", *files) for name in ("evalcore", "hotcoco")})
+    ours, peer = timings.values()
+    check_agreement(ours.answer, {"difference": peer.answer["difference"]}, TOLERANCE)
+    report(timings, peer.seconds, "time over hotcoco's")
+    print(f"Intervals: {ours.answer} and {peer.answer}")
 
 
 def at_scale() -> None:
@@ -69,6 +87,6 @@ def at_scale() -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {"peers": against_peers, "scale": at_scale}
+    benchmarks = {"peers": against_peers, "comparison": comparison, "scale": at_scale}
     for name in sys.argv[1:] or benchmarks:
         benchmarks[name]()

@@ -1,6 +1,6 @@
 """Writes a seeded data set shaped like COCO: 7 boxes and 100 detections an image, in 80 uneven classes.
 
-python benchmarks/detection_data.py FOLDER IMAGES [--json] [--shuffled] [--classes N]
+python benchmarks/detection_data.py FOLDER IMAGES [--json] [--rescored] [--shuffled] [--classes N]
 """
 
 import argparse
@@ -73,9 +73,13 @@ def write_coco(folder: Path, images: np.ndarray, classes: int, truth: pl.DataFra
         "categories": [{"id": n, "name": f"class {n}"} for n in range(1, classes + 1)],
     }
     (folder / "truth.json").write_text(json.dumps(dataset))
+    write_results(folder / "detections.json", found)
+
+
+def write_results(file: Path, found: pl.DataFrame) -> None:
     results = found.select("image_id", "category_id", pl.concat_list(BOX).alias("bbox"), "score")
     records = (json.dumps(rows.to_dicts())[1:-1] for rows in results.iter_slices(100_000))
-    (folder / "detections.json").write_text(f"[{', '.join(records)}]")
+    file.write_text(f"[{', '.join(records)}]")
 
 
 def main() -> None:
@@ -83,6 +87,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("images", type=int)
     parser.add_argument("--json", action="store_true", help="also write COCO JSON")
+    parser.add_argument("--rescored", action="store_true", help="also write a second model's JSON")
     parser.add_argument("--shuffled", action="store_true", help="put images and rows in no order")
     parser.add_argument("--classes", type=int, default=80)
     given = parser.parse_args()
@@ -99,6 +104,10 @@ def main() -> None:
     truth = pl.concat(truths)
     if given.json:
         write_coco(given.folder, ids, given.classes, truth, pl.concat(for_json))
+    if given.rescored:
+        found = pl.concat(for_json)
+        factors = np.exp(np.random.default_rng(1).normal(0, 0.1, found.height))
+        write_results(given.folder / "rescored.json", found.with_columns((pl.col("score") * factors).round(5)))
     empty_images = pl.DataFrame({"image_id": np.setdiff1d(ids, truth["image_id"])})
     pl.concat([truth, empty_images], how="diagonal").write_parquet(given.folder / "truth.parquet")
 

@@ -32,13 +32,13 @@ class Sizes:
     """A longer series is sorted on disk, a range of scores at a time."""
     bins_per_query: int = 500_000
 
-    boxes_per_partition: int = 1 << 20
+    boxes_per_partition: int = 1 << 19
     json_bytes_per_partition: int = 48 << 20
     json_bytes_per_read: int = 1 << 20
-    boxes_per_shard: int = 300_000
+    boxes_per_shard: int = 450_000
     """One job matches this many detections and true boxes."""
     box_pairs_per_step: int = 1 << 16
-    boxes_per_ranking: int = 500_000
+    boxes_per_ranking: int = 750_000
     boxes_per_sort: int = 3_000_000
     """A class with more detections is ranked a range of scores at a time."""
 

@@ -1,5 +1,6 @@
 """Where the jobs of an evaluation are worked on. The flows supply a runner of their own."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from operator import length_hint
 from typing import Protocol
 
 import polars as pl
-from tqdm import tqdm
+lazy from tqdm import tqdm
 
 from evalcore.engine import shared_engine
 from evalcore.spec import Spec
@@ -51,13 +52,18 @@ def in_order[Job, Outcome](
     """
     starting = map(start, jobs)
     started = deque(islice(starting, ahead))
-    # The bar shows only on a terminal, and only when the work turns out long.
-    with tqdm(total=length_hint(jobs) or None, unit="job", delay=1, leave=False, disable=None) as progress:
+
+    def outcomes() -> Iterator[Outcome]:
         while started:
             outcome = started.popleft()()
             started.extend(islice(starting, 1))
-            progress.update()
             yield outcome
+
+    # The bar shows only on a terminal, and only when the work turns out long.
+    if sys.stderr and sys.stderr.isatty():
+        yield from tqdm(outcomes(), total=length_hint(jobs) or None, unit="job", delay=1, leave=False)
+    else:
+        yield from outcomes()
 
 
 class ThreadRunner:

@@ -5,6 +5,7 @@ import copy
 import io
 import json
 from collections import Counter
+from itertools import batched
 
 import numpy as np
 import polars as pl
@@ -184,12 +185,12 @@ def assert_agrees(result, dataset, results, images=None, **keys):
     assert our_cells(result, **keys) == looped_cells(dataset, results, images)
 
 
-def street(random, images, models="ab", frames=1):
-    """True boxes of three classes, and the detections of equally good models. A video's `frames` are nearly alike."""
+def street(random, images, models="ab", frames=1, classes=3):
+    """True boxes, and the detections of equally good models. A video's `frames` are nearly alike."""
     videos = images // frames
     video = np.repeat(np.arange(videos), random.poisson(4, videos))
     sides = np.exp(random.uniform(3, 5, (len(video), 1))) * random.uniform(0.8, 1.25, (len(video), 2))
-    boxes, label = np.hstack([random.uniform(0, 600, (len(video), 2)), sides]), random.integers(0, 3, len(video))
+    boxes, label = np.hstack([random.uniform(0, 600, (len(video), 2)), sides]), random.integers(0, classes, len(video))
     haze = random.uniform(0.5, 2, videos)[video]
 
     def table(video, label, boxes, **columns):
@@ -201,7 +202,7 @@ def street(random, images, models="ab", frames=1):
         near = random.integers(0, len(video), 3 * len(video) // 2)
         slip = random.normal(0, 0.06, (len(near), 4)) * haze[near, None] * random.choice([1, 3], (len(near), 1))
         score = 1 / (1 + np.exp(4 * np.abs(slip).sum(axis=1) - 2 + random.normal(0, 1, len(near))))
-        named = np.where(random.random(len(near)) < 0.1, random.integers(0, 3, len(near)), label[near])
+        named = np.where(random.random(len(near)) < 0.1, random.integers(0, classes, len(near)), label[near])
         moved = np.hstack([boxes[near, :2] + slip[:, :2] * sides[near], sides[near] * np.exp(slip[:, 2:])])
         return table(video[near], named, moved, score=score)
 
@@ -209,16 +210,22 @@ def street(random, images, models="ab", frames=1):
     return pl.concat([table(video, label, boxes), blank], how="diagonal_relaxed"), {name: model() for name in models}
 
 
-def detector_trials(trials, images, frames=1, truth_images=200_000):
+def detector_trials(trials, images, frames=1, classes=3, truth_images=200_000):
     """As `trials.run_trials`, for the macro averages and each class."""
     random, keys = np.random.default_rng(0), ["metric", "class", "average"]
-    truth, models = street(random, truth_images, "a")
+    truth, models = street(random, truth_images, "a", classes=classes)
     exact = evaluate_with(Sizes(exact_scores=0), models=models, truth=truth).metrics.select(*keys, truth="value")
-    truth, models = street(random, trials * images, frames=frames)
-    derive, unit = {"trial": f"image // {images}"}, "video" if frames > 1 else None
-    result = evalcore.evaluate_detection(models=models, truth=truth, derive=derive, by="trial", baseline="b", unit=unit)
-    differences = result.comparisons.select("slice", *keys, "p_value")
-    found = result.metrics.filter(slice_by="trial", model="a").join(differences, ["slice", *keys], nulls_equal=True)
+    derive, unit, found = {"trial": f"image // {images}"}, "video" if frames > 1 else None, []
+    for some in batched(range(trials), 2_500 // classes, strict=False):  # as many slices as are resampled
+        truth, models = street(random, len(some) * images, frames=frames, classes=classes)
+        result = evalcore.evaluate_detection(
+            models=models, truth=truth, derive=derive, by="trial", baseline="b", unit=unit
+        )
+        differences = result.comparisons.select("slice", *keys, "p_value")
+        found.append(
+            result.metrics.filter(slice_by="trial", model="a").join(differences, ["slice", *keys], nulls_equal=True)
+        )
+    found = pl.concat(found)
     return (
         found.join(exact, keys, nulls_equal=True)
         .group_by(keys, maintain_order=True)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from filelock import FileLock, Timeout
+lazy from filelock import FileLock, Timeout
 
 from evalcore.errors import AlreadyRunning, EvalcoreError, OutsideFault
 from evalcore.layout import LOCK_FILE, RUN_FILE, Layout

@@ -24,6 +24,7 @@ from evalcore.tasks.detection.scoring.error_costs import CostJob, cost_errors
 from evalcore.tasks.detection.scoring.ranking import RankingJob, ViewSet, rank_classes
 from evalcore.tasks.detection.scoring.tallies import Matched
 from evalcore.tasks.detection.tables import (
+    allowing_for_interpolation,
     confusion_of,
     curve_tables,
     described,
@@ -182,7 +183,8 @@ class Computation:
             numbers, replicates = resampling.split(
                 pl.concat(own.with_columns(model=n) for n, own in enumerate(parts)), thin
             )
-            yield "metrics", resampling.with_intervals(numbers, replicates, {own.name: own.limits for own in metrics})
+            judged = resampling.with_intervals(numbers, replicates, {own.name: own.limits for own in metrics})
+            yield "metrics", allowing_for_interpolation(judged, replicates)
             if spec.baseline:
                 yield "comparisons", resampling.comparisons(numbers, replicates, spec.model_names.index(spec.baseline))
 

@@ -9,6 +9,7 @@ from evalcore.aggregate.arrays import Array
 from evalcore.aggregate.scratch import StoredFrame
 from evalcore.engine import shared_engine
 from evalcore.metrics import Metric, Needs, names_of
+from evalcore.metrics.comparisons import KEYS
 from evalcore.tasks.detection.reading.truth import Truth
 from evalcore.tasks.detection.rules import AREA_RANGES, RECALL_LEVELS
 from evalcore.tasks.detection.scoring.causes import Cause
@@ -71,6 +72,14 @@ def thin_classes(figures: pl.DataFrame, metrics: Sequence[Metric]) -> pl.DataFra
         for name, size in _sizes_of(names_of(metrics)).items()
     )
     return pl.concat(parts).collect().cast({"metric": pl.Enum(names_of(metrics))})
+
+
+def allowing_for_interpolation(numbers: pl.DataFrame, replicates: pl.DataFrame) -> pl.DataFrame:
+    """Interpolation raises a sample's AP. Replicates go without, so each interval reaches down by what it added."""
+    plain = replicates.filter(replicate=0).select("model", *KEYS, plain="value")
+    added = (pl.col("value") - pl.col("plain")).clip(0).fill_null(0)
+    joined = numbers.join(plain, ["model", *KEYS], "left", nulls_equal=True, maintain_order="left")
+    return joined.with_columns((pl.col("ci_low") - added).clip(0)).drop("plain")
 
 
 def curve_tables(

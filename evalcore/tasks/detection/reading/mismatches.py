@@ -7,13 +7,14 @@ import polars as pl
 
 from evalcore.aggregate.arrays import Array, sort_order, take
 from evalcore.errors import EvalcoreError, listing
+from evalcore.sizes import Sizes
 from evalcore.tasks.detection.reading.boxes import COORDINATES, SURELY_PIXELS, BoxBatch
 from evalcore.tasks.detection.reading.detections import DetectionReader
 from evalcore.tasks.detection.reading.inputs import BoxInput
 from evalcore.tasks.detection.reading.lookup import UNKNOWN, stems
 from evalcore.tasks.detection.reading.text_files import TextPart
 from evalcore.tasks.detection.reading.truth import Truth
-from evalcore.tasks.detection.scoring.overlaps import overlapping_pairs
+from evalcore.tasks.detection.scoring.overlaps import boxes_of_groups, overlapping_pairs
 
 MAX_LINES_TRIED = 500
 CLOSE_FIT = 0.7
@@ -43,9 +44,8 @@ def _boxes_fitted(batch: BoxBatch, reader: DetectionReader, truth: Truth) -> tup
     found = reader.numbered(batch).boxes
     boxes = take(truth.boxes, np.flatnonzero(np.isin(truth.boxes["image"], found["image"])))
     boxes = take(boxes, sort_order(boxes["image"]))
-    pairs = overlapping_pairs(
-        found, np.arange(len(found["image"])), found["image"], boxes, boxes["image"], CLOSE_FIT, 1 << 16
-    )
+    near = boxes_of_groups(boxes["image"], found["image"])
+    pairs = overlapping_pairs(found, np.arange(len(found["image"])), boxes, near, CLOSE_FIT, Sizes.box_pairs_per_step)
     return len({box for own in pairs for box in own.box.tolist()}), len(boxes["image"])
 
 

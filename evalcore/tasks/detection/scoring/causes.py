@@ -7,7 +7,7 @@ import numpy as np
 
 from evalcore.aggregate.arrays import Array, Columns
 from evalcore.tasks.detection.scoring.matching import NO_BOX
-from evalcore.tasks.detection.scoring.overlaps import overlapping_pairs
+from evalcore.tasks.detection.scoring.overlaps import boxes_of_groups, overlapping_pairs
 
 BACKGROUND_IOU = 0.1
 ANY_OVERLAP = np.nextafter(0, 1)
@@ -35,9 +35,8 @@ def diagnose(found: Columns, rows: Array, truth: Columns, min_iou: float, max_pa
     """For the false positives at `rows`. `truth` has the boxes that count, by image."""
     best, best_box = np.zeros((2, len(rows))), np.full((2, len(rows)), NO_BOX)
     classes = found["class"].take(rows)
-    for pairs in overlapping_pairs(
-        found, rows, found["image"].take(rows), truth, truth["image"], ANY_OVERLAP, max_pairs
-    ):
+    boxes = boxes_of_groups(truth["image"], found["image"].take(rows))
+    for pairs in overlapping_pairs(found, rows, truth, boxes, ANY_OVERLAP, max_pairs):
         is_other_class = classes.take(pairs.detection) != truth["class"].take(pairs.box)
         place = is_other_class * len(rows) + pairs.detection
         np.maximum.at(best.reshape(-1), place, pairs.iou)

@@ -18,7 +18,7 @@ import numpy as np
 from evalcore.aggregate.arrays import Array, Columns, is_first, positions, run_starts, sort_order
 from evalcore.tasks.detection.rules import EVERY_AREA, SETTINGS_OF_AREAS, Rules
 from evalcore.tasks.detection.scoring.ordering import order_by_group_and_score
-from evalcore.tasks.detection.scoring.overlaps import Pairs, overlapping_pairs
+from evalcore.tasks.detection.scoring.overlaps import Pairs, boxes_of_groups, overlapping_pairs
 
 NO_BOX = -1
 
@@ -110,8 +110,10 @@ def _turns(
     keys = groups[is_first(groups)]
     first = np.searchsorted(queue.group, keys)
     places = positions(first, np.searchsorted(queue.group, keys, "right") - first)  # of those that have a box near
-    places = places[sort_order(queue.rank[places])]
-    for pairs in overlapping_pairs(found, queue.row[places], queue.group[places], truth, groups, min_iou, max_pairs):
+    starts, counts = boxes_of_groups(groups, queue.group.take(places))
+    by_turn = sort_order(queue.rank.take(places))
+    places, boxes = places.take(by_turn), (starts.take(by_turn), counts.take(by_turn))
+    for pairs in overlapping_pairs(found, queue.row.take(places), truth, boxes, min_iou, max_pairs):
         pairs = pairs.where(slice(None, None, -1 if later_wins else 1))
         pairs = pairs.where(order_by_group_and_score(pairs.detection, pairs.iou))
         pairs = pairs._replace(detection=places[pairs.detection])

@@ -83,7 +83,19 @@ class Figures:
             yield TruePositives(bins.take(found), own, true_so_far, all_so_far)
 
 
-def average_precision(series: Array, true: Array, detections: Array, boxes: Array) -> Array:
+class Uninterpolated(Figures):
+    """Without the two things that make a sample's AP too high.
+
+    COCO takes the best precision beyond each recall level, and reads it at a true positive, which counts itself.
+    """
+
+    def _average_precision(self, found: TruePositives, area: int, bit: int) -> Array:
+        return average_precision(found.series, found.true, found.detections, self._boxes_in(area), interpolates=False)
+
+
+def average_precision(
+    series: Array, true: Array, detections: Array, boxes: Array, *, interpolates: bool = True
+) -> Array:
     """For each series, the mean over 101 recall levels of the best precision at that recall or beyond.
 
     The first three have a row for each true positive, from the highest score down.
@@ -94,5 +106,6 @@ def average_precision(series: Array, true: Array, detections: Array, boxes: Arra
     peaks = np.maximum.reduceat(true / detections, steps)
     # Complex numbers compare by their real part first, so the running maximum restarts in each series.
     best = np.maximum.accumulate((-series[steps] + 1j * peaks)[::-1])[::-1].imag
+    best = best if interpolates else (true[steps] - 1) / (detections[steps] - 1).clip(1) + (detections[steps] == 1)
     sums = np.bincount(series[steps], best * levels[steps], len(boxes))
     return np.where(boxes > 0, sums / len(RECALL_LEVELS), np.nan)

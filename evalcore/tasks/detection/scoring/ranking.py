@@ -14,7 +14,7 @@ from evalcore.metrics.resampling import BUCKETS, replicated
 from evalcore.tasks.detection.rules import AREA_RANGES, Rules
 from evalcore.tasks.detection.scoring.curves import class_curves
 from evalcore.tasks.detection.scoring.influence import Influences
-from evalcore.tasks.detection.scoring.precision import Figures
+from evalcore.tasks.detection.scoring.precision import Figures, Uninterpolated
 from evalcore.tasks.detection.scoring.tallies import (
     Matched,
     ScoreRange,
@@ -89,8 +89,9 @@ def rank_classes(job: RankingJob) -> Ranking:
         filled = {f"{size}_buckets": np.count_nonzero(own, axis=0) for size, own in by_bucket.items()}
         ranking.figures.append(_stored(job, view_and_class(series) | figures | _named(counts) | filled))
         if views.is_resampled:
+            centres = Uninterpolated(tally, series, counts, job.rules).by_name() | _named(counts)
             changes = Influences(tally, series, by_bucket, job.rules).by_name() | _named(by_bucket)
-            values = {name: replicated(own, changes[name]).ravel() for name, own in (figures | _named(counts)).items()}
+            values = {name: replicated(own, changes[name]).ravel() for name, own in centres.items()}
             keys = {name: np.tile(own, BUCKETS) for name, own in view_and_class(series).items()}
             keys["view"] = keys["view"] * BUCKETS + np.repeat(np.arange(BUCKETS, dtype=np.int32), len(series))
             ranking.replicates.append(_stored(job, keys | values))

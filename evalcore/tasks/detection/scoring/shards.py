@@ -9,7 +9,7 @@ from evalcore.tasks.detection.rules import SETTINGS_OF_AREAS, Rules, area_bits
 from evalcore.tasks.detection.scoring.causes import Cause, diagnose
 from evalcore.tasks.detection.scoring.error_costs import outcomes_of
 from evalcore.tasks.detection.scoring.matching import NO_BOX, CocoMatches, Queue, match_for_coco, match_for_matrix
-from evalcore.tasks.detection.scoring.overlaps import overlapping_pairs
+from evalcore.tasks.detection.scoring.overlaps import boxes_of_groups, overlapping_pairs
 
 HIT = 0
 """Stands in for the area ranges of a detection that took a box, whose settings say where it counts."""
@@ -92,8 +92,8 @@ class Shard(NamedTuple):
         """Those of these detections that found a difficult box of their class, and so are neither right nor wrong."""
         boxes = take(self.truth, np.flatnonzero(self.truth["difficult"]))
         boxes = take(boxes, sort_order(self._class_and_image(boxes)))
-        groups, box_groups = self._class_and_image(found).take(rows), self._class_and_image(boxes)
-        pairs = overlapping_pairs(found, rows, groups, boxes, box_groups, min_iou, self.max_pairs)
+        near = boxes_of_groups(self._class_and_image(boxes), self._class_and_image(take(found, rows)))
+        pairs = overlapping_pairs(found, rows, boxes, near, min_iou, self.max_pairs)
         return np.concatenate([rows[:0], *(rows.take(own.detection) for own in pairs)])
 
     def _by_image(self, is_chosen: Array) -> Array:
