@@ -1,6 +1,6 @@
 """Rows that are stored in the order of a key, so that a later step can fetch the rows of any keys alone."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +12,7 @@ from evalcore.aggregate.scratch import Scratch, StoredArray
 
 MAX_KEYS_FILTERED = 4
 """Up to here, filtering for each key in turn is several times quicker than sorting."""
+ROWS_PER_STEP, MIN_ROWS_PER_KEY = 1 << 17, 8
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Shuffled:
             offsets = np.append(firsts, len(keys)) if sizes is None else offsets_of(sizes)
             return cls(scratch.put(offsets), {name: scratch.put(values) for name, values in columns.items()})
         offsets = offsets_of(count_keys(keys, key_count) if sizes is None else sizes)
-        stored = {name: scratch.put(values) for name, values in _in_key_order(keys, key_count, columns)}
+        stored = {name: scratch.put(values) for name, values in _in_key_order(keys, offsets, columns)}
         return cls(scratch.put(offsets), stored)
 
     def read(self, keys: Array, names: Collection[str], of_matrix: slice = slice(None)) -> tuple[Array, Columns]:
@@ -56,11 +57,34 @@ class Shuffled:
         return {name: self.columns[name].read(rows) for name in names or self.columns}
 
 
-def _in_key_order(keys: Array, key_count: int, columns: Columns) -> Iterator[tuple[str, Array]]:
-    if key_count > MAX_KEYS_FILTERED or any(values.size > len(keys) for values in columns.values()):
-        order = sort_order(keys)
-        yield from ((name, values.take(order, axis=-1)) for name, values in columns.items())
-        return
+def _in_key_order(keys: Array, offsets: Array, columns: Columns) -> Iterable[tuple[str, Array]]:
+    key_count = len(offsets) - 1
+    if key_count <= MAX_KEYS_FILTERED and all(values.size == len(keys) for values in columns.values()):
+        return _filtered(keys, key_count, columns)
+    if len(keys) > 2 * ROWS_PER_STEP and ROWS_PER_STEP // key_count >= MIN_ROWS_PER_KEY:
+        return _sorted_in_steps(keys, offsets, columns).items()
+    order = sort_order(keys)
+    return ((name, values.take(order, axis=-1)) for name, values in columns.items())
+
+
+def _sorted_in_steps(keys: Array, offsets: Array, columns: Columns) -> Columns:
+    """Each step sorts as many rows as the processor's cache holds, and appends them to those of their keys."""
+    ordered, filled = {name: np.empty_like(values, order="C") for name, values in columns.items()}, offsets[:-1].copy()
+    for start in range(0, len(keys), ROWS_PER_STEP):
+        some = slice(start, start + ROWS_PER_STEP)
+        order = sort_order(keys[some])
+        sizes = np.diff(
+            np.searchsorted(keys[some].take(order), np.arange(len(filled)).astype(keys.dtype)), append=len(order)
+        )
+        places = positions(filled, sizes)
+        filled += sizes
+        for name, values in columns.items():
+            for line, target in zip(np.atleast_2d(values), np.atleast_2d(ordered[name]), strict=True):
+                target[places] = line[some].take(order)
+    return ordered
+
+
+def _filtered(keys: Array, key_count: int, columns: Columns) -> Iterator[tuple[str, Array]]:
     masks = [pl.Series(keys) == key for key in range(key_count)]
     for name, values in columns.items():
         parts = [pl.Series(values.reshape(-1)).filter(mask).to_numpy() for mask in masks]

@@ -16,7 +16,7 @@ from evalcore.metrics import Needs, names_of
 from evalcore.metrics.resampling import BUCKETS
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.aggregating.stored_scores import GROUPS, scores_name
-from evalcore.tasks.classification.groups.ranking import discounts, hits_of, in_group_order
+from evalcore.tasks.classification.groups.ranking import discounts, hits_of, number_groups
 from evalcore.tasks.classification.reading.plan import Plan
 from evalcore.tasks.intervals import Resampling
 
@@ -55,8 +55,8 @@ def group_metrics(
         found, segments = np.unique(slices * NUMBERS_PER_KEY + views.cell_numbers, return_inverse=True)
         states = list(_stored_rows(views, is_member, segments, is_positive))
         rows_by_key = np.sum([state.rows.sizes() for state in states], axis=0)
-        steps = even_slices(rows_by_key, sizes.scores_per_step // 2) if states else []
-        for start in range(0, len(steps), per_job := max(1, sizes.scores_per_task // sizes.scores_per_step // 2)):
+        steps = even_slices(rows_by_key, sizes.scores_per_step) if states else []
+        for start in range(0, len(steps), per_job := max(1, sizes.scores_per_task // sizes.scores_per_step // 4)):
             jobs.append(GroupJob(states, steps[start : start + per_job], models, spec.ks, bool(len(resampling.views))))
             keys.append(found)
     parts = [
@@ -119,18 +119,14 @@ def rank_groups(job: GroupJob) -> pl.DataFrame:
         if not length(rows := _gathered(job.states, step)) or not rows["positive"].any():
             continue
         # A group that spans slices or periods is a group in each.
-        order, begins = in_group_order(rows["group"] + rows["segment"].view(np.uint64))
-        firsts, group = order.take(starts := np.flatnonzero(begins)), begins.cumsum(dtype=np.int32) - 1
-        bucket = (
-            np.minimum.reduceat(rows["bucket"].take(order), starts)
-            if "bucket" in rows
-            else bucket_of(rows["group"].take(firsts))
-        )
-        part = rows["segment"].take(firsts) * BUCKETS + bucket * job.is_by_bucket
-        labels = {name: rows[name].take(order) for name in ("positive", "gain") if name in rows}
+        group, limit = number_groups(rows["group"] + rows["segment"].view(np.uint64))
+        part, labels = _parts_of_groups(rows, group, limit, job.is_by_bucket), rows.keys() & {"positive", "gain"}
         for model in job.models:
-            found = hits_of(group, labels | {"score": rows[scores_name(model)][0].take(order)}, job.ks)
-            hits[model].append(found | {"part": part.take(found["group"])})
+            found = hits_of(
+                group, {name: rows[name] for name in labels} | {"score": rows[scores_name(model)][0]}, job.ks
+            )
+            found["part"] = part.take(found.pop("group"))
+            hits[model].append(found)
     sums = [pl.DataFrame(schema={"part": pl.Int64, "sum": pl.String, "weight": pl.Float64, "model": pl.Int32})]
     for model, parts in hits.items():
         sums += (
@@ -141,6 +137,18 @@ def rank_groups(job: GroupJob) -> pl.DataFrame:
     return pl.concat(sums).select(
         pl.exclude("part"), segment=pl.col("part") // BUCKETS, bucket=pl.col("part") % BUCKETS
     )
+
+
+def _parts_of_groups(rows: Columns, group: Array, limit: int, is_by_bucket: bool) -> Array:
+    """For each group that has a positive, its segment and its bucket as one number."""
+    parts, positives = np.empty(limit, np.int64), np.flatnonzero(rows["positive"])
+    own, bucket = group.take(positives), bucket_of(rows["group"].take(positives))
+    if "bucket" in rows:  # of their units, which a group may have several of
+        lowest = np.full(limit, BUCKETS, rows["bucket"].dtype)
+        np.minimum.at(lowest, group, rows["bucket"])
+        bucket = lowest.take(own)
+    parts[own] = rows["segment"].take(positives) * BUCKETS + bucket * is_by_bucket
+    return parts
 
 
 def _gathered(states: Sequence[StoredRows], keys: slice) -> Columns:

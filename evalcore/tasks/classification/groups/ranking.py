@@ -8,40 +8,40 @@ from evalcore.aggregate.arrays import Array, Columns, is_first, positions, run_l
 from evalcore.tasks.classification.scoring.ordering import in_rank_order
 
 
-def in_group_order(hashes: Array) -> tuple[Array, Array]:
-    """An order that puts equal hashes side by side, and whether each place in it starts a group."""
-    row_bits = np.uint64(len(hashes).bit_length())
-    packed = hashes << row_bits | np.arange(len(hashes), dtype=np.uint64)
-    packed.sort()  # several times as fast as `argsort`
-    order = (packed & (np.uint64(1) << row_bits) - np.uint64(1)).view(np.int64)
-    begins = is_first(hashes.take(order))
-    if begins.sum() != np.count_nonzero(np.diff(packed >> row_bits)) + 1:  # the bits that did not fit tell some apart
-        order = np.argsort(hashes)
-        begins = is_first(hashes.take(order))
-    return order, begins
+def number_groups(hashes: Array) -> tuple[Array, int]:
+    """A small number for each row's hash, and a limit on those numbers. A hash table is quicker here than a sort."""
+    size = 2 << len(hashes).bit_length()
+    numbers, table = (hashes & np.uint64(size - 1)).view(np.int64), np.empty(size, np.uint64)
+    table[numbers] = hashes
+    displaced = np.flatnonzero(table.take(numbers) != hashes)
+    distinct, numbers[displaced] = np.unique(hashes.take(displaced), return_inverse=True)
+    numbers[displaced] += size
+    return numbers, size + len(distinct)
 
 
 def hits_of(group: Array, rows: Columns, ks: Sequence[int]) -> Columns:
     """A row for each score that a positive has in its `group`, as sql/metrics/groups.sql takes them.
 
-    Groups count from 0. `rows` have a `score`, are `positive` or not, and may have a `gain`.
+    `rows` have a `score`, are `positive` or not, and may have a `gain`.
     The result counts the `positives` with that score and their `gain`, the `positives_above` it in the group, and the
     group's own rows and positives. For each k, it has the DCG of the group's best order.
     """
-    _, edges, rows = in_rank_order(group, rows)
-    begins = np.append(is_first(rows["score"]), True)
-    begins[edges] = True
-    positives, ties = np.flatnonzero(rows["positive"]), np.flatnonzero(begins)
-    tie_of, group_of = begins.cumsum(dtype=np.int32).take(positives) - 1, np.sort(group).take(positives)
+    numbers, edges, rows = in_rank_order(group, rows)
+    is_tied = np.append(~is_first(rows["score"]), False)
+    is_tied[edges] = False
+    positives, tied = np.flatnonzero(rows["positive"]), np.flatnonzero(is_tied)
+    # Distinct scores are numbered by way of the rows that repeat one, which are mostly few.
+    tie_of, distinct_before = positives - np.searchsorted(tied, positives, "right"), tied - np.arange(len(tied))
+    group_of = np.arange(len(numbers)).repeat(np.diff(np.searchsorted(positives, edges)))
     starts, firsts = run_starts(tie_of), run_starts(group_of)
     counts = run_lengths(firsts, len(positives))
     group_positives, place_in_group = np.repeat(counts, counts), positions(np.zeros_like(counts), counts)
     gains = rows["gain"].take(positives) if "gain" in rows else np.ones(len(positives))
     own, tie = group_of.take(starts), tie_of.take(starts)
     hits = {
-        "group": own,
-        "above": ties.take(tie) - edges.take(own),
-        "through": ties.take(tie + 1) - edges.take(own),
+        "group": numbers.take(own),
+        "above": tie + np.searchsorted(distinct_before, tie, "right") - edges.take(own),
+        "through": tie + 1 + np.searchsorted(distinct_before, tie + 1, "right") - edges.take(own),
         "positives": run_lengths(starts, len(positives)),
         "positives_above": place_in_group.take(starts),
         "gain": np.add.reduceat(gains, starts),
