@@ -17,7 +17,7 @@ from evalcore.aggregate.runner import Runner
 from evalcore.errors import AlreadyRunning, EvalcoreError, GateFailed
 from evalcore.flows.logs import errors_fit_for_logs
 from evalcore.flows.runner import open_runner
-from evalcore.flows.server import check_configured_server
+from evalcore.flows.server import check_configured_server, start_temporary_server
 from evalcore.flows.tasks import run_stage
 from evalcore.layout import file_name
 from evalcore.pipeline import Run, start_run
@@ -86,5 +86,6 @@ def _artifact_key(spec: Spec) -> str:
 def run_spec_file(spec_file: Path, as_of: str | None = None) -> str:
     """Run the flow in this process, and return its summary or raise its error."""
     check_configured_server()
+    start_temporary_server()
     state: Any = evaluate_spec(str(spec_file.absolute()), as_of=as_of, return_state=True)
     return str(state.result())

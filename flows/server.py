@@ -10,9 +10,14 @@ from contextlib import contextmanager
 
 import httpx
 import prefect
-from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.settings import (
+    PREFECT_API_URL,
+    PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS,
+    get_current_settings,
+    temporary_settings,
+)
 
-from evalcore.errors import EvalcoreError
+from evalcore.errors import EvalcoreError, OutsideFault, first_line
 
 USUAL_PORT = 4200
 SECONDS_TO_START = 120
@@ -22,14 +27,32 @@ def check_configured_server() -> None:
     if not (address := get_current_settings().api.url):
         return
     try:
-        with prefect.get_client(sync_client=True) as client:
-            client.hello()
+        _greet()
     except httpx.HTTPError as error:
         reason = error.response.reason_phrase if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
         raise EvalcoreError(
             f"No Prefect server answers at {address} ({reason}). Start it, or correct or unset PREFECT_API_URL, "
             "which looks like http://127.0.0.1:4200/api."
         ) from None
+
+
+def start_temporary_server() -> None:
+    """Unless one is configured. Prefect starts it for the first client, and by default waits too briefly."""
+    if get_current_settings().api.url:
+        return
+    try:
+        with temporary_settings(set_defaults={PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: SECONDS_TO_START}):
+            _greet()
+    except (RuntimeError, ValueError, OSError, httpx.HTTPError) as error:
+        raise OutsideFault(
+            f"Prefect's temporary server did not start: {first_line(error)}. Run `prefect server start` to see why, "
+            "or do without Prefect: evalcore run --local SPEC.toml"
+        ) from None
+
+
+def _greet() -> None:
+    with prefect.get_client(sync_client=True) as client:
+        client.hello()
 
 
 @contextmanager
@@ -70,4 +93,4 @@ def _wait_for(server: subprocess.Popen[bytes], address: str) -> None:
             time.sleep(0.25)
         else:
             return
-    raise RuntimeError("The Prefect server did not start. Run `prefect server start` to see why.")
+    raise OutsideFault("The Prefect server did not start. Run `prefect server start` to see why.")

@@ -1,6 +1,7 @@
 """The `evalcore` command. Its lazy imports let `--help` answer at once."""
 
 import io
+import os
 import shlex
 import shutil
 import sys
@@ -12,7 +13,7 @@ import click
 
 from evalcore.cli import options
 from evalcore.cli.detection import evaluate_detection
-from evalcore.cli.running import run_flow, run_here
+from evalcore.cli.running import run_file_here, run_flow, run_here
 from evalcore.cli.signals import unwinding_on_signals
 from evalcore.errors import EvalcoreError, GateFailed, OutsideFault, without_credentials
 lazy from evalcore.cli.printing import print_query
@@ -37,6 +38,8 @@ def commands() -> None:
 @click.option("--output", type=Path, default="results", show_default=True, help="Where to publish.")
 def demo(output: Path) -> None:
     """Make a sample log and run the flow on it."""
+    os.environ.setdefault("PREFECT_LOGGING_LEVEL", "WARNING")
+    click.echo("Running the flow. Prefect's temporary server takes a while to start.", err=True)
     run_flow(write_demo(output))
     query = ["query", str(output), "select model, metric, value from metrics limit 15"]
     click.echo(f"Next, open report.html in that folder, or try: {shlex.join([_own_command(), *query])}", err=True)
@@ -49,9 +52,10 @@ def _own_command() -> str:
 @commands.command()
 @click.argument("spec", type=Path)
 @options.as_of
-def run(spec: Path, as_of: str | None) -> None:
+@click.option("--local", is_flag=True, help="Run in this process without Prefect, as in CI.")
+def run(spec: Path, as_of: str | None, local: bool) -> None:
     """Run a spec file as a Prefect flow."""
-    run_flow(spec, as_of)
+    (run_file_here if local else run_flow)(spec, as_of)
 
 
 @commands.command()

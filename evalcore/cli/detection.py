@@ -15,6 +15,12 @@ def _pairs(_context: click.Context, _option: click.Parameter, texts: tuple[str, 
     return pairs or None
 
 
+def _class_map(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
+    if not all("=" in text for text in texts):
+        raise click.BadParameter("give OLD=NEW, or OLD= to drop a class.")
+    return {old: "" if new == "false" else new for old, _, new in (text.partition("=") for text in texts)} or None
+
+
 def _box(_context: click.Context, _option: click.Parameter, text: str | None) -> str | list[str] | None:
     columns = options.comma_separated(text or "")
     return columns[0] if len(columns) == 1 else columns or None
@@ -53,11 +59,11 @@ def _box(_context: click.Context, _option: click.Parameter, text: str | None) ->
 @click.option("--iou", metavar="SHARE", type=float, help="The matrix pairs boxes above this. Default: 0.45.")
 @click.option("--confidence", metavar="SCORE", type=float, help="The matrix's cut-off. Default: 0.25.")
 @click.option("--fields", metavar="A,B,C", help="Of the detections' text files, such as class,score,x1,y1,x2,y2.")
-@click.option("--class-map", metavar="OLD=NEW", multiple=True, callback=_pairs, help="Rename or merge. May repeat.")
+@click.option("--class-map", metavar="OLD=NEW", multiple=True, callback=_class_map, help="OLD= drops it. May repeat.")
 @click.option("--max-detections", metavar="N", type=int, help="For each image and class. Default: 100, unless dense.")
 @click.option("--ap-iou", metavar="SHARE", type=float, multiple=True, help="Also give AP at this IoU. May repeat.")
 @click.option("--pictures", metavar="FOLDER", help="For drawing the worst failures. Default: --images.")
-@click.option("--split", metavar="NAME", help="Of a data.yaml. Default: val.")
+@click.option("--split", metavar="NAME", help="Of a data.yaml, where the default is val, or of a VOC folder.")
 @click.option("--on-unlabelled", metavar="error|skip", help="For images that await their labels.")
 @options.common
 def evaluate_detection(**given: Any) -> None:

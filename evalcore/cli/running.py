@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,20 @@ import click
 
 from evalcore.errors import GateFailed
 from evalcore.garbage import without_garbage_collection
+lazy from evalcore import spec as specs
 
 
 def run_here(spec_class_name: str, keys: dict[str, Any]) -> None:
-    with _importing():
-        import evalcore.spec
+    _run(lambda: specs.parse_spec(getattr(specs, spec_class_name), keys))
 
-        spec = evalcore.spec.parse_spec(getattr(evalcore.spec, spec_class_name), keys)
+
+def run_file_here(spec_file: Path, as_of: str | None) -> None:
+    _run(lambda: specs.load_spec(spec_file, as_of))
+
+
+def _run(make_spec: Callable[[], specs.Spec]) -> None:
+    with _importing():
+        spec = make_spec()
         _limit_threads(spec.threads)
         from evalcore.pipeline import run_evaluation
 
@@ -29,9 +36,7 @@ def run_here(spec_class_name: str, keys: dict[str, Any]) -> None:
 
 def run_flow(spec_file: Path, as_of: str | None = None) -> None:
     with _importing():
-        from evalcore.spec import load_spec
-
-        _limit_threads(load_spec(spec_file, as_of).threads)  # and a bad spec is refused before Prefect starts
+        _limit_threads(specs.load_spec(spec_file, as_of).threads)  # and a bad spec is refused before Prefect starts
         from evalcore.flows.evaluation import run_spec_file
 
     click.echo(run_spec_file(spec_file, as_of))

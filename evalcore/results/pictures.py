@@ -11,22 +11,23 @@ import polars as pl
 
 from evalcore.errors import first_line, without_credentials
 from evalcore.garbage import without_garbage_collection
+from evalcore.results.formatting import printable
 from evalcore.results.overview import Overview
 from evalcore.results.store.stores import DISK_IS_FULL
-from evalcore.results.summary import ERRORS_FILE, printable
+from evalcore.results.summary import ERRORS_FILE
 from evalcore.tables import Tables
-lazy from evalcore.results.plots import save_all
+lazy from evalcore.results.plots.publishing import save_all
 lazy from evalcore.results.report import write_report
 
 
 def add_pictures(tables: Tables, folder: Path) -> None:
-    overview, failures = Overview(tables), list[str]()
+    overview, pngs, failures = Overview(tables), dict[str, bytes](), list[str]()
     attempt = partial(_noting_failure, failures, folder)
     with without_garbage_collection():
         with attempt("the plots"):
-            save_all(overview, folder / "plots", attempt)
+            pngs = save_all(overview, folder / "plots", attempt)
         with attempt("the report"):
-            write_report(overview, folder, failures)
+            write_report(overview, folder, pngs, failures)
 
 
 @contextmanager

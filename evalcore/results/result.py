@@ -1,18 +1,22 @@
 """What an evaluation returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
+lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
 from evalcore.paths import AnyPath
 from evalcore.results.csv_fields import as_csv_fields
 from evalcore.results.weak_spots import confused_pairs, worst_slices
 from evalcore.tables import Tables
-lazy from evalcore.results.plots import draw_all
+lazy from evalcore.results.class_table import class_table
+lazy from evalcore.results.overview import Overview
+lazy from evalcore.results.plots import draw_on
+lazy from evalcore.results.plots.publishing import draw_all
 lazy from evalcore.results.report import summary_html
 lazy from evalcore.results.summary import summary_text
 
@@ -77,7 +81,28 @@ class Result(Tables):
     @cached_property
     def plots(self) -> dict[str, Figure]:
         """Matplotlib figures, by the names that their files get."""
-        return dict(draw_all(self))
+        return draw_all(self._overview)
+
+    def plot(self, name: str, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw a plot such as "roc" on `ax`, or in a new pyplot figure, in your Matplotlib style.
+
+        `docs/plots.md` lists the plots and their options, such as `model`, `class_`, `intervals` and `log`.
+        """
+        return draw_on(ax, self._overview, name, options)
+
+    def table(
+        self,
+        format: Literal["text", "markdown", "latex"] = "text",
+        *,
+        model: str | None = None,
+        metrics: Sequence[str] = (),
+    ) -> str:
+        """The metrics of each class and their macro average, with intervals."""
+        return class_table(self._overview, format, model, metrics)
+
+    @cached_property
+    def _overview(self) -> Overview:
+        return Overview(self)
 
     @cached_property
     def worst_slices(self) -> pl.DataFrame:

@@ -1,15 +1,14 @@
 """A run in a few lines, for the terminal, a notebook or a Prefect artifact."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import polars as pl
-lazy from rich.cells import cell_len
 
 from evalcore.aggregate.slices import describe_slice
 from evalcore.paths import AnyPath
+from evalcore.results.formatting import as_markdown, as_text, describe_period, markdown_text, printable
 from evalcore.tables import LEFT_OUT_REASONS, Tables, headline_rows
 
 HEADLINES = {
@@ -134,7 +133,7 @@ def _about_run(tables: Tables) -> list[str]:
     if gates.height:
         notes.append(f"Gates: {gates.height - failed.height:,} of {gates.height:,} checks passed.")
     notes += [
-        f"FAILED {gate['gate']} ({gate['model']}, {_describe_view(gate)}): {gate['reason']}."
+        f"FAILED {gate['gate']} ({gate['model']}, {describe_view(gate)}): {gate['reason']}."
         for gate in failed.head(MAX_ROWS_SHOWN).iter_rows(named=True)
     ]
     if failed.height > MAX_ROWS_SHOWN:
@@ -142,11 +141,7 @@ def _about_run(tables: Tables) -> list[str]:
     return notes
 
 
-def describe_period(start: object) -> str:
-    return str(start).removesuffix(" 00:00:00")
-
-
-def _describe_view(row: dict[str, Any]) -> str:
+def describe_view(row: Mapping[str, Any]) -> str:
     slice_ = describe_slice(row["slice_by"], row["slice"])
     if not row["period"]:
         return slice_
@@ -191,7 +186,7 @@ def _details(tables: Tables, names: list[str]) -> Iterator[list[list[str]]]:
 
 
 def _cells_of_view(metrics: list[str], row: dict[str, Any]) -> list[str]:
-    return [_describe_view(row), row["model"], *(_number(row[name]) for name in metrics)]
+    return [describe_view(row), row["model"], *(_number(row[name]) for name in metrics)]
 
 
 def _first_rows(header: list[str], rows: pl.DataFrame, cells: Callable[[dict[str, Any]], list[str]]) -> list[list[str]]:
@@ -202,21 +197,6 @@ def _first_rows(header: list[str], rows: pl.DataFrame, cells: Callable[[dict[str
 
 def _number(value: float | None, style: str = ".4f") -> str:
     return "-" if value is None else format(value, style)
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    table = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
-    lines = []
-    for name, *numbers in table:
-        cells = [" " * (width - cell_len(cell)) + cell for cell, width in zip(numbers, widths[1:], strict=True)]
-        lines.append("  ".join([name + " " * (widths[0] - cell_len(name)), *cells]).rstrip())
-    return "\n".join(lines)
-
-
-def printable(text: str) -> str:
-    """Control characters in users' text must not reach a terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def _notes(summary: Summary, path: AnyPath | None) -> list[str]:
@@ -231,16 +211,11 @@ def summary_text(tables: Tables, path: AnyPath | None) -> str:
     # A published run has its report for the details.
     details = [] if path else filter(None, _details(tables, summary.header[1:]))
     notes = "\n".join(_notes(summary, path))
-    batches = map(_aligned, [[summary.header, *summary.rows], *details])
+    batches = map(as_text, [[summary.header, *summary.rows], *details])
     return printable("\n\n".join([summary.title, *batches, notes]).rstrip())
 
 
 def summary_markdown(tables: Tables, path: AnyPath | None) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text.replace("\n", " "))
-
     summary = summarise(tables)
-    table = [list(map(escaped, row)) for row in (summary.header, *summary.rows)]
-    table.insert(1, ["---"] * len(summary.header))
-    lines = [f"| {' | '.join(row)} |" for row in table]
-    return "\n\n".join([f"## {escaped(summary.title)}", "\n".join(lines), *map(escaped, _notes(summary, path))])
+    table = as_markdown([summary.header, *summary.rows])
+    return "\n\n".join([f"## {markdown_text(summary.title)}", table, *map(markdown_text, _notes(summary, path))])

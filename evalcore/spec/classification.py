@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, ValidationInfo, field_validator, model_validator
 
 from evalcore.errors import listing
 from evalcore.metrics import CLASSIFICATION_METRICS, Metric, Needs, classification_metrics, names_of
@@ -60,6 +60,7 @@ class ClassificationSpec(Spec):
     models: Annotated[dict[Name, Model], Field(min_length=1)]
     model_column: Name | None = None
     classes: Annotated[list[Label], BeforeValidator(plain), Field(min_length=2)] | None = None
+    class_names: dict[Label, Name] = {}
     positive: Label | None = None
     ignore: Annotated[list[Label], BeforeValidator(as_list), BeforeValidator(plain)] = []
     threshold: Number | None = None
@@ -83,6 +84,15 @@ class ClassificationSpec(Spec):
         if isinstance(keys.get("label"), list | tuple) and keys.get("task") != "multilabel":
             raise ValueError('`label` is one column. For several, set task = "multilabel".')
         return keys
+
+    @field_validator("class_names", mode="before")
+    @classmethod
+    def _name_classes_in_order(cls, names: Any, info: ValidationInfo) -> Any:
+        if not isinstance(names := plain(names), list | tuple):
+            return names
+        if len(classes := info.data.get("classes") or range(len(names))) != len(names):
+            raise ValueError(f"give one name for each of the {len(classes):,} classes.")
+        return dict(zip(classes, names, strict=True))
 
     @model_validator(mode="after")
     def _groups_rank_plain_rows(self) -> Self:
@@ -181,7 +191,8 @@ class ClassificationSpec(Spec):
             if gate.average and gate.average not in metric.averages:
                 others = " or ".join(map(repr, metric.averages))
                 raise ValueError(f"{metric.name!r} has no {gate.average} average. Give its gate {others}.")
-            gate.refuse_other_class([self.positive] if self.positive else self.classes)
+            if gate.class_ not in self.class_names.values():
+                gate.refuse_other_class([self.positive] if self.positive else self.classes)
             self._refuse_models_without_scores(gate)
         return self
 
@@ -264,3 +275,8 @@ class ClassificationSpec(Spec):
 
     def threshold_of(self, model: Model) -> float | None:
         return self.threshold if model.threshold is None else model.threshold
+
+    def display_name(self, label: str) -> str:
+        if label in self.class_names.values():
+            return label
+        return next((name for own, name in self.class_names.items() if label_gist(own) == label_gist(label)), label)

@@ -17,6 +17,7 @@ SMALLEST_MEMORY_LIMIT = 500_000_000
 class Spec(Section):
     name: Name = "evaluation"
     output: Output | None = None
+    plot_formats: Annotated[list[Literal["png", "svg", "pdf"]], BeforeValidator(as_list)] = ["png"]
     by: Annotated[list[Names], BeforeValidator(as_list)] = []
     where: Name | None = None
     derive: dict[Name, Name] = {}
@@ -111,6 +112,10 @@ class Spec(Section):
     @property
     @abstractmethod
     def model_names(self) -> list[str]: ...
+
+    def display_name(self, label: str) -> str:
+        """What the results call a class."""
+        return label
 
     @property
     def has_models_in_rows(self) -> bool:

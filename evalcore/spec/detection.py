@@ -22,6 +22,8 @@ def _as_class_map(pairs: Any) -> Any:
     """TOML has no null, so false drops a class too."""
     if not isinstance(pairs, dict):
         return pairs
+    if any(new is True for new in pairs.values()):
+        raise ValueError("give a class its new name, or false to drop it.")
     return {old: None if new is False or new == "" else new for old, new in pairs.items()}
 
 
@@ -29,7 +31,8 @@ ClassMap = Annotated[dict[Label, Label | None], BeforeValidator(_as_class_map)]
 
 
 def _as_words(fields: Any) -> Any:
-    return fields.replace(",", " ").lower().split() if isinstance(fields, str) else fields
+    text = " ".join(map(str, fields)) if isinstance(fields, list | tuple) else fields
+    return text.replace(",", " ").lower().split() if isinstance(text, str) else text
 
 
 @dataclass(frozen=True)
@@ -158,15 +161,22 @@ class DetectionSpec(BoxLayout, Spec):
     def model_sources(self) -> dict[str, BoxSource]:
         return {ONLY_MODEL: self.source} if self.source else self.models
 
+    def has_stated_fields(self, source: BoxSource, kind: SourceFormat) -> bool:
+        """Such text files, like tables, leave the format and the unit of their boxes to the spec."""
+        return kind == "yolo" and bool(source.fields or (self.fields and source is not self.truth))
+
     def layout_of(self, source: BoxSource, kind: SourceFormat, *, all_models_are_yolo: bool) -> BoxSource:
         """`source` with the shared keys filled in, but for those that its format settles."""
         shared = {key: getattr(self, key) for key in BoxLayout.model_fields if getattr(source, key) is None}
         if source is self.truth or kind != "yolo":  # at the top, they are those of detections
             shared.pop("fields", None)
-        if kind in ("yolo", "voc") or (kind == "coco" and self.normalized):
+        is_plain_yolo = kind == "yolo" and not self.has_stated_fields(source, kind)
+        if is_plain_yolo or kind == "voc" or (kind == "coco" and self.normalized):
             shared.pop("normalized", None)
-        if kind == "yolo":
+        if is_plain_yolo:
             shared.pop("box_format", None)
+        if kind == "voc":  # which names its classes itself
+            shared.pop("names", None)
         if kind == "yolo" and not all_models_are_yolo:  # they are meant for the other models
             shared.pop("category_offset", None)
             shared.pop("truth_class_ids", None)

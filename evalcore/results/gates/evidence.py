@@ -7,7 +7,7 @@ import polars as pl
 
 from evalcore.labels import label_texts
 from evalcore.periods import period_at
-from evalcore.spec import ClassificationSpec, Spec
+from evalcore.spec import Spec
 from evalcore.spec.gates import Gate, label_gist
 from evalcore.tables import headline_rows
 
@@ -43,7 +43,7 @@ def gate_key(gate: Gate, spec: Spec) -> str:
         "class": label and {"true": "1", "false": "0"}.get(label, label),
         "average": gate.average,
         "by": gate.by and gate.slice_by,
-        "periods": f"{span} {spec.period}" if span and isinstance(spec, ClassificationSpec) else None,
+        "periods": f"{span} {spec.period}" if span else None,
         "against": gate.against,
     }
     return "; ".join(f"{name}={value}" for name, value in parts.items() if value)
@@ -67,7 +67,7 @@ def evidence(gate: Gate, spec: Spec, measured: Measured) -> pl.DataFrame:
     if gate.at:
         rows = _at_point(gate, rows, measured.operating_points)
     rows = rows.select("model", "metric", "slice_by", "slice", "slice_values", *MEASURES)
-    found = _of_class(gate, rows.filter(slice_by="all").collect(), measured.task)
+    found = _of_class(gate, spec, rows.filter(slice_by="all").collect(), measured.task)
     skipped = _skipped_rows(gate, in_span)
     period = _judged_period(gate, found, skipped.filter(slice_by="all"))
     if gate.by and found.height:
@@ -123,11 +123,12 @@ def _skipped_rows(gate: Gate, metrics: pl.LazyFrame) -> pl.DataFrame:
     return rows.with_columns(share=pl.col("rows") / (pl.col("rows") + pl.col("support").fill_null(0))).collect()
 
 
-def _of_class(gate: Gate, rows: pl.DataFrame, task: str) -> pl.DataFrame:
+def _of_class(gate: Gate, spec: Spec, rows: pl.DataFrame, task: str) -> pl.DataFrame:
     if not gate.class_:
         return rows.filter(average=gate.average) if gate.average else headline_rows(rows, task)
     # The data decides how a class is spelled: the gate's 1 may have become true.
     [name], classes = label_texts([gate.class_]), rows["class"].drop_nulls().unique().to_list()
+    name = spec.display_name(name)
     alike = [other for other in classes if label_gist(other) == label_gist(name)]
     return rows.filter(pl.col("class") == (alike[0] if len(alike) == 1 else name))
 

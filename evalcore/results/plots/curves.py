@@ -1,175 +1,132 @@
-"""ROC, precision-recall, calibration and F1 curves, across models or across one model's classes."""
+"""Drawing ROC, precision-recall, gains and calibration curves, across models or across one model's classes."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
-from evalcore.results.plots.margins import FitMargins
-from evalcore.results.plots.style import FAINT, line_style, shortened
-
-MAX_NAMED_CLASSES = 12
-WORST_CLASSES_NAMED = 6
-
-
-@dataclass(frozen=True)
-class Chart:
-    name: str
-    title: str
-    table: str
-    x: pl.Expr
-    y: pl.Expr
-    x_label: str
-    y_label: str
-    metric: str
-    metric_label: str
-    averages: tuple[str, ...]
-    """The averaged curves to draw. The first stands for a whole model."""
-    diagonal: str | None = None
-    style: dict[str, Any] = field(default_factory=dict)
+from evalcore.errors import EvalcoreError, listing
+from evalcore.labels import class_position, label_texts
+from evalcore.results.formatting import with_interval
+from evalcore.results.overview import Overview
+from evalcore.results.plots import marks
+from evalcore.results.plots.charts import CALIBRATION, PRECISION_RECALL, ROC, Chart, macro_precision
+from evalcore.results.plots.drawing import Drawing, NothingToDraw
+from evalcore.results.plots.lines import Line, average_style, class_lines
+from evalcore.results.plots.style import next_styles, shortened
 
 
-ROC = Chart(
-    name="roc",
-    title="ROC",
-    table="curves",
-    x=pl.col("fpr"),
-    y=pl.col("tpr"),
-    x_label="False positive rate",
-    y_label="True positive rate",
-    metric="roc_auc",
-    metric_label="AUC",
-    averages=("macro", "micro"),
-    diagonal="Chance",
-)
-PRECISION_RECALL = Chart(
-    name="precision_recall",
-    title="Precision and recall",
-    table="curves",
-    x=pl.col("tpr"),
-    y=pl.col("precision"),
-    x_label="Recall",
-    y_label="Precision",
-    metric="average_precision",
-    metric_label="AP",
-    averages=("micro",),
-    style={"drawstyle": "steps-pre"},
-)
-CALIBRATION = Chart(
-    name="calibration",
-    title="Calibration",
-    table="deciles",
-    x=pl.col("mean_score"),
-    y=pl.col("positive_rate"),
-    x_label="Mean score of a decile",
-    y_label="Share of positives",
-    metric="adaptive_ece",
-    metric_label="ECE",
-    averages=("micro",),
-    diagonal="Perfect",
-    style={"marker": "o", "markersize": 3.5},
-)
-BOX_PRECISION_RECALL = replace(
-    PRECISION_RECALL,
-    title="Precision and recall at IoU 0.5",
-    # COCO's AP is the area under the best precision at each recall or beyond.
-    y=pl.col("precision").fill_null(0).cum_max(reverse=True).over("class"),
-    y_label="Interpolated precision",
-    metric="ap_50",
-    metric_label="AP50",
-    averages=("macro",),
-)
-CHARTS = {
-    "binary": [ROC, PRECISION_RECALL, CALIBRATION],
-    "multiclass": [ROC, PRECISION_RECALL, CALIBRATION],
-    "multilabel": [ROC, PRECISION_RECALL, CALIBRATION],
-    "detection": [BOX_PRECISION_RECALL],
-}
+def draw_curves(
+    chart: Chart,
+    axes: Axes,
+    overview: Overview,
+    *,
+    model: str | None = None,
+    class_: object = None,
+    average: str | None = None,
+    intervals: bool = False,
+    band: bool = False,
+    points: bool = False,
+    counts: bool = False,
+    log: bool = False,
+) -> Drawing:
+    models, name = overview.models(model), chosen_class(overview, class_)
+    rows = overview.overall(chart.table).filter(pl.col("model").is_in(models))
+    values = overview.overall("metrics").filter(pl.col("model").is_in(models), metric=chart.metric).drop_nulls("value")
+    if average not in (None, *chart.averages) or (average and name):
+        raise EvalcoreError(f"Give a class or, with several classes, the average {listing(chart.averages)}.")
+    if (band or points or counts) and not name:
+        raise EvalcoreError("`band`, `points` and `counts` are for the curve of one class. Choose it with `class_`.")
+    if values.is_empty():
+        raise NothingToDraw(f"This plot needs {chart.metric!r}, which the result lacks. `metrics` gives the reason.")
+    drawing = Drawing(chart.title, free_corner=chart.free_corner)
+    if model and not (name or average):
+        drawing.title += f" by class: {shortened(model, 40)}"
+        lines = _of_classes(chart, axes, rows, values, intervals)
+    else:
+        styles = next_styles(axes, models)
+        if name:
+            rows, values = (own.filter(pl.col("class") == name) for own in (rows, values))
+            drawing.title += "" if overview.task == "binary" else f": {shortened(name)}"
+        else:
+            values = values.filter(average=(average := average or chart.averages[0]))
+            drawing.title += f", {average} average"
+        lines = [
+            Line(*chart.trace(own), _label(row["model"], chart, row, intervals), styles[row["model"]])
+            for row in values.iter_rows(named=True)
+            if (own := _curve(chart, rows.filter(model=row["model"]), average)).height
+        ]
+        for model_name, style in styles.items():
+            if band:
+                marks.draw_band(chart, axes, overview, rows.filter(model=model_name), style)
+            if points and name:
+                drawing.legend += marks.draw_points(chart, axes, overview, model_name, name, style)
+            if counts:
+                marks.write_counts(chart, axes, rows.filter(model=model_name), style)
+    if not (lines := [line for line in lines if np.isfinite(line.x + line.y).any()]):
+        raise NothingToDraw("The result has no points for this plot.")
+    drawing.legend[:0] = [line.draw(axes, **chart.style) for line in lines]
+    _scale(chart, axes, lines, drawing, log)
+    drawing.title += ", with counts of positives" if counts else ""
+    if chart is CALIBRATION and name:
+        axes.set_xlabel(f"{chart.x_label} ({marks.describe_sizes(rows['count'])})")
+    return drawing
 
 
-class Line(NamedTuple):
-    points: pl.DataFrame
-    name: str
-    value: float | None
-    style: dict[str, Any]
+def chosen_class(overview: Overview, label: object) -> str | None:
+    """A binary task has curves for its positive class alone."""
+    classes: list[str] = [overview.run["positive"]] if overview.task == "binary" else overview.run["classes"]
+    if label is None:
+        return classes[0] if overview.task == "binary" else None
+    [text] = label_texts([str(label)])
+    position = class_position(text, classes)
+    if position is None:
+        position = class_position(overview.spec.get("class_names", {}).get(text, text), classes)
+    if position is None:
+        raise EvalcoreError(f"There are no curves for the class {text!r}, but for {listing(classes)}.")
+    return classes[position]
 
 
-def draw_models(chart: Chart, points: pl.DataFrame, metrics: pl.DataFrame, task: str) -> Figure | None:
-    title, metrics = chart.title, metrics.filter(metric=chart.metric)
-    models = metrics["model"].unique(maintain_order=True)
-    if task != "binary":
-        average = chart.averages[0]
-        points, metrics = points.filter(average=average), metrics.filter(average=average)
-        title += f", {average} average"
-    values = dict(metrics.select("model", "value").iter_rows())
-    lines = [
-        Line(points.filter(model=model), model, values.get(model), line_style(number))
-        for number, model in enumerate(models)
-    ]
-    return _draw(chart, title, lines)
+def _curve(chart: Chart, rows: pl.DataFrame, average: str | None) -> pl.DataFrame:
+    if chart is PRECISION_RECALL and average == "macro":
+        return macro_precision(rows)
+    return rows.filter(average=average) if average else rows
 
 
-def draw_classes(chart: Chart, points: pl.DataFrame, metrics: pl.DataFrame) -> Figure | None:
-    metrics = metrics.filter(metric=chart.metric).drop_nulls("value")
-    if metrics.is_empty():
-        return None
-    title = f"{chart.title} by class: {shortened(metrics['model'][0], 40)}"
-    by_class = metrics.drop_nulls("class")
-    curves = points.drop_nulls("class").partition_by("class", as_dict=True)
-    by_class, others = named_classes(by_class, curves, points.clear(1), higher_is_worse=chart is CALIBRATION)
-    named = [
-        Line(curves.get((name,), points.clear()), name, value, line_style(number) | {"linewidth": 1.2})
-        for number, (name, value) in enumerate(by_class.select("class", "value").iter_rows())
-    ]
+def _of_classes(chart: Chart, axes: Axes, rows: pl.DataFrame, values: pl.DataFrame, intervals: bool) -> list[Line]:
     averages = [
-        Line(points.filter(average=average), f"{average} average", value, {"color": "black", "linestyle": dash})
-        for average, dash in zip(chart.averages, ("-", ":"), strict=False)
-        for value in metrics.filter(average=average)["value"]
+        Line(*chart.trace(own), _label(f"{average} average", chart, row, intervals), average_style(number))
+        for number, average in enumerate(chart.averages)
+        for row in values.filter(average=average).iter_rows(named=True)
+        if (own := _curve(chart, rows, average)).height
     ]
-    return _draw(chart, title, [*averages, *named, *others])
+    by_class = values.drop_nulls("class")
+    labels = pl.Series([_label(row["class"], chart, row, intervals) for row in by_class.iter_rows(named=True)])
+    by_class = by_class.with_columns(label=labels)
+    return averages + class_lines(axes, rows, by_class, chart.trace, higher_is_worse=chart is CALIBRATION)
 
 
-def named_classes(
-    by_class: pl.DataFrame, curves: dict[Any, pl.DataFrame], gap: pl.DataFrame, *, higher_is_worse: bool = False
-) -> tuple[pl.DataFrame, list[Line]]:
-    """The classes that the legend has room for and, if they are only the worst, one faint line for the rest."""
-    if by_class.height <= MAX_NAMED_CLASSES:
-        return by_class, []
-    by_class = by_class.sort("value", descending=higher_is_worse, maintain_order=True)
-    others = by_class["class"][WORST_CLASSES_NAMED:]
-    # One line with gaps draws far faster than a thousand lines.
-    joined = pl.concat(part for name in others for part in (curves.get((name,), gap), gap))
-    faint = {"color": FAINT, "linewidth": 0.5, "marker": "", "zorder": 1}
-    return by_class.head(WORST_CLASSES_NAMED), [Line(joined, f"{len(others):,} better classes", None, faint)]
+def _label(name: str, chart: Chart, row: Mapping[str, Any], intervals: bool) -> str:
+    value, interval = with_interval(row)
+    metric = f"m{chart.metric_label}" if row["average"] and chart.metric == "ap_50" else chart.metric_label
+    return f"{shortened(name)} ({metric} {value}{f', {interval}' if intervals and interval else ''})"
 
 
-def _draw(chart: Chart, title: str, lines: list[Line]) -> Figure | None:
-    lines = [line for line in lines if line.points.select(x=chart.x, y=chart.y).drop_nulls().height]
-    if not lines:
-        return None
-    labels = [
-        shortened(line.name) + ("" if line.value is None else f" ({chart.metric_label} {line.value:.3f})")
-        for line in lines
-    ]
-    figure = Figure(figsize=(5.6 + 0.08 * max(map(len, labels)), max(4.7, 0.22 * len(lines))), layout=FitMargins())
-    axes = figure.subplots()
-    handles = []
-    for line in lines:
-        points = line.points.select(x=chart.x, y=chart.y)
-        if points["y"][0] is None:  # precision starts level with its first point
-            points = points.with_columns(pl.col("y").backward_fill(1))
-        handles += axes.plot(points["x"].to_numpy(), points["y"].to_numpy(), **(chart.style | line.style))
-    if chart.diagonal:
-        handles += axes.plot([0, 1], [0, 1], color="#777777", linestyle="--", linewidth=0.9, zorder=1)
-        labels.append(chart.diagonal)
-    # Rates of a rare event would all lie in one corner.
-    highest = max(line.points.select(pl.max_horizontal(chart.x, chart.y).max()).item() for line in lines)
+def _scale(chart: Chart, axes: Axes, lines: list[Line], drawing: Drawing, log: bool) -> None:
+    x, y = np.concat([line.x for line in lines]), np.concat([line.y for line in lines])
+    # The rates of a rare event would all lie in one corner.
+    highest = max(np.nanmax(x), np.nanmax(y))
     top = 1.1 * highest if chart is CALIBRATION and 0 < highest < 0.5 else 1
-    limits = -0.01 * top, 1.01 * top
-    axes.set(xlabel=chart.x_label, ylabel=chart.y_label, xlim=limits, ylim=limits, box_aspect=1)
-    axes.set_title(title, loc="left")
-    axes.set_axisbelow(True)
-    axes.grid()
-    figure.legend(handles, labels, loc="outside right center")
-    return figure
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label, xlim=(-0.01 * top, 1.01 * top), ylim=(-0.01 * top, 1.01 * top))
+    lowest = x[x > 0].min(initial=0.1 * top) if log else 0
+    if log:
+        axes.set(xlim=(lowest, top), xscale="log")
+        drawing.free_corner = "upper left" if chart is ROC else "best"
+    if log and chart is CALIBRATION:
+        axes.set(ylim=(lowest, top), yscale="log")
+    if chart.diagonal:
+        along = np.geomspace(lowest, 1, 200) if log else [0, 1]
+        [diagonal] = axes.plot(along, along, color="#777777", linestyle="--", marker="", linewidth=0.9, zorder=1)
+        drawing.legend.append((diagonal, chart.diagonal))

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib import rcParams
+from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
-from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from evalcore.results.plots.margins import FitMargins
-from evalcore.results.plots.style import shortened
+from evalcore.errors import EvalcoreError, listing
+from evalcore.results.overview import Overview, as_matrix
+from evalcore.results.plots.drawing import Drawing, NothingToDraw
+from evalcore.results.plots.style import LITERAL, shortened
 from evalcore.tables import BACKGROUND
 
 MAX_CLASSES = 101
@@ -21,10 +24,14 @@ POINTS_PER_INCH = 72
 POINTS_BETWEEN_LABELS = 4
 
 
-def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, normalized: bool) -> Figure | None:
+def draw_matrix(axes: Axes, overview: Overview, *, model: str | None = None, normalized: bool = False) -> Drawing:
+    model, *others = overview.models(model)
+    if others:
+        raise EvalcoreError(f"A matrix is of one model. Choose one of {listing([model, *others])} with `model`.")
+    confusion, classes, task = overview.overall("confusion").filter(model=model), overview.run["classes"], overview.task
     if confusion.is_empty():
-        return None
-    title = shortened(confusion["model"][0], 50)
+        raise NothingToDraw("This plot needs labelled rows.")
+    title = shortened(model, 50)
     cells = confusion.with_columns(
         value=pl.col("weight") / (pl.col("weight").sum().over("actual") if normalized else 1)
     )
@@ -32,11 +39,7 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
         title += f": the {CLASSES_WHEN_TOO_MANY} most confused of {len(classes):,} classes"
         classes = _most_confused(confusion, classes)
     classes = [*classes, BACKGROUND] if task == "detection" else classes
-    place = {name: number for number, name in enumerate(classes)}
-    matrix = np.zeros((len(classes), len(classes)))
-    shown = cells.filter(pl.col("actual").is_in(classes), pl.col("predicted").is_in(classes))
-    for actual, predicted, value in shown.select("actual", "predicted", "value").iter_rows():
-        matrix[place[actual], place[predicted]] = value
+    matrix = as_matrix(cells, classes, "value")
     rows, columns = "True class", "Predicted class"
     if task == "detection":  # as YOLO's users expect
         matrix, rows, columns = matrix.T, columns, rows
@@ -46,16 +49,14 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
     is_annotated = len(classes) <= MAX_ANNOTATED
     grid_side = max(3.2, len(classes) * (0.5 if is_annotated else 0.135))
     side = grid_side + 0.07 * longest
-    figure = Figure(figsize=(side + 1.7, side + 0.7), layout=FitMargins())
-    # The colour bar's distance grows with the axes, so the margins are measured with them at their largest.
-    axes = figure.add_axes((0, 0, 1, 1))
+    drawing = Drawing(title, inches=(side + 1.7, side + 0.7), grid=None)
     # A square root keeps the few errors visible beside a heavy diagonal.
     norm = PowerNorm(0.5, 0, 1 if normalized else matrix.max() or 1)
     image = axes.imshow(matrix, cmap="Blues", norm=norm, interpolation="nearest", interpolation_stage="rgba")
     is_weighted = (confusion["weight"] != confusion["count"]).any()
     unit = "Share of the true class" if normalized else "Weight" if is_weighted else "Count"
-    figure.colorbar(image, axes.inset_axes((1.05, 0.15, 0.028, 0.7)), label=unit).outline.set_visible(False)
-    size = 10 if is_annotated else 7
+    axes.figure.colorbar(image, axes.inset_axes((1.05, 0.15, 0.028, 0.7)), label=unit).outline.set_visible(False)
+    size = rcParams["font.size"] * (1 if is_annotated else 0.7)
     slant: dict[str, Any] = {
         "rotation": 45 if is_annotated else 90,
         "ha": "right",
@@ -63,15 +64,16 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
         "rotation_mode": "anchor",
     }
     is_level = is_annotated and _fit_side_by_side(names, size, grid_side / len(names))
-    axes.set_xticks(range(len(names)), names, size=size, **({} if is_level else slant))
-    axes.set_yticks(range(len(names)), names, size=size)
-    axes.set(xlabel=columns, ylabel=rows, title=title)
+    axes.set_xticks(range(len(names)), names, size=size, **LITERAL, **({} if is_level else slant))
+    axes.set_yticks(range(len(names)), names, size=size, **LITERAL)
+    axes.set(xlabel=columns, ylabel=rows)
+    axes.grid(False)
     axes.spines[:].set(visible=True, color="#CCCCCC")
     if not is_annotated:
         for edge in np.arange(4.5, len(names) - 1, 5):
             axes.axhline(edge, color="#DDDDDD", linewidth=0.5)
             axes.axvline(edge, color="#DDDDDD", linewidth=0.5)
-        return figure
+        return drawing
     for (row, column), value in np.ndenumerate(matrix):
         is_true_negative = task == "detection" and row == column == len(classes) - 1  # there is no such thing
         if (value or len(classes) <= 5) and not is_true_negative:
@@ -84,10 +86,10 @@ def draw_matrix(confusion: pl.DataFrame, classes: list[str], task: str, *, norma
                 ha="center",
                 va="center",
                 color=colour,
-                size=10 if len(names) <= 4 else 8,
+                size=size * (1 if len(names) <= 4 else 0.8),
                 in_layout=False,
             )
-    return figure
+    return drawing
 
 
 def _fit_side_by_side(names: list[str], size: float, inches_apart: float) -> bool:

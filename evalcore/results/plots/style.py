@@ -1,4 +1,4 @@
-"""The look that all figures share."""
+"""The look of published figures, and how users' text and colours get into any figure."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -8,12 +8,16 @@ from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6B4C9A", "#8C6D31")
 DASHES = ("-", "--", "-.", ":")
 DPI = 200
 FAINT = "#BBBBBB"
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""For users' text: a class may be called "$5 to $10"."""
 CJK_FONTS = (
     *("Noto Sans CJK JP", "Noto Sans JP", "IPAexGothic", "IPAGothic", "IPAPGothic", "TakaoGothic", "VL Gothic"),
     *("Hiragino Sans", "Yu Gothic", "Meiryo", "Source Han Sans", "WenQuanYi Zen Hei", "Arial Unicode MS"),
@@ -41,7 +45,8 @@ def house_style(names: Iterable[str]) -> Iterator[None]:
     settings: dict[Any, Any] = {
         "font.family": fonts_for(names),
         "font.size": 10,
-        "text.parse_math": False,  # a class may be called "$5 to $10"
+        "axes.prop_cycle": cycler(linestyle=DASHES) * cycler(color=COLOURS),
+        "axes.grid": False,
         "text.usetex": False,
         "savefig.dpi": DPI,
         "axes.spines.top": False,
@@ -58,8 +63,14 @@ def house_style(names: Iterable[str]) -> Iterator[None]:
         yield
 
 
-def line_style(number: int) -> dict[str, Any]:
-    return {"color": COLOURS[number % len(COLOURS)], "linestyle": DASHES[number // len(COLOURS) % len(DASHES)]}
+def next_styles(axes: Axes, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """For each name, the next colour and dash of the axes' own cycle."""
+    styles = {}
+    for name in names:
+        [line] = axes.plot([], [])
+        styles[name] = {"color": line.get_color(), "linestyle": line.get_linestyle()}
+        line.remove()
+    return styles
 
 
 def shortened(name: str, most: int = 30) -> str:

@@ -27,7 +27,7 @@ from evalcore.tasks.classification.cohorts import COUNTS_ONCE, IS_LABELLED, Coho
 from evalcore.tasks.classification.computation import Computation, period_curve_resolutions
 from evalcore.tasks.classification.coverage import coverage_of
 from evalcore.tasks.classification.drift import Drift
-from evalcore.tasks.classification.reading.classes import Classes, decide_classes
+from evalcore.tasks.classification.reading.classes import Classes, decide_classes, with_display_names
 from evalcore.tasks.classification.reading.plan import allow_absent_columns, make_plan, open_source
 from evalcore.tasks.classification.reading.score_checks import refuse_confidence_as_score
 
@@ -77,9 +77,10 @@ class Classification:
         if any(file.is_text for file in self._source.files):
             stored = [name for name in spec.slice_columns if not matching_names(name, list(spec.derive))]
             refuse_lookalike_slices(views.slices.keys, stored)
-        self._classes = classes = self._decide_classes(cells)
-        positive = None if classes.positive is None else classes.names[classes.positive]
-        self._check_scores(positive)
+        labelled = self._decide_classes(cells)
+        self._check_scores(labelled.positive_name)
+        self._classes = classes = with_display_names(labelled, spec.class_names) if spec.class_names else labelled
+        positive = classes.positive_name
 
         facts: dict[str, object] = {"files_skipped": self._source.files_skipped, **self._label_counts}
         facts["snapshots"] = self._snapshots

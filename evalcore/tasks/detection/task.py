@@ -19,16 +19,19 @@ from evalcore.aggregate.shuffle import Shuffled
 from evalcore.aggregate.state import State
 from evalcore.aggregate.task import ByPeriod, History, Survey, TableParts, Workspace
 from evalcore.aggregate.views import Views
+from evalcore.errors import listing
+from evalcore.labels import label_texts
 from evalcore.paths import AnyPath
 from evalcore.sources import DataFile
 from evalcore.sources.snapshots import snapshots_of
 from evalcore.spec import DetectionSpec
+from evalcore.spec.detection import OTHER_CLASSES
 from evalcore.tasks.detection.aggregation import DetectorAggregation, make_shards, with_fingerprints
 from evalcore.tasks.detection.computation import Computation, Evaluation
 from evalcore.tasks.detection.image_order import ImageOrder
-from evalcore.tasks.detection.reading.data_yaml import with_data_yaml_resolved
 from evalcore.tasks.detection.reading.images import REASONS
 from evalcore.tasks.detection.reading.inputs import open_inputs
+from evalcore.tasks.detection.reading.splits import with_split_resolved
 from evalcore.tasks.detection.reading.truth import read_truth
 from evalcore.tasks.detection.rules import COCO_MAX_DETECTIONS, Rules
 from evalcore.tasks.detection.scoring.curves import score_grid
@@ -40,7 +43,7 @@ LOWEST_USUAL_CUT_OFF = 0.1
 
 class Detection:
     def __init__(self, spec: DetectionSpec, workspace: Workspace) -> None:
-        self._spec = spec = with_data_yaml_resolved(spec)
+        self._spec = spec = with_split_resolved(spec)
         truth_input, self._inputs = open_inputs(spec, workspace)
         truth = read_truth(spec, truth_input, list(self._inputs.values()), workspace)
         order = ImageOrder(truth, workspace.scratch)
@@ -129,6 +132,8 @@ class Detection:
                 f"Some image has more than {COCO_MAX_DETECTIONS} true boxes of one class, so AP and AR count every "
                 f"detection. For COCO's cap, set `max_detections = {COCO_MAX_DETECTIONS}`."
             )
+        if unused := self._unused_class_names():
+            yield f"`ignore` or `class_map` has {listing(unused)}, which the truth and `names` lack. Check the spelling."
         for name, found in self._models.items():
             if LOWEST_USUAL_CUT_OFF <= found.lowest <= found.highest <= 1:
                 yield (
@@ -137,3 +142,12 @@ class Detection:
                 )
             if self._inputs[name].has_masks:
                 yield f"{name} has masks or keypoints too. All figures are those of its boxes: box AP."
+
+    def _unused_class_names(self) -> list[str]:
+        """A class that only a table of detections has is not known here, so this is no error."""
+        spec, classes = self._spec, self._evaluation.truth.classes
+        named = [classes.categories, classes.yolo_names, *(own.names for own in self._inputs.values())]
+        maps = [spec.class_map, *(own.class_map for own in (spec.truth, *spec.model_sources.values()))]
+        known = {OTHER_CLASSES, *(name for own in (*named, *maps) for name in own.values())}
+        known |= set() if classes.categories or classes.yolo_names else classes.in_truth
+        return [name for name in label_texts([*spec.ignore, *spec.class_map]) if name not in known]

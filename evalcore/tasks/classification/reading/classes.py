@@ -1,13 +1,13 @@
 """Which classes there are and which is positive, decided once all the labels have been seen."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from evalcore.aggregate.arrays import Array
 from evalcore.errors import EvalcoreError, listing
-from evalcore.labels import in_natural_order, label_texts, refuse_lookalikes
+from evalcore.labels import class_position, in_natural_order, label_texts, refuse_lookalikes
 from evalcore.sources import Source
 from evalcore.spec import ClassificationSpec
 from evalcore.tasks.classification.reading.label_checks import (
@@ -35,6 +35,10 @@ class Classes:
     """The class of every spelling that a tally holds."""
     sets: Array | None = None
     """In a multilabel task, `numbers` stand for sets of classes, and this says which classes each has."""
+
+    @property
+    def positive_name(self) -> str | None:
+        return None if self.positive is None else self.names[self.positive]
 
     @property
     def scored(self) -> int:
@@ -117,6 +121,21 @@ def decide_classes(
     if not positive:
         return Classes(names, None, numbers)
     return Classes(names, position[positive], numbers | {ABOVE: position[positive], BELOW: 1 - position[positive]})
+
+
+def with_display_names(classes: Classes, class_names: Mapping[str, str]) -> Classes:
+    names = list(classes.names)
+    positions = [class_position(label, classes.names) for label in label_texts(class_names)]
+    for position, name in zip(positions, class_names.values(), strict=True):
+        if position is not None:
+            names[position] = name
+    is_askew = None in positions and len(set(positions) - {None}) < len(names)  # as 0, 1, 2 are for 1, 2, 3
+    if is_askew or len(set(names)) < len(names):
+        raise EvalcoreError(
+            f"`class_names` is for {listing(class_names)}, and must give different names to the classes "
+            f'{listing(classes.names)}. Give a name for each label, as in {{{classes.names[0]!r}: "cat"}}.'
+        )
+    return replace(classes, names=names)
 
 
 def _boolean_synonyms(spellings: set[str], labels: Collection[str]) -> dict[str, str]:

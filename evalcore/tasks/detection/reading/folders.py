@@ -33,7 +33,7 @@ def files_below(folders: Sequence[str], suffixes: Collection[str] | None = None)
 def label_files(folders: Sequence[str], suffix: str) -> list[Path]:
     files = []
     for folder in folders:
-        present = [path for path in files_below([folder]) if path.name != NAMES_FILE]
+        present = [path for path in files_below([folder]) if path.name.lower() != NAMES_FILE]
         labels = [path for path in present if path.suffix.lower() == suffix]
         if present and not labels:
             raise EvalcoreError(

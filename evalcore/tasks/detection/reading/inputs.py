@@ -82,7 +82,7 @@ def _refuse_unheeded_keys(spec: DetectionSpec, sources: Sequence[tuple[BoxSource
     for key, settled in SETTLED_BY_FORMAT.items():
         value = getattr(spec, key)
         heirs = [(own, kind) for own, kind in reversed(sources) if getattr(own, key) is None]
-        if value is None or any(kind == "table" for _, kind in heirs):
+        if value is None or any(kind == "table" or spec.has_stated_fields(own, kind) for own, kind in heirs):
             continue
         for own, kind in heirs:
             if settled[kind] != value:
@@ -136,8 +136,8 @@ def _open_table(spec: DetectionSpec, layout: BoxSource, sizes: Sizes, *, is_trut
 def _open_text_files(spec: DetectionSpec, layout: BoxSource, *, is_truth: bool) -> BoxInput:
     files, fields = label_files(layout.source, ".txt"), Fields.of(layout, is_truth=is_truth)
     parts = text_parts(files, spec.encoding, fields, is_truth=is_truth)
-    if layout.normalized is None:
-        layout = layout.model_copy(update={"normalized": not fields or fields.box_format == "cxcywh"})
+    if layout.normalized is None and (not fields or fields.box_format == "cxcywh"):
+        layout = layout.model_copy(update={"normalized": True})
     classes = parts[0].sample().rows["class"] if fields else pl.Series([0])
     has_words = classes.is_empty() or classes.cast(pl.Float64, strict=False).has_nulls()
     return BoxInput(layout, "yolo", parts, files, has_class_names=has_words)

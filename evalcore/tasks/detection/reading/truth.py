@@ -63,7 +63,7 @@ class Truth:
     def why_areas_are_unknown(self) -> str | None:
         if self.input.is_normalized:
             return "the sizes of the images are unknown" if self.images.sizes is None else None
-        is_unit_stated = self.input.format != "table" or self.input.layout.normalized is False
+        is_unit_stated = self.input.format in ("coco", "voc") or self.input.layout.normalized is False
         if is_unit_stated or not 0 < self.reach < SURELY_PIXELS:
             return None
         return "the boxes look like shares of the image: set `normalized`, and give the images' sizes if it is true"
@@ -99,7 +99,8 @@ def read_truth(spec: DetectionSpec, source: BoxInput, detections: Sequence[BoxIn
     if needs_attributes:
         attributes = (table or _own_image_table(spec, source, images)).attributes(images)
     attributes = _without_unused_images(spec, source, images, attributes, workspace.timeframe)
-    pictures = files_below([str(spec.pictures)], PICTURE_SUFFIXES) if spec.pictures else pictures
+    if spec.pictures and not (pictures := files_below([str(spec.pictures)], PICTURE_SUFFIXES)):
+        raise EvalcoreError(f"There are no pictures in {spec.pictures}. Check `pictures`.")
 
     classes = decide_classes(spec, source, categories, _distinct(batches, "class").to_list())
     keys = classes.keys_of_truth(source, ClassMap.of(spec, source.layout))

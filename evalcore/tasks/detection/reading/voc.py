@@ -24,9 +24,11 @@ def read_voc(files: Sequence[Path]) -> VocDataset:
     for file in files:
         annotation = _parsed(file)
         images.append((file.stem, annotation.findtext("size/width"), annotation.findtext("size/height")))
-        for found in annotation.findall("object"):  # and not the parts within one, such as a person's hands
+        for found in annotation.iter("object"):  # and not the parts within one, such as a person's hands
             if found.find("robndbox") is not None or found.find("bndbox") is None:
                 raise EvalcoreError(f"In {file}, an object has no upright <bndbox>. {ONLY_BOXES}")
+            if not (found.findtext("name") or "").strip():
+                raise EvalcoreError(f"In {file}, an object has no <name>. Give it its class.")
             corners = (found.findtext(f"bndbox/{corner}") for corner in CORNERS)
             boxes.append((str(file), file.stem, found.findtext("name"), found.findtext("difficult"), *corners))
     rows = _table(boxes, ["file", "image", "class", "difficult"], COORDINATES)
@@ -39,6 +41,8 @@ def _parsed(file: Path) -> ElementTree.Element:
         root = ElementTree.parse(file).getroot()
     except (ElementTree.ParseError, OSError, ValueError, LookupError) as error:
         raise EvalcoreError(f"Cannot read {file} as XML: {error}. Mend it, or save it as UTF-8.") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()  # without a namespace
     if root.tag != "annotation":
         raise EvalcoreError(f"{file} is not Pascal VOC's XML, which starts with <annotation>. Export it as that.")
     return root

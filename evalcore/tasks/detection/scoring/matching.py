@@ -21,6 +21,7 @@ from evalcore.tasks.detection.scoring.ordering import order_by_group_and_score
 from evalcore.tasks.detection.scoring.overlaps import Pairs, boxes_of_groups, overlapping_pairs
 
 NO_BOX = -1
+AT_50_IN_ALL_AREAS = 1
 
 
 class Queue(NamedTuple):
@@ -65,7 +66,10 @@ def match_for_matrix(
 def match_for_coco(
     found: Columns, queue: Queue, truth: Columns, groups: Array, rules: Rules, max_pairs: int
 ) -> CocoMatches:
-    """`COCOeval.evaluateImg`, where each integer holds its answer for all the settings."""
+    """`COCOeval.evaluateImg`, for all its settings at once: each pair of an IoU and an area range is one bit of an integer.
+
+    `rules.py` numbers the bits.
+    """
     counts = SETTINGS_OF_AREAS[truth["areas"]]
     can_be_used_up = np.where(truth["crowd"] | truth["difficult"], np.uint64(0), SETTINGS_OF_AREAS[EVERY_AREA])
     is_taken = np.zeros(len(groups), np.uint64)
@@ -79,7 +83,7 @@ def match_for_coco(
         # It takes the first free box that counts.
         takes = _first_of_each(is_free & counts[box], detection)
         true[detection[starts]] = np.bitwise_or.reduceat(takes, starts)
-        at_50 = np.flatnonzero(takes & 1)
+        at_50 = np.flatnonzero(takes & AT_50_IN_ALL_AREAS)
         box_at_50[detection[at_50]] = box[at_50]
         # Failing that, it settles for a crowd, a difficult box or one of another size, and is then ignored.
         takes |= _first_of_each(is_free & ~true[detection], detection)
@@ -92,7 +96,7 @@ def _first_of_each(settings: Array, detection: Array) -> Array:
     """The inner loop's `break`: each setting stays only in the first of a detection's rows that has it."""
     earlier = np.zeros_like(settings)
     earlier[1:] = settings[:-1] * (detection[1:] == detection[:-1])
-    step = 1
+    step = 1  # each pass doubles how many earlier rows have been looked at
     while (is_same := detection[step:] == detection[:-step]).any():
         earlier[step:] |= earlier[:-step] * is_same
         step *= 2
@@ -114,7 +118,7 @@ def _turns(
     by_turn = sort_order(queue.rank.take(places))
     places, boxes = places.take(by_turn), (starts.take(by_turn), counts.take(by_turn))
     for pairs in overlapping_pairs(found, queue.row.take(places), truth, boxes, min_iou, max_pairs):
-        pairs = pairs.where(slice(None, None, -1 if later_wins else 1))
+        pairs = pairs.where(slice(None, None, -1 if later_wins else 1))  # the sort keeps ties in this order
         pairs = pairs.where(order_by_group_and_score(pairs.detection, pairs.iou))
         pairs = pairs._replace(detection=places[pairs.detection])
         turns = run_starts(queue.rank[pairs.detection]).tolist()

@@ -1,4 +1,4 @@
-"""Ultralytics' data.yaml as the truth. It leads to the pictures and the labels of a split, and names the classes."""
+"""The truth of one `split` of a data set, from Ultralytics' data.yaml or from Pascal VOC's lists of images."""
 
 from pathlib import Path
 
@@ -8,11 +8,29 @@ from evalcore.tasks.detection.reading.folders import read_text
 from evalcore.tasks.detection.reading.names import YAML_SUFFIXES, read_yaml
 
 
-def with_data_yaml_resolved(spec: DetectionSpec) -> DetectionSpec:
-    """The spec that names those folders itself."""
-    first = spec.truth.source[0]
-    if not (isinstance(first, str) and (file := Path(first)).suffix.lower() in YAML_SUFFIXES):
-        return spec
+def with_split_resolved(spec: DetectionSpec) -> DetectionSpec:
+    """The spec that names the split's files itself."""
+    place = Path(first) if isinstance(first := spec.truth.source[0], str) else Path()
+    if place.suffix.lower() in YAML_SUFFIXES:
+        return _from_data_yaml(spec, place)
+    return _from_voc_list(spec, place) if "split" in spec.model_fields_set else spec
+
+
+def _from_voc_list(spec: DetectionSpec, folder: Path) -> DetectionSpec:
+    root = folder.parent if folder.name == "Annotations" else folder
+    if not (listed := root / "ImageSets" / "Main" / f"{spec.split}.txt").is_file():
+        raise EvalcoreError(
+            f"`split` needs a data.yaml as the truth, or a Pascal VOC folder with ImageSets/Main/{listed.name}. "
+            "Choose other images with `where`."
+        )
+    files = [str(root / "Annotations" / f"{image}.xml") for image in read_text(listed, spec.encoding).split()]
+    if not files:
+        raise EvalcoreError(f"{listed} lists no images. Choose another `split`.")
+    return spec.model_copy(update={"truth": spec.truth.model_copy(update={"source": files, "format": "voc"})})
+
+
+def _from_data_yaml(spec: DetectionSpec, file: Path) -> DetectionSpec:
+    """It leads to the pictures and the labels, and names the classes."""
     document = read_yaml(file, spec.encoding)
     if "kpt_shape" in document:
         raise EvalcoreError(
@@ -22,7 +40,7 @@ def with_data_yaml_resolved(spec: DetectionSpec) -> DetectionSpec:
         raise EvalcoreError(f"{file} has no split {spec.split!r}. Set `split` to one that it has, such as 'test'.")
     pictures, labels = list[Path](), list[Path]()
     for entry in entries if isinstance(entries, list) else [entries]:
-        place = _located(file, str(document.get("path") or ""), str(entry))
+        place = _located(file, str(document.get("path") or ""), str(entry).replace("\\", "/"))
         if place.suffix == ".txt":  # a list of pictures, of which those without objects need no label file
             lines = filter(None, map(str.strip, read_text(place, spec.encoding).splitlines()))
             pictures += (listed := [place.parent / line for line in lines])

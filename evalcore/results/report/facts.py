@@ -1,0 +1,53 @@
+"""What a report says about the data and the settings."""
+
+import polars as pl
+
+from evalcore.results.formatting import describe_period
+from evalcore.results.overview import Overview
+
+MAX_REFERENCES = 20
+
+
+def key_facts(overview: Overview) -> dict[str, str]:
+    run, spec, facts = overview.run, overview.spec, {}
+    periods = (
+        overview.tables.by_period("metrics").select(first=pl.min("period"), last=pl.max("period")).collect().row(0)
+    )
+    if periods[0]:
+        facts["Dates"] = " to ".join(dict.fromkeys(map(describe_period, periods)))
+    if overview.task == "detection":
+        return facts | {
+            "Images": f"{run['images_used']:,}",
+            "Detections": f"{run['rows_used']:,}",
+            "Classes": f"{len(run['classes']):,}",
+            "Cut-offs of the matrix": f"confidence {spec['confidence']:g}, IoU {spec['iou']:g}",
+        }
+    facts["Rows"] = f"{run['rows_used']:,}"
+    if overview.task != "binary":
+        return facts | {"Classes": f"{len(run['classes']):,}"}
+    if rates := overview.overall("metrics").filter(metric="base_rate")["value"].drop_nulls().to_list():
+        percents = dict.fromkeys(f"{100 * rate:.3g}%" for rate in (min(rates), max(rates)))
+        facts |= {"Positive class": run["positive"], "Base rate": " to ".join(percents)}
+        if thresholds := _thresholds(overview):
+            facts["Thresholds"] = thresholds
+    return facts
+
+
+def _thresholds(overview: Overview) -> str:
+    thresholds = {}
+    for name, model in overview.spec["models"].items():
+        threshold = model.get("threshold", overview.spec.get("threshold", None if model.get("scale") == "raw" else 0.5))
+        if threshold is not None and "prediction" not in model:
+            thresholds[name] = f"{threshold:g}"
+    if len(set(thresholds.values())) == 1:
+        return next(iter(thresholds.values()))
+    return ", ".join(f"{threshold} for {name}" for name, threshold in thresholds.items())
+
+
+def psi_references(overview: Overview) -> list[str]:
+    models: dict[str, list[str]] = {}
+    for own in overview.run["psi_references"] or ():
+        span = " to ".join(dict.fromkeys(describe_period(own[end]) for end in ("first", "last")))
+        models.setdefault(span, []).append(own["model"])
+    notes = [f"PSI compares the scores of {', '.join(names)} with those of {span}." for span, names in models.items()]
+    return notes[:MAX_REFERENCES]
