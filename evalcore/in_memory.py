@@ -108,14 +108,14 @@ class Columns:
     def _height(self) -> int | None:
         if self.arrays:
             return len(next(iter(self.arrays.values())))
-        return len(self._source) if hasattr(self._source, "shape") else None
+        shape: tuple[int | None] = getattr(self._source, "shape", (None,))
+        return shape[0]
 
     def _keep_in_order(self, what: str, values: Any) -> None:
         """Rows pair by position, while users of pandas may expect them to pair by index."""
-        index: Any = getattr(values, "index", None)
-        if not hasattr(index, "equals"):
+        if not (type(values).__module__.startswith("pandas") and hasattr(values, "loc")):
             return
-        self._indexes.append(index)
+        self._indexes.append(index := values.index)
         first = self._indexes[0]
         if len(first) == len(index) and not first.equals(index) and first.isin(index).all():
             raise EvalcoreError(

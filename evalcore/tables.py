@@ -38,7 +38,7 @@ LEFT_OUT_REASONS = {
     "filtered": "did not pass `where`",
     "no_label": "had no label",
     "immature": "were of periods whose labels may still arrive",
-    "ignored": "had a class that the spec ignores",
+    "ignored": "had a label in `ignore`",
     "invalid": "had an invalid value",
     "zero_weight": "had a weight of 0",
 }

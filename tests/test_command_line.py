@@ -111,3 +111,12 @@ def test_without_an_output_the_details_are_printed(published, cli):
     printed = cli("evaluate", "log.parquet", "--label", "y", "--score", "a", *options, cwd=published[0]).stdout
     assert re.search(r"g = -1 +a .* 1\.0000", printed) and re.search(r"a - y +accuracy +-0\.5000 +0\.5", printed)
     assert re.search(r"f1 +a +1 +0\.8000 +0\.3", printed)
+
+
+def test_a_spec_runs_without_prefect(cli, tmp_path):
+    (tmp_path / "prefect.py").write_text("raise ImportError('not here')")
+    (tmp_path / "log.csv").write_text("y,s\n0,0.1\n0,0.6\n1,0.4\n1,0.9\n")
+    gate = 'gates = { metric = "roc_auc", min = 0.8 }'
+    (tmp_path / "ci.toml").write_text(f'source = "log.csv"\nlabel = "y"\nmodels.m = "s"\n{gate}')
+    done = cli("run", "ci.toml", "--local", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (1, "") and "0.7500" in done.stdout

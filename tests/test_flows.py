@@ -435,3 +435,10 @@ def test_a_worker_that_cannot_reach_prefect_is_explained(prefect_server, cli, tm
     dead_end = {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
     with dask_scheduler() as (address, _), dask_worker(address, **dead_end):
         assert_refused(cli("run", cluster_spec(tmp_path, address)), 3, "cannot reach the Prefect server")
+
+
+def test_a_temporary_server_that_is_too_slow_gets_a_message(cli, tmp_path):
+    (tmp_path / "ci.toml").write_text(SPEC)
+    settings = {"PREFECT_HOME": str(tmp_path), "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "1"}
+    done = cli("run", tmp_path / "ci.toml", env=os.environ | settings | {"PREFECT_API_URL": ""})
+    assert done.returncode == 3 and "evalcore run --local" in done.stderr and "Traceback" not in done.stderr

@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from playwright.sync_api import sync_playwright
+from sklearn.metrics import roc_auc_score
 
 import evalcore
 from evalcore.results.plots.style import installed_cjk_fonts
@@ -32,13 +33,13 @@ def multiclass(classes, size=400, **keys):
 
 
 def legend(figure):
-    return [text.get_text() for text in figure.legends[0].get_texts()]
+    return [text.get_text() for text in (figure.axes[0].get_legend() or figure.legends[0]).get_texts()]
 
 
 def test_the_models_roc_chart_has_their_aucs_and_the_diagonal():
     frame = pl.DataFrame({"y": [0, 0, 1, 1], "a": [0.1, 0.2, 0.8, 0.9], "b": [0.1, 0.8, 0.2, 0.9]})
     plots = evalcore.evaluate(frame, label="y", models={"_a": "a", "b": "b", "rule": {"prediction": "y"}}).plots
-    assert legend(plots["roc"]) == ["_a (AUC 1.000)", "b (AUC 0.750)", "Chance"]
+    assert [label[:13] for label in legend(plots["roc"])] == ["_a (AUC 1.000", "b (AUC 0.750,", "rule", "Chance"]
     assert {"precision_recall", "calibration", "b/confusion_matrix", "rule/confusion_matrix_normalized"} <= set(plots)
     assert plots["b/confusion_matrix_normalized"].axes[0].images[0].get_array().tolist() == [[0.5, 0.5], [0.5, 0.5]]
 
@@ -79,10 +80,10 @@ def test_hostile_names_stay_text_in_a_browser(tmp_path):
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto((result.path / "report.html").as_uri())
-        assert page.title().startswith(HOSTILE[1]) and page.locator("script").count() == 0
+        assert page.title().startswith(HOSTILE[1]) and page.locator("script").count() == 1
         assert all(name in page.inner_text("body") for name in HOSTILE)
-        assert page.locator("h2").all_inner_texts()[:3] == ["Gates", "Models", f"Compared with {HOSTILE[0]}"]
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 13
+        assert page.locator("h2").all_inner_texts()[:3] == ["Models", "Gates", f"Compared with {HOSTILE[0]}"]
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 9
         assert len([url for url in requests if not url.startswith("data:")]) == 1
 
 
@@ -94,7 +95,7 @@ def test_the_report_stays_small_with_ten_thousand_slices(tmp_path):
     gate = {"metric": "accuracy", "by": "g", "min": 0.5}
     result = evalcore.evaluate(frame, label="y", models={"m": "s"}, by="g", gates=gate, output=tmp_path)
     page = (result.path / "report.html").read_text()
-    assert len(page) < 1_000_000 and page.count("9,960 more rows") == 2
+    assert len(page) < 1_000_000 and page.count("9,800 more rows") == 1
 
 
 def test_the_report_knows_which_way_is_better(tmp_path):
@@ -104,7 +105,7 @@ def test_the_report_knows_which_way_is_better(tmp_path):
     models = {"noise": "noise", "good": "good", "same": "noise"}
     result = evalcore.evaluate(frame, label="y", models=models, baseline="noise", output=tmp_path)
     changes = re.findall(
-        r"<td>(\w+)</td><td>(ROC AUC|Log loss)</td>\s*<td>(\w+)", (result.path / "report.html").read_text()
+        r'<td>(\w+)</td><td>(ROC AUC|Log loss)</td><td class="\w+">(\w+)', (result.path / "report.html").read_text()
     )
     assert changes == [
         ("good", "ROC AUC", "better"),
@@ -211,3 +212,52 @@ def test_the_report_puts_a_slice_s_models_together_and_counts_unmatched_labels(t
     page = (result.path / "report.html").read_text()
     assert re.findall(r"<td>g = (.)</td><td>(.)</td>", page) == [("a", "m"), ("a", "n"), ("b", "m"), ("b", "n")]
     assert all("matched no prediction: 1 of 5." in text for text in (page, repr(result)))
+
+
+def test_the_verdict_says_when_the_winner_has_lost_the_last_days(tmp_path):
+    random = np.random.default_rng(0)
+    day, y = np.arange(24_000) % 12, random.random(24_000) < 0.3
+    old, new = (y + noise * random.normal(size=24_000) for noise in (1, np.where(day < 9, 0.6, 1.3)))
+    days = np.datetime64("2026-03-01") + day.astype("timedelta64[D]")
+    keys = {"time": days, "windows": [3], "baseline": "old", "gates": {"metric": "roc_auc", "min": 0.74}}
+    result = evalcore.evaluate(label=y, models={"old": old, "new": new}, output=tmp_path, **keys)
+    page = (result.path / "report.html").read_text()
+    gates, overall, window, days = re.findall(r"<p>(.*?)</p>", page.partition("<dl>")[0])
+    assert "1 of 2 gate checks failed" in gates and "(new, 2026-03-12)" in gates
+    assert overall.startswith(f"Over all time, new is ahead of old in ROC AUC: {roc_auc_score(y, new):.3f} against")
+    lead = roc_auc_score(y[day >= 9], old[day >= 9]) - roc_auc_score(y[day >= 9], new[day >= 9])
+    assert window.startswith("In the 3 days up to 2026-03-12, old is ahead of new") and f"of {lead:+.3f} (+" in window
+    assert days == "But new was behind in each of the last 3 days."
+    assert "2026-03-01 to 2026-03-12" in page and f"{100 * y.mean():.3g}%" in page
+
+
+def test_the_reports_tables_sort_and_filter_in_a_browser(tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    sizes = {"a": 1200, "b": 90, "c": 300, "d": 40, "e": 20, "ab": 100}
+    groups = np.repeat(list(sizes), list(sizes.values()))
+    random = np.random.default_rng(0)
+    y, scores = random.random((2, len(groups)))
+    result = evalcore.evaluate(label=(y < 0.5) & (groups != "d"), models=scores, by={"g": groups}, output=tmp_path)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(offline=True, viewport={"width": 390, "height": 800})
+        page.goto((result.path / "report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        table = page.locator("h2:has-text('by slice') + .grid")
+
+        def shown():
+            return [
+                text.removeprefix("g = ") for text in table.locator("tbody tr:visible td:first-child").all_inner_texts()
+            ]
+
+        table.get_by_role("button", name="Support").click()
+        assert shown() == sorted(sizes, key=sizes.get)
+        table.get_by_role("button", name="Support").press("Enter")
+        assert shown() == sorted(sizes, key=sizes.get, reverse=True)
+        for _ in range(2):
+            table.get_by_role("button", name="model").click()
+            assert shown()[-1] == "d"  # which has no AUC
+        table.get_by_role("button", name="Slice").click()
+        table.get_by_role("searchbox").fill("B")
+        assert shown() == ["ab", "b"]

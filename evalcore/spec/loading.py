@@ -16,6 +16,7 @@ from evalcore.spec.common import Spec
 from evalcore.spec.detection import DetectionSpec
 from evalcore.spec.multilabel import MultilabelSpec
 
+MAX_PROBLEMS = 10
 UNION_BRANCH = re.compile(r"\[|^constrained-|^int$")
 """Such as "list[str]", which pydantic puts in an error's path among the keys."""
 
@@ -28,8 +29,10 @@ def parse_spec[AnySpec: Spec](kind: type[AnySpec], keys: Mapping[str, Any], file
     try:
         return kind.model_validate(given, context={"folder": file.absolute().parent} if file else None)
     except ValidationError as error:
-        problems = "\n".join(dict.fromkeys(f"  {_describe(problem, kind)}" for problem in error.errors()))
-        raise EvalcoreError(f"{file or 'The spec'} is not valid:\n{problems}") from None
+        problems = list(dict.fromkeys(_describe(problem, kind) for problem in error.errors()))
+        more = [f"and {len(problems) - MAX_PROBLEMS:,} more."] if len(problems) > MAX_PROBLEMS else []
+        lines = [f"{file or 'The spec'} is not valid:", *problems[:MAX_PROBLEMS], *more]
+        raise EvalcoreError("\n  ".join(lines)) from None
 
 
 def load_spec(file: Path, as_of: date | str | None = None) -> Spec:

@@ -186,7 +186,7 @@ def test_a_gate_without_a_row_to_judge():
 
 def test_the_plots_labels():
     plots = evaluate_detection(FOUND, truth=TRUTH).plots
-    assert plots["precision_recall"].legends[0].get_texts()[0].get_text() == "model (AP50 1.000)"
+    assert plots["precision_recall"].axes[0].get_legend().get_texts()[0].get_text() == "model (mAP50 1.000)"
     assert (3, 3) not in [text.get_position() for text in plots["model/confusion_matrix_normalized"].axes[0].texts]
     for name in ("f1_confidence", "model/f1_confidence"):
         FigureCanvasAgg(plots[name]).draw()

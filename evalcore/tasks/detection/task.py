@@ -133,7 +133,7 @@ class Detection:
                 f"detection. For COCO's cap, set `max_detections = {COCO_MAX_DETECTIONS}`."
             )
         if unused := self._unused_class_names():
-            yield f"`ignore` or `class_map` has {listing(unused)}, which the truth and `names` lack. Check the spelling."
+            yield f"`ignore` or `class_map` has {listing(unused)}, which the truth and `names` lack. Is it misspelt?"
         for name, found in self._models.items():
             if LOWEST_USUAL_CUT_OFF <= found.lowest <= found.highest <= 1:
                 yield (
@@ -148,6 +148,7 @@ class Detection:
         spec, classes = self._spec, self._evaluation.truth.classes
         named = [classes.categories, classes.yolo_names, *(own.names for own in self._inputs.values())]
         maps = [spec.class_map, *(own.class_map for own in (spec.truth, *spec.model_sources.values()))]
-        known = {OTHER_CLASSES, *(name for own in (*named, *maps) for name in own.values())}
+        known = {OTHER_CLASSES, *(name for own in named for name in own.values())}
+        known |= {name for own in maps for name in own.values() if name}
         known |= set() if classes.categories or classes.yolo_names else classes.in_truth
         return [name for name in label_texts([*spec.ignore, *spec.class_map]) if name not in known]

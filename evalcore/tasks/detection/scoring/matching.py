@@ -66,9 +66,9 @@ def match_for_matrix(
 def match_for_coco(
     found: Columns, queue: Queue, truth: Columns, groups: Array, rules: Rules, max_pairs: int
 ) -> CocoMatches:
-    """`COCOeval.evaluateImg`, for all its settings at once: each pair of an IoU and an area range is one bit of an integer.
+    """`COCOeval.evaluateImg`, for all its settings at once.
 
-    `rules.py` numbers the bits.
+    A setting is an IoU and an area range, and is one bit of an integer. `rules.py` numbers the bits.
     """
     counts = SETTINGS_OF_AREAS[truth["areas"]]
     can_be_used_up = np.where(truth["crowd"] | truth["difficult"], np.uint64(0), SETTINGS_OF_AREAS[EVERY_AREA])
