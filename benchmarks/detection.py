@@ -6,13 +6,12 @@ ultrafast-pycocotools has no build for Python 3.15, so PEER_PYTHON names a Pytho
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from harness import DATA, Timings, check_agreement, python, race
+from harness import DATA, check_agreement, print_ratios, python, race
 
 HERE = Path(__file__).parent
 PEERS = ("hotcoco", "ultrafast_pycocotools")
@@ -36,13 +35,6 @@ def from_parquet(folder: Path, *output: str) -> list[str]:
     return contender("evalcore", folder / "truth.parquet", folder / "detections", *output)
 
 
-def report(timings: dict[str, Timings], reference: list[float], heading: str) -> None:
-    print(f"\n| contender | seconds | peak GB | {heading} |\n|---|---|---|---|")
-    for name, own in timings.items():
-        ratio = statistics.median(a / b for a, b in zip(own.seconds, reference, strict=True))
-        print(f"| {name} | {own.median:.2f} | {own.peak_gb:.2f} | {ratio:.2f} |")
-
-
 def against_peers() -> None:
     folder = data_set(50_000, "--json")
     as_json = (folder / "truth.json", folder / "detections.json")
@@ -60,7 +52,7 @@ def against_peers() -> None:
         check_agreement(timings["evalcore, Parquet"].answer, peer.answer, TOLERANCE)
         check_agreement(timings["evalcore, COCO JSON"].answer, peer.answer, TOLERANCE)
     fastest = list(map(min, *(peer.seconds for peer in peers), strict=True))
-    report(timings, fastest, "time over the faster peer's")
+    print_ratios(timings, fastest, "time over the faster peer's")
 
 
 def comparison() -> None:
@@ -70,7 +62,7 @@ def comparison() -> None:
     timings = race({name: contender(f"{name}_comparison", *files) for name in ("evalcore", "hotcoco")})
     ours, peer = timings.values()
     check_agreement(ours.answer, {"difference": peer.answer["difference"]}, TOLERANCE)
-    report(timings, peer.seconds, "time over hotcoco's")
+    print_ratios(timings, peer.seconds, "time over hotcoco's")
     print(f"Intervals: {ours.answer} and {peer.answer}")
 
 
@@ -83,7 +75,7 @@ def at_scale() -> None:
             "50 million, shuffled, all of one class": from_parquet(data_set(500_000, "--shuffled", "--classes", "1")),
         }
         timings = race(commands, rounds=3)
-    report(timings, timings["5 million"].seconds, "time over that of 5 million")
+    print_ratios(timings, timings["5 million"].seconds, "time over that of 5 million")
 
 
 if __name__ == "__main__":

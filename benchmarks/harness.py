@@ -68,3 +68,10 @@ def _time_once(command: Sequence[str], timings: Timings) -> None:
     timings.peak_gb = max(timings.peak_gb, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
     last_line = output.strip().rpartition("\n")[2]
     timings.answer = json.loads(last_line) if last_line.startswith("{") else None
+
+
+def print_ratios(timings: dict[str, Timings], reference: list[float], heading: str) -> None:
+    print(f"\n| contender | seconds | peak GB | {heading} |\n|---|---|---|---|")
+    for name, own in timings.items():
+        ratio = statistics.median(a / b for a, b in zip(own.seconds, reference, strict=True))
+        print(f"| {name} | {own.median:.2f} | {own.peak_gb:.2f} | {ratio:.2f} |")

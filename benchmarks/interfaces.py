@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness import DATA, python, race
+from harness import DATA, print_ratios, python, race
 from matrix import ONE, command
 
 SQL = "with picked as (from tallies) from tally_auc('picked')"
@@ -52,7 +52,17 @@ def time_dataset(dataset: str, folder: Path) -> str:
     return f"| {dataset} | {' | '.join(f'{timing.median:.2f}' for timing in timings.values())} |"
 
 
+def start_up() -> None:
+    evaluate = ["-m", "evalcore", "evaluate", str(DATA / "thousand"), "--label", "y", "--score", "a"]
+    command("evalcore", "thousand", {"models": ONE})  # writes the data
+    timings = race(
+        {"imports": python("-c", "import polars, duckdb, numpy, pydantic"), "1,000 rows": python(*evaluate)}, 11
+    )
+    print_ratios(timings, timings["imports"].seconds, "time over the imports'")
+
+
 def main() -> None:
+    start_up()
     print(f"\n`evalcore --help`: {race({'help': python('-m', 'evalcore', '--help')}, 5)['help'].median:.2f} s\n")
     print(
         "| rows | Python call | command | flow | command with tables, plots and report | SQL macro |"

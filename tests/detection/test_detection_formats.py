@@ -198,3 +198,34 @@ def test_a_pretrained_detector_meets_another_set_of_labels(tmp_path):
         4,
         10,
     )
+
+
+CAT = {"fields": "class score x1 y1 x2 y2"}
+
+
+def test_a_voc_split_in_any_letter_case(tmp_path):
+    odd = voc(("cat", 0, 10, 0), ("cat", 20, 30, 1)).replace("object>", "Object>").replace("difficult>", "DIFFICULT>")
+    write(tmp_path / "voc" / "Annotations", {"a": odd, "b": voc(("cat", 0, 10, 0))}, ".xml")
+    write(tmp_path / "voc" / "ImageSets" / "Main", {"val": "a\n"})
+    found = write(tmp_path / "found", {"a": "cat .9 0 0 10 10"})
+    assert mean_ap(found, truth=tmp_path / "voc", split="val", **CAT) == pytest.approx(1)
+    assert mean_ap(found, truth=tmp_path / "voc", **CAT) == pytest.approx(51 / 101)
+    with pytest.raises(EvalcoreError, match=r"ImageSets/Main/test\.txt"):
+        mean_ap(found, truth=tmp_path / "voc", split="test", **CAT)
+
+
+def test_stated_fields_take_their_format_and_unit_from_the_top_of_the_spec(tmp_path):
+    truth = write(tmp_path / "voc", {"a": voc(("cat", 10, 30, 0))}, ".xml")
+    found = write(tmp_path / "found", {"a": "1 .9 .1 0 .2 .2"})
+    keys = {"truth": truth, "fields": "class score x y w h", "box_format": "xywh", "names": ["dog", "cat"]}
+    with pytest.raises(EvalcoreError, match="Set `normalized`"):
+        mean_ap(found, **keys)
+    assert mean_ap(found, normalized=True, **keys) == pytest.approx(1)
+
+
+def test_the_command_drops_a_class_and_notes_one_that_is_not_there(tmp_path, cli):
+    truth = write(tmp_path / "voc", {"a": voc(("cat", 0, 10, 0), ("dog", 20, 30, 0))}, ".xml")
+    found = write(tmp_path / "found", {"a": "cat .09 0 0 10 10"})
+    maps = "--class-map", "dog=", "--class-map", "cta=pet"
+    done = cli("evaluate-detection", found, "--truth", truth, "--fields", CAT["fields"], *maps)
+    assert "1 classes" in done.stdout and "model  1.0000" in done.stdout and "has 'cta', which" in done.stdout
