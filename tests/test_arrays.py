@@ -63,21 +63,43 @@ def test_two_columns_are_a_binary_task(labels):
     assert value(result, "recall", model="hard") == approx(recall_score(Y == 1, p > 0.5, sample_weight=X[:, 0]))
 
 
-def test_whole_numbers_are_predictions_unless_two_classes_cannot_explain_them():
-    guesses, ratings = PROBA.argmax(axis=1).astype(float), (5 * PROBA[:, 1]).astype(int)
+def test_whole_numbers_are_predictions_unless_there_are_many_for_two_classes():
+    guesses, ratings = PROBA.argmax(axis=1).astype(float), (900 * PROBA[:, 1]).astype(int)
     assert value(evalcore.evaluate(label=Y, models=guesses), "accuracy") == approx(accuracy_score(Y, guesses))
     assert value(evalcore.evaluate(label=Y == 1, models=ratings), "roc_auc") == approx(roc_auc_score(Y == 1, ratings))
 
 
 def test_a_class_without_rows_keeps_its_column():
-    result = evalcore.evaluate(label=Y[50:], models=PROBA[50:])
-    assert value(result, "accuracy") == approx(accuracy_score(Y[50:], PROBA[50:].argmax(axis=1)))
+    result = evalcore.evaluate(label=Y[:100], models=PROBA[:100])
+    assert value(result, "accuracy") == approx(accuracy_score(Y[:100], PROBA[:100].argmax(axis=1)))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"label": NAMES[Y]},
+        {"source": pd.DataFrame({"y": NAMES[Y]}), "label": "y"},
+        {"label": pd.get_dummies(NAMES[Y])[NAMES], "classes": sorted(NAMES)},
+        {"label": pd.get_dummies(NAMES[Y])[NAMES], "classes": sorted(NAMES), "task": "multilabel"},
+        {"label": [[name] for name in NAMES[Y].tolist()], "task": "multilabel"},
+    ],
+)
+def test_a_frames_own_order_of_columns_does_not_reach_other_matrices(keys):
+    models = {"frame": pd.DataFrame(PROBA, columns=NAMES), "sorted": PROBA[:, NAMES.argsort()]}
+    result = evalcore.evaluate(models=models, **keys)
+    assert [value(result, "roc_auc", model=name, average="macro") for name in models] == approx([AUC] * 2)
+
+
+@pytest.mark.parametrize("kind", [list, pd.Series, lambda values: np.array(values, object)])
+def test_nan_among_words_is_no_label(kind):
+    result = evalcore.evaluate(label=kind(["a", "b", np.nan]), models=["a", "b", "a"])
+    assert (result.run["classes"], result.run["rows_no_label"]) == (["a", "b"], 1)
 
 
 def test_multilabel_matrices():
     y = np.c_[Y == 0, Y > 0, X[:, 2] > 4]
     by_output = [np.c_[1 - column, column] for column in PROBA.T]
-    for scores in (PROBA, by_output):
+    for scores in (PROBA, by_output, PROBA >= 0.5):
         result = evalcore.evaluate(label=y, models={"m": scores}, task="multilabel")
         assert value(result, "f1", average="macro") == approx(f1_score(y, PROBA >= 0.5, average="macro"))
 
@@ -101,6 +123,9 @@ def test_display_names_reach_the_tables_and_gates_take_either_name(names):
     ("keys", "message"),
     [
         ({"label": Y[1:]}, "has 150 rows, and 'label' has 149"),
+        ({"label": Y[50:], "models": PROBA[50:]}, "from 0 or from 1"),
+        ({"label": Y // 2, "models": Y}, "Say what they are"),
+        ({"models": {"a": PROBA, "b": PROBA[:, :2]}}, "have 2, 3 columns"),
         ({"label": np.ones((150, 3))}, "not one-hot"),
         ({"models": {"m": np.ones((150, 3, 3))}}, r"shape is \(150, 3, 3\)"),
         ({"models": {"m": [[0.5, 0.5], [1.0]] * 75}}, "one row of equal length"),

@@ -261,3 +261,17 @@ def test_the_reports_tables_sort_and_filter_in_a_browser(tmp_path):
         table.get_by_role("button", name="Slice").click()
         table.get_by_role("searchbox").fill("B")
         assert shown() == ["ab", "b"]
+
+
+@pytest.mark.parametrize(
+    ("baseline", "verdict"),
+    [("full", "full is ahead of shadow in ROC AUC on the rows that both scored, a"), (None, "scored different rows")],
+)
+def test_the_verdict_ranks_a_shadow_model_on_shared_rows_alone(tmp_path, baseline, verdict):
+    random = np.random.default_rng(0)
+    y, is_seen = random.random(2_000) < 0.5, np.arange(2_000) < 1_000
+    full = np.where(is_seen, y + random.normal(0, 0.3, 2_000), random.normal(0.5, 2, 2_000))
+    shadow = pl.Series(y + random.normal(0, 0.7, 2_000)).set(pl.Series(~is_seen), None)
+    models = {"full": full, "shadow": {"score": shadow, "optional": True}}
+    result = evalcore.evaluate(label=y, models=models, baseline=baseline, output=tmp_path)
+    assert verdict in (result.path / "report.html").read_text()

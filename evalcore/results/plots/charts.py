@@ -77,7 +77,7 @@ GAINS = Chart(
     "Share of positives found",
     _columns((pl.col("tp") + pl.col("fp")) / pl.sum_horizontal("tp", "fp", "fn", "tn"), "tpr"),
     "roc_auc",
-    "AUC",
+    "ROC AUC",
     "lower right",
     averages=("micro",),
     diagonal="Chance",

@@ -36,7 +36,7 @@ def draw_curves(
     rows = overview.overall(chart.table).filter(pl.col("model").is_in(models))
     values = overview.overall("metrics").filter(pl.col("model").is_in(models), metric=chart.metric).drop_nulls("value")
     if average not in (None, *chart.averages) or (average and name):
-        raise EvalcoreError(f"Give a class or, with several classes, the average {listing(chart.averages)}.")
+        raise EvalcoreError(f"`average` is for all of several classes, and may be {listing(chart.averages)}.")
     if (band or points or counts) and not name:
         raise EvalcoreError("`band`, `points` and `counts` are for the curve of one class. Choose it with `class_`.")
     if values.is_empty():

@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from evalcore.errors import EvalcoreError
 from evalcore.results.plots.style import LITERAL
 
+DIAGONALS = {"Chance", "Perfect"}
+
 
 class NothingToDraw(EvalcoreError):
     """The run lacks the numbers for a plot."""
@@ -30,11 +32,12 @@ class Drawing:
         """What the axes had in their legend stays in it."""
         if not self.legend:
             return
-        earlier = dict(zip(*reversed(axes.get_legend_handles_labels()), strict=True))
-        own = [(artist, label) for artist, label in self.legend if label not in earlier]
+        earlier = list(zip(*axes.get_legend_handles_labels(), strict=True))
+        drawn_once = {label for _, label in earlier} & DIAGONALS
+        own = [(artist, label) for artist, label in self.legend if label not in drawn_once]
         for artist, label in own:
             artist.set_label(label)
-        handles, labels = zip(*((artist, label) for label, artist in earlier.items()), *own, strict=True)
+        handles, labels = zip(*earlier, *own, strict=True)
         holder: Any = axes.figure if beside else axes
         place = "outside right center" if beside else self.free_corner or "best"
         # Matplotlib's default size would cover a figure that is one column wide.

@@ -55,8 +55,10 @@ def write_counts(chart: Chart, axes: Axes, deciles: pl.DataFrame, style: dict[st
     """Each decile's positives. The axis says how many rows it has."""
     if chart is not CALIBRATION:
         raise EvalcoreError("`counts` are written on the plot 'calibration'.")
-    for x, y, weight in deciles["mean_score", "positive_rate", "weight"].rows():
-        _note(axes, f"{y * weight:,.0f}", x, y, style)
+    if (deciles["weight"] != deciles["count"]).any():
+        raise EvalcoreError("With weights, the deciles do not hold `counts` of positives.")
+    for x, y, rows in deciles["mean_score", "positive_rate", "count"].rows():
+        _note(axes, f"{y * rows:,.0f}", x, y, style)
 
 
 def describe_sizes(counts: pl.Series) -> str:

@@ -13,7 +13,9 @@ MAX_SLICES = 20
 
 
 def draw_worst_slices(axes: Axes, overview: Overview) -> Drawing:
-    if not overview.spec["by"] or (worst := overview.worst_slices).is_empty():
+    if not (overview.spec["by"] and overview.main_metric):
+        raise NothingToDraw("This plot needs labels, and slices from `by`.")
+    if (worst := overview.worst_slices).is_empty():
         raise NothingToDraw("No slice is further below the overall result than chance explains.")
     shown, styles, legend = worst.head(MAX_SLICES), next_styles(axes, overview.models()), {}
     for place, row in enumerate(shown.iter_rows(named=True)):

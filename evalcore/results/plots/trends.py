@@ -23,10 +23,12 @@ NOTABLE_PSI = 0.1
 
 def draw_over_time(axes: Axes, overview: Overview, *, metric: str | None = None, model: str | None = None) -> Drawing:
     metric, models = metric or overview.main_metric or "psi", overview.models(model)
+    if "time" not in overview.spec:
+        raise NothingToDraw("This plot needs `time`.")
     rows, left_out = _on_the_axis(overview, metric)
     rows = rows.filter(pl.col("model").is_in(models), pl.col("value").count().over("model") > 0)
     if rows.is_empty():
-        raise NothingToDraw(f"The result has no {metric!r} by period. It needs `time`, and the name of a metric.")
+        raise NothingToDraw(f"The result has no {metric!r} by period. Name a metric that it has.")
     unit, title = overview.spec["period"], title_of(metric, is_mean=True)
     lines = _draw_lines(axes, rows, _with_gaps(rows["period"], LENGTHS[unit]), models)
     axes.set_ylabel("PSI" if metric == "psi" else title)

@@ -34,12 +34,12 @@ def key_facts(overview: Overview) -> dict[str, str]:
 
 
 def _thresholds(overview: Overview) -> str:
-    thresholds = {}
+    thresholds, deciding = {}, set(overview.overall("confusion")["model"])
     for name, model in overview.spec["models"].items():
-        threshold = model.get("threshold", overview.spec.get("threshold", None if model.get("scale") == "raw" else 0.5))
-        if threshold is not None and "prediction" not in model:
+        threshold = model.get("threshold", overview.spec.get("threshold", 0.5))
+        if "prediction" not in model and (name in deciding or ("model_column" in overview.spec and deciding)):
             thresholds[name] = f"{threshold:g}"
-    if len(set(thresholds.values())) == 1:
+    if len(set(thresholds.values())) == 1 and len(thresholds) == len(overview.spec["models"]):
         return next(iter(thresholds.values()))
     return ", ".join(f"{threshold} for {name}" for name, threshold in thresholds.items())
 

@@ -50,7 +50,7 @@ def gates_sentence(gates: pl.DataFrame) -> str | None:
 def model_sentences(overview: Overview) -> list[str]:
     if not (metric := overview.main_metric):
         return []
-    title = title_of(metric, is_mean=True)
+    title = "accuracy" if metric == "accuracy" else title_of(metric, is_mean=True)
     title = f"macro {title}" if metric == "roc_auc" and overview.task != "binary" else title
     overall = Standing.of(
         *(
@@ -60,7 +60,7 @@ def model_sentences(overview: Overview) -> list[str]:
     )
     by_period = overview.over_time("metrics", metric).drop_nulls("value")
     if by_period["period"].n_unique() < 2:
-        return [f"{_describe(overall, title)}."]
+        return [f"{_describe(overall, title, overview)}."]
     comparisons = overview.over_time("comparisons", metric)
 
     def standing(period: object, length: int) -> Standing:
@@ -69,10 +69,10 @@ def model_sentences(overview: Overview) -> list[str]:
     unit, periods = overview.spec["period"], by_period.filter(periods=1)["period"].unique().sort(descending=True)
     lengths = sorted(set(by_period.filter(period=periods[0])["periods"]))
     latest = standing(periods[0], length := lengths[1] if len(lengths) > 1 else 1)
-    span = f"the {length} {unit}s up to" if length > 1 else f"the latest {unit},"
+    span = f"the {length} {unit}s up to" if length > 1 else f"the latest {unit} with a result,"
     sentences = [
-        f"Over all time, {_describe(overall, title)}.",
-        f"In {span} {describe_period(periods[0])}, {_describe(latest, title)}.",
+        f"Over all time, {_describe(overall, title, overview)}.",
+        f"In {span} {describe_period(periods[0])}, {_describe(latest, title, overview)}.",
     ]
     losses = len(
         list(takewhile(lambda period: _is_behind(overall.leader, standing(period, 1)), periods[:MAX_LOSSES_COUNTED]))
@@ -88,31 +88,38 @@ def _is_behind(model: str | None, standing: Standing) -> bool:
     return model in values and model != standing.leader and values[model] != values[standing.leader]
 
 
-def _describe(standing: Standing, title: str) -> str:
+def _describe(standing: Standing, title: str, overview: Overview) -> str:
     if not standing.ranked:
         return f"no model has a {title}"
     first, *others = standing.ranked
-    leader = first["model"]
     if not others:
-        return f"{leader} has {title} {in_one_line(first)}"
-    rival, test = others[0], standing.differences.get(leader) or standing.differences.get(others[0]["model"])
-    if not test or test["ci_low"] is None:
-        lead = first["value"] - rival["value"]
-        place = "is level with" if lead == 0 else "leads"
-        why = (test["ci_reason"] or "paired tests are off") if test else "no baseline is named"
-        return f"{leader} {place} {rival['model']} in {title}, {_both(first, rival)}. This is not tested: {why}"
-    if test["baseline"] == leader:
-        test = test | {"difference": -test["difference"], "ci_low": -test["ci_high"], "ci_high": -test["ci_low"]}
+        return f"{first['model']} has {title} {in_one_line(first)}"
+    rival, test = _rival_and_test(standing)
+    if first["support"] == rival["support"] or "model_column" in overview.spec:
+        gap = abs(first["value"] - rival["value"])
+        measure = f"{title}: {number(first['value'], width=5 * gap)} against {number(rival['value'], width=5 * gap)}"
+    elif test:
+        measure = f"{title} on the rows that both scored"
     else:
-        rival = next((row for row in others if row["model"] == test["baseline"]), rival)
-    lead, interval = with_interval(test, "difference")
-    p_value = chance(test["p_value"])
-    evidence = f"a difference of {lead} ({interval}, p {p_value if '<' in p_value else f'= {p_value}'})"
+        return f"{first['model']} and {rival['model']} scored different rows, so only one as the baseline can rank them"
+    lead = test["difference"] if test else first["value"] - rival["value"]
+    if not test or test["ci_low"] is None:
+        why = (test["ci_reason"] or "paired tests are off") if test else "neither is the baseline"
+        place = "leads" if lead else "is level with"
+        return f"{first['model']} {place} {rival['model']} in {measure}. This is not tested: {why}"
+    (difference, interval), p_value = with_interval(test, "difference"), chance(test["p_value"])
+    evidence = f"a difference of {difference} ({interval}, p {p_value if '<' in p_value else f'= {p_value}'})"
     place = "ahead of" if test["ci_low"] > 0 else "not clearly ahead of"
-    runner_up = "" if rival is others[0] else f". Its lead over {others[0]['model']} is not tested"
-    return f"{leader} is {place} {rival['model']} in {title}: {_both(first, rival)}, {evidence}{runner_up}"
+    runner_up = "" if rival is others[0] else f". It is not tested against {others[0]['model']}, which comes next"
+    return f"{first['model']} is {place} {rival['model']} in {measure}, {evidence}{runner_up}"
 
 
-def _both(first: dict[str, Any], second: dict[str, Any]) -> str:
-    gap = abs(first["value"] - second["value"])
-    return " against ".join(number(row["value"], width=5 * gap) for row in (first, second))
+def _rival_and_test(standing: Standing) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Whom the leader is compared with: the baseline, or else the next best. The test is of the leader's lead."""
+    first, second, *_ = standing.ranked
+    if test := standing.differences.get(first["model"]):
+        return next((row for row in standing.ranked if row["model"] == test["baseline"]), second), test
+    if not (test := standing.differences.get(second["model"])):
+        return second, None
+    ends = {} if test["ci_low"] is None else {"ci_low": -test["ci_high"], "ci_high": -test["ci_low"]}
+    return second, test | ends | {"difference": -test["difference"]}
