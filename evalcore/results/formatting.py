@@ -41,7 +41,7 @@ def _decimals(value: float, width: float | None) -> int:
 def with_interval(row: Mapping[str, Any], column: str = "value") -> tuple[str, str]:
     """A row's number and its interval, with the same decimals. The interval may be empty."""
     value, low, high = row[column], row["ci_low"], row["ci_high"]
-    sign = "+" if column == "difference" else ""
+    sign = "+z" if column == "difference" else ""
     if value is None or low is None:
         return number(value, sign=sign), ""
     decimals = _decimals(value, high - low)

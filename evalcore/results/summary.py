@@ -42,7 +42,7 @@ class Summary(NamedTuple):
         return self.about_metrics + self.about_run
 
 
-def summarise(tables: Tables) -> Summary:
+def summarise(tables: Tables, describe_metric: Callable[[str], str] = str) -> Summary:
     run = tables.run
     metrics = headline_metrics(tables)
     is_measured = pl.col("value").is_not_null() & ((pl.col("metric") != "coverage") | (pl.col("value") < 1))
@@ -59,7 +59,7 @@ def summarise(tables: Tables) -> Summary:
     unit = "detections" if run["task"] == "detection" else "rows"
     extent = f"{run['rows_used']:,} {unit}, {classes}"
     about_intervals = [independence(run)] if metrics["ci_low"].count() or run["unit"] else []
-    notes = _about_metrics(run["task"], metrics) + about_intervals, _about_run(tables)
+    notes = _about_metrics(run["task"], metrics, describe_metric) + about_intervals, _about_run(tables)
     return Summary(run["evaluation"], extent, ["model", *names], rows, *notes)
 
 
@@ -87,7 +87,7 @@ def metric_columns(names: list[str]) -> list[pl.Expr]:
     return [pl.col("value").filter(pl.col("metric") == name).first().alias(name) for name in names]
 
 
-def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
+def _about_metrics(task: str, metrics: pl.DataFrame, describe_metric: Callable[[str], str]) -> list[str]:
     notes = []
     if latest := metrics["period"].max():
         notes.append(f"PSI is that of each model's latest period, up to {describe_period(latest)}.")
@@ -100,7 +100,8 @@ def _about_metrics(task: str, metrics: pl.DataFrame) -> list[str]:
     if bound := metrics.filter(metric="roc_auc").select(pl.col("error_bound").max()).item():
         notes.append(f"ROC AUC is within {bound:.1e} of the exact value.")
     explained = metrics.drop_nulls("reason").group_by("model", "reason", maintain_order=True).agg("metric")
-    notes += [f"{model}, {', '.join(names)}: {reason}." for model, reason, names in explained.iter_rows()]
+    for model, reason, names in explained.iter_rows():
+        notes.append(f"{model}, {', '.join(map(describe_metric, names))}: {reason}.")
     return notes
 
 

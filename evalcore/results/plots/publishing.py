@@ -22,7 +22,7 @@ from evalcore.results.plots.style import DPI, LITERAL, house_style
 from evalcore.results.plots.trends import draw_with_drift_and_volume
 
 MAX_UNFREED_PIXELS = 30_000_000
-MAX_ENTRIES_INSIDE = 5
+MAX_ENTRIES_INSIDE = 6
 
 
 def draw_all(overview: Overview) -> dict[str, Figure]:

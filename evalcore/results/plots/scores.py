@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
+from evalcore.aggregate.arrays import Array
 from evalcore.errors import EvalcoreError
 from evalcore.results.overview import Overview
 from evalcore.results.plots.curves import chosen_class
@@ -11,6 +12,8 @@ from evalcore.results.plots.drawing import Drawing, NothingToDraw
 from evalcore.results.plots.style import next_styles, shortened
 
 BINS = 30
+MAX_POINTS_AS_STEPS = 300
+"""A longer curve may have been thinned, and scores lie between its points too."""
 
 
 def draw_scores(
@@ -24,7 +27,7 @@ def draw_scores(
     if points.is_empty():
         raise NothingToDraw("This plot needs scores, and rows of both classes.")
     # A thinned curve leaps to its lowest score, so the first bin takes in that tail.
-    is_tail = (pl.len().over("model") > 10 * BINS) & (pl.min_horizontal("tpr", "fpr") == 1)
+    is_tail = (pl.len().over("model") > MAX_POINTS_AS_STEPS) & (pl.min_horizontal("tpr", "fpr") == 1)
     scores = points.filter(~is_tail)["threshold"].to_numpy()
     if log is None:  # the scores of a rare event would all lie in the first bin
         log = (
@@ -38,10 +41,18 @@ def draw_scores(
     for own, style in next_styles(axes, models).items():
         curve = points.filter(model=own)
         for rate, side, dash in (("tpr", "positives", "-"), ("fpr", "negatives", ":")) if curve.height else ():
-            # A rate is the share of the scores that reach a threshold.
-            reached = np.append(curve[rate].to_numpy()[::-1], 0)[np.searchsorted(curve["threshold"][::-1], edges[1:-1])]
-            shares = -np.diff([1, *reached, 0])
+            shares = _shares_between(edges, curve, rate)
             steps = axes.stairs(shares, edges, color=style["color"], linestyle=dash, linewidth=1.4)
             drawing.legend.append((steps, f"{shortened(own)}, {side}"))
     axes.set(xlabel="Score", ylabel="Share of the class", ymargin=0.3, xscale="log" if log else "linear")
     return drawing
+
+
+def _shares_between(edges: Array, curve: pl.DataFrame, rate: str) -> Array:
+    """A rate is the share of a class's scores that reach a threshold."""
+    thresholds, rates = curve["threshold"].to_numpy()[::-1], curve[rate].to_numpy()[::-1]
+    if curve.height > MAX_POINTS_AS_STEPS:
+        reached = np.interp(edges[1:-1], thresholds, rates, right=0)
+    else:
+        reached = np.append(rates, 0)[np.searchsorted(thresholds, edges[1:-1])]
+    return -np.diff([1, *reached, 0])

@@ -49,7 +49,7 @@ def _environment() -> Environment:
 
 
 def _contents(overview: Overview) -> dict[str, Any]:
-    run, tables, summary = overview.run, overview.tables, summarise(overview.tables)
+    run, tables, summary = overview.run, overview.tables, summarise(overview.tables, title_of)
     metrics, has_classes = summary.header[1:], overview.task != "binary"
     gates = tables.scan("gates").drop_nulls("passed").collect()
     left_out = tables.scan("left_out").group_by("reason").agg(pl.col("rows").sum()).sort("reason").collect()
