@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint wheel-test bench
+.PHONY: demo test pytest test-long lint wheel-test bench
 
 demo: .venv/.installed
 	$(BIN)/evalcore demo
 
-test: lint
+test: lint pytest
+
+pytest: .venv/.installed-dev
 	$(BIN)/python -m compileall -q evalcore flows
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not long"
 

@@ -325,6 +325,7 @@ def test_exact_results_are_sorted_on_workers_that_share_only_a_bucket(prefect_se
     assert not RemotePath("s3://lake/exact").glob("*/.cache/**")
 
 
+@pytest.mark.long
 def test_shadow_models_late_labels_and_drift_are_evaluated_on_the_workers(prefect_server, s3, cli, tmp_path):
     log = click_log().with_columns(pl.when(pl.col("id") > 900).then("b"), n=pl.col("id") % 3)
     log.drop("y", "w").write_delta(tmp_path / "days", delta_write_options={"partition_by": ["day"]})

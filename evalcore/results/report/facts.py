@@ -9,12 +9,11 @@ MAX_REFERENCES = 20
 
 
 def key_facts(overview: Overview) -> dict[str, str]:
-    run, spec, facts = overview.run, overview.spec, {}
-    periods = (
-        overview.tables.by_period("metrics").select(first=pl.min("period"), last=pl.max("period")).collect().row(0)
-    )
-    if periods[0]:
-        facts["Dates"] = " to ".join(dict.fromkeys(map(describe_period, periods)))
+    run, spec = overview.run, overview.spec
+    facts: dict[str, str] = {}
+    periods = overview.tables.by_period("metrics").select(pl.col("period").unique()).collect()["period"]
+    if len(periods):
+        facts["Dates"] = _span(describe_period(periods.min()), describe_period(periods.max()))
     if overview.task == "detection":
         return facts | {
             "Images": f"{run['images_used']:,}",
@@ -26,11 +25,15 @@ def key_facts(overview: Overview) -> dict[str, str]:
     if overview.task != "binary":
         return facts | {"Classes": f"{len(run['classes']):,}"}
     if rates := overview.overall("metrics").filter(metric="base_rate")["value"].drop_nulls().to_list():
-        percents = dict.fromkeys(f"{100 * rate:.3g}%" for rate in (min(rates), max(rates)))
-        facts |= {"Positive class": run["positive"], "Base rate": " to ".join(percents)}
+        facts["Positive class"] = run["positive"]
+        facts["Base rate"] = _span(f"{100 * min(rates):.3g}%", f"{100 * max(rates):.3g}%")
         if thresholds := _thresholds(overview):
             facts["Thresholds"] = thresholds
     return facts
+
+
+def _span(first: str, last: str) -> str:
+    return first if first == last else f"{first} to {last}"
 
 
 def _thresholds(overview: Overview) -> str:
@@ -47,7 +50,7 @@ def _thresholds(overview: Overview) -> str:
 def psi_references(overview: Overview) -> list[str]:
     models: dict[str, list[str]] = {}
     for own in overview.run["psi_references"] or ():
-        span = " to ".join(dict.fromkeys(describe_period(own[end]) for end in ("first", "last")))
+        span = _span(describe_period(own["first"]), describe_period(own["last"]))
         models.setdefault(span, []).append(own["model"])
     notes = [f"PSI compares the scores of {', '.join(names)} with those of {span}." for span, names in models.items()]
     return notes[:MAX_REFERENCES]

@@ -1,6 +1,6 @@
 """A confusion matrix as a table, with each class's rates beside it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,13 @@ def matrix_of(overview: Overview, model: str) -> Matrix | None:
     if len(classes) > MAX_CLASSES or overview.task == "multilabel" or confusion.is_empty():
         return None
     names = [*classes, BACKGROUND] if overview.task == "detection" else classes
-    matrix = as_matrix(confusion, names, "weight")
+    matrix: Any = as_matrix(confusion, names, "weight")  # as an array, mypy takes over a minute on the sums below
     right, actual, predicted, total = matrix.diagonal(), matrix.sum(axis=1), matrix.sum(axis=0), matrix.sum()
     with np.errstate(invalid="ignore", divide="ignore"):
-        rates = {"Precision": right / predicted, "Recall": right / actual}
+        rates: dict[str, Any] = {"Precision": right / predicted, "Recall": right / actual}
         if overview.task != "detection":  # which has no true negatives
-            rates["Specificity"] = (total - actual - predicted + right) / (total - actual)
+            negatives, false_positives = total - actual, predicted - right
+            rates["Specificity"] = 1 - false_positives / negatives
         shades = np.nan_to_num(np.sqrt(matrix / actual[:, None]))
     cells = [
         [
